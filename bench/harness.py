@@ -1,0 +1,173 @@
+"""The method that every benchmark shares. docs/performance.md gives the reasons for it."""
+
+import csv
+import itertools
+import math
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from report import RIVALS
+
+import numbagemm as ng
+
+ROTATED_BYTES = 150e6  # three times L2
+BURST_SECONDS, REST_SECONDS, BURST_ROUNDS = 0.002, 0.03, 12
+SUSTAINED_SECONDS, SUSTAINED_ROUNDS = 0.6, 3
+
+
+@dataclass(frozen=True)
+class Workload:
+    suite: str
+    name: str
+    dtype: str
+    layout: str  # of a and b: N is row-major, T a transposed view
+    batch: int
+    m: int
+    n: int
+    k: int
+
+    @property
+    def flop(self) -> int:
+        return 2 * self.batch * self.m * self.n * self.k
+
+
+def workloads() -> list[Workload]:
+    with Path(__file__).with_name("workloads.csv").open(encoding="utf-8") as file:
+        rows = list(csv.reader(file))[1:]
+    return [Workload(*row[:4], *map(int, row[4:])) for row in rows]
+
+
+class Operands(NamedTuple):
+    """The same `a`, `b` and `out`, as each library's arrays."""
+
+    tensors: tuple[Any, ...]
+    arrays: tuple[Any, ...]
+
+
+Contender = Callable[[Operands], object]
+
+
+def operands(work: Workload) -> list[Operands]:
+    """Enough sets of normal random operands that none is still in L2 when its turn comes again."""
+    dtype, stack = getattr(torch, work.dtype), (work.batch,) * (work.batch > 1)
+
+    def matrix(rows: int, cols: int, order: str) -> Any:
+        if order == "T":
+            return matrix(cols, rows, "N").mT
+        return torch.randn(*stack, rows, cols, dtype=dtype, device="cuda")
+
+    sets: list[Operands] = []
+    while len(sets) < 2 or len(sets) * sum(tensor.nbytes for tensor in sets[0].tensors) <= ROTATED_BYTES:
+        a, b = matrix(work.m, work.k, work.layout[0]), matrix(work.k, work.n, work.layout[1])
+        tensors = a, b, matrix(work.m, work.n, "N")
+        sets.append(Operands(tensors, tuple(map(ng.to_device, tensors))))
+    return sets
+
+
+def ours(**options: Any) -> Contender:
+    return lambda x: ng.matmul(*x.arrays, stream=torch.cuda.current_stream(), **options)
+
+
+def rival(library: str) -> Contender:
+    def call(x: Operands) -> None:
+        torch.backends.cuda.preferred_blas_library(library)
+        torch.matmul(*x.tensors[:2], out=x.tensors[2])
+
+    return call
+
+
+def rivals() -> dict[str, Contender]:
+    return {library: rival(library) for library in RIVALS}
+
+
+def race(work: Workload, contenders: dict[str, Contender], sustained: bool = False) -> dict[str, dict[str, float]]:
+    """Each contender's median seconds a call, in a burst and perhaps sustained, and its error."""
+    sets = operands(work)
+    once = _elapsed(_graph(rival(RIVALS[0]), sets, len(sets)), 1) / len(sets)
+    calls = len(sets) * max(1, round(BURST_SECONDS / once / len(sets))) if once < BURST_SECONDS / 2 else 1
+    graphs = {name: _graph(contender, sets, calls) for name, contender in contenders.items()}
+
+    a, b, out = sets[0].tensors
+    exact = a.double() @ b.double()
+    results = {}
+    for name, graph in graphs.items():
+        out.fill_(math.nan)
+        graph.replay()
+        results[name] = {"error": _error(name, work, out, exact)}
+
+    modes = {"burst": (BURST_ROUNDS, 1, max(REST_SECONDS, 10 * once))}
+    if sustained:
+        modes["sustained"] = (SUSTAINED_ROUNDS, math.ceil(SUSTAINED_SECONDS / (calls * once)), 0)
+    for mode, (rounds, replays, rest) in modes.items():
+        times: dict[str, list[float]] = {name: [] for name in graphs}
+        for turn in range(rounds):  # a different one leads each round
+            for name in itertools.islice(itertools.cycle(graphs), turn, turn + len(graphs)):
+                time.sleep(rest)
+                times[name].append(_elapsed(graphs[name], replays) / (replays * calls))
+        for name, samples in times.items():
+            results[name][mode] = statistics.median(samples)
+    return results
+
+
+def _graph(contender: Contender, sets: list[Operands], calls: int) -> Any:
+    contender(sets[0])  # compiles
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        for operand_set in itertools.islice(itertools.cycle(sets), calls):
+            contender(operand_set)
+        graph.capture_end()
+    graph.replay()
+    return graph
+
+
+def _elapsed(graph: Any, replays: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(400_000)  # the replay is queued before the clock starts
+    start.record()
+    for _ in range(replays):
+        graph.replay()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3
+
+
+def _error(name: str, work: Workload, out: Any, exact: Any) -> float:
+    """The relative error in norm. Raises if ours has an element that rounding does not explain."""
+    difference = (out - exact).abs_()
+    allowed = torch.finfo(out.dtype).eps * exact.abs() + work.k * 2.0**-18
+    if name not in RIVALS and not (difference <= allowed).all():  # so NaN fails
+        sys.exit(f"{name} is wrong on {work}, by up to {difference.max().item()}")
+    return float(difference.norm() / exact.norm())
+
+
+def health(least: float) -> float:
+    """cuBLAS's TFLOP/s at 8192 cubed in bfloat16. A card below `least` is not worth timing."""
+    work = Workload("health", "", "bfloat16", "NT", 1, 8192, 8192, 8192)
+    speed = work.flop / min(result["burst"] for result in race(work, rivals()).values()) / 1e12
+    if speed < least:
+        sys.exit(f"cuBLAS reaches {speed:.0f} TFLOP/s, and a healthy card {least:.0f}; use another card")
+    return speed
+
+
+def provenance(commit: str | None) -> dict[str, Any]:
+    def output(*command: str) -> str:
+        return subprocess.check_output(command, text=True, cwd=Path(__file__).parent).strip()
+
+    packages = ("numba", "numba-cuda", "numpy", "cuda-bindings", "torch")
+    return {
+        "card": torch.cuda.get_device_name(),
+        "driver": output("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader", "--id=0"),
+        "versions": {"python": sys.version.split()[0], "cuda": torch.version.cuda}
+        | {name: metadata.version(name) for name in packages},
+        "commit": commit or output("git", "describe", "--always", "--dirty"),
+    }

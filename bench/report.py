@@ -1,0 +1,120 @@
+"""Tables and a plot from a benchmark's JSON. Needs no GPU.
+
+python bench/report.py results.json [--into docs/performance.md]
+"""
+
+import argparse
+import json
+import re
+from collections.abc import Iterable
+from itertools import groupby
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+OURS, RIVALS = "numbagemm", ("cublas", "cublaslt")
+Row = dict[str, Any]
+
+
+def seconds(row: Row, mode: str = "burst", name: str | None = None) -> float:
+    """A contender's time, by default the faster rival's."""
+    return min(row["times"][each][mode] for each in ([name] if name else RIVALS))
+
+
+def speed(row: Row, mode: str = "burst") -> float:
+    return seconds(row, mode) / seconds(row, mode, OURS)
+
+
+def tflops(row: Row, name: str | None = None) -> str:
+    return f"{row['flop'] / seconds(row, name=name) / 1e12:.0f}"
+
+
+def shape(row: Row) -> str:
+    return f"{row['batch']} of " * (row["batch"] > 1) + f"{row['m']}x{row['n']}x{row['k']}"
+
+
+def suites(results: Row) -> dict[str, list[Row]]:
+    return {suite: list(rows) for suite, rows in groupby(results.get("shapes", []), lambda row: row["suite"])}
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+
+
+def tables(results: Row) -> dict[str, str]:
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    made = {
+        "run": f"{results['card']}, driver {results['driver']}, commit {results['commit']}; {versions}. "
+        f"cuBLAS reached {results['health']:.0f} TFLOP/s in the health check."
+    }
+    if "shapes" in results:
+        summary = []
+        for suite, rows in suites(results).items():
+            for mode in "burst", "sustained":
+                if speeds := [speed(row, mode) for row in rows if mode in row["times"][OURS]]:
+                    figures = geometric_mean(speeds), min(speeds), max(speeds)
+                    summary.append([suite, mode, len(speeds), *(f"{figure:.3f}" for figure in figures)])
+        made["suites"] = table(["Suite", "Mode", "Shapes", "Speed", "Worst", "Best"], summary)
+        made["shapes"] = table(
+            ["Suite", "Name", "Type", "MxNxK", "Ours, us", "Ours, TFLOP/s", "cuBLAS, TFLOP/s", "Speed"],
+            (
+                [
+                    *(row["suite"], row["name"], f"{row['dtype']} {row['layout']}", shape(row)),
+                    *(f"{seconds(row, name=OURS) * 1e6:.1f}", tflops(row, OURS), tflops(row), f"{speed(row):.2f}"),
+                ]
+                for row in results["shapes"]
+            ),
+        )
+    if ladder := results.get("ladder"):
+        steps = [name for name in ladder[0]["times"] if name not in RIVALS]
+        made["ladder"] = table(
+            ["Step", *(f"{shape(row)}, TFLOP/s" for row in ladder)],
+            ([name or "cuBLAS", *(tflops(row, name) for row in ladder)] for name in (*steps, None)),
+        )
+    if "first call" in results:
+        rows = [[f"`{name}`, repeated", f"{time * 1e6:.1f} us"] for name, time in results["repeated call"].items()]
+        rows += [[f"First call, {state}", f"{time:.2f} s"] for state, time in results["first call"].items()]
+        made["overheads"] = table(["Call", "Host time"], rows)
+    return made
+
+
+def plot(results: Row, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    rows = results["shapes"]
+    figure = Figure(figsize=(8, 1.2 + 0.17 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for suite in suites(results):
+        places = [i for i, row in enumerate(rows) if row["suite"] == suite]
+        axes.bar_label(axes.barh(places, [speed(rows[i]) for i in places], label=suite), fmt="%.2f", size=7, padding=2)
+    axes.set_yticks(range(len(rows)), [f"{shape(row)} {row['layout']}" for row in rows], size=7)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(ylim=(len(rows), -1), xlabel="cuBLAS's time over ours (right of the line is faster)")
+    axes.set_title(f"numbagemm against cuBLAS on {results['card']}")
+    figure.legend(loc="outside right upper")
+    figure.savefig(path, dpi=110)
+
+
+def show(path: Path, page: Path | None = None) -> None:
+    """Print the tables and plot beside `path`; or put each table between its markers in `page`."""
+    results = json.loads(path.read_text(encoding="utf-8"))
+    if "shapes" in results:
+        plot(results, path.with_suffix(".png"))
+    if not page:
+        print(*tables(results).values(), sep="\n\n")
+        return
+    text = page.read_text(encoding="utf-8")
+    for name, content in tables(results).items():
+        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{content}\n\2", text)
+    page.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("json", type=Path)
+    parser.add_argument("--into", type=Path, help="a Markdown page whose marked tables to rewrite")
+    arguments = parser.parse_args()
+    show(arguments.json, arguments.into)

@@ -1,0 +1,8 @@
+"""Tensor-core matrix multiplication in pure Python, for Numba, CuPy, PyTorch and NumPy arrays."""
+
+from .plans import plan
+from .product import matmul
+from .transfer import to_device, to_host
+
+__version__ = "0.1.0"
+__all__ = ["matmul", "plan", "to_device", "to_host"]

@@ -1,0 +1,183 @@
+"""One call from start to end: check, plan, move data, launch, and return the result."""
+
+import functools
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import dtypes
+from .planning.choice import Choice, choose
+from .planning.shapes import describe
+from .problem import Problem
+from .runtime import gpu as gpus
+from .runtime import memory
+from .runtime.gpu import Allocation, Gpu
+from .runtime.launcher import Bound, Kernel
+from .runtime.libraries import LIBRARIES, stream_handle
+from .views import HOST, View, dense
+
+
+class Options(NamedTuple):
+    """What stays the same from one call of a plan to the next."""
+
+    transposes: tuple[bool, bool]
+    out_dtype: dtypes.DType | None
+    kernel: str | None
+    config: Any
+    scaled: bool = False  # compile `alpha` in even while it is 1
+
+
+class Call:
+    """Making one checks the arguments and plans. Only `run` touches memory.
+
+    It keeps addresses and not arrays, so it serves again for any arrays with the same views.
+    """
+
+    def __init__(self, options: Options, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any) -> None:
+        alpha = _number("alpha", alpha)
+        beta = _number("beta", int(c is not None) if beta is None else beta)
+        if beta and c is None:
+            if out is None:
+                raise ValueError(f"beta={beta} has nothing to scale; pass `c`, or `out` to add to it")
+            c = out
+
+        self._stand_ins: list[Any] = []  # for arrays that could not be viewed as they came
+        given = {"out": out, "a": a, "b": b, "c": c}
+        self.views = {name: self._view(name, x) for name, x in given.items() if x is not None or name in ("a", "b")}
+        layouts = [self.views[name].layout if name in self.views else None for name in ("a", "b", "out", "c")]
+        if c is not None and not beta:  # checked like any other, and never read
+            describe(*layouts, options.transposes, options.out_dtype)
+            layouts[-1] = None
+            del self.views["c"]
+        scaled = options.scaled or alpha != 1
+        self.problem, self.result = describe(*layouts, options.transposes, options.out_dtype, scaled)
+        self._scalars = _scalars(alpha, beta, self.problem.accumulator, self.result.dtype)
+
+        on_gpu = {name: view for name, view in self.views.items() if view.device != HOST}
+        homes = [view.stream for view in on_gpu.values()]
+        self._stream = next(filter(None, homes), 0) if stream is None else stream_handle(stream)
+        self._other_streams = set(homes) - {self._stream}
+        self.gpu = _gpu_of(on_gpu)
+        self._planned = (self.problem, self.gpu, options.kernel, options.config)
+        self.copies = {name: why for name, view in self.views.items() if (why := self._needs_copy(name, view))}
+        self.replay: Bound | None = None  # set by `run`, if one launch is all that the call takes
+
+    def _view(self, name: str, given: Any) -> View:
+        array = LIBRARIES[type(given)].settled(name, given, name == "out")
+        if isinstance(array, np.ndarray):
+            dtype = dtypes.checked(name, array.dtype)
+            if name == "out":
+                return dense(array.shape, dtype)
+            self._stand_ins.append(array := memory.compacted(array))
+            return memory.host_view(array)
+        if array is not given:
+            self._stand_ins.append(array)
+        return LIBRARIES[type(array)].view(array)
+
+    def _needs_copy(self, name: str, view: View) -> str | None:
+        if view.device == HOST:
+            return "is on the host"
+        out = self.views.get("out")
+        if name == "out" or not out or out.device == HOST:
+            return None
+        # Each element of `c` is read once, by the thread that then writes it.
+        in_place = name == "c" and view[:4] == out[:4] and 0 not in out.strides
+        return "overlaps out" if not in_place and view.overlaps(out) else None
+
+    @property
+    def choice(self) -> Choice:
+        return _choice(*self._planned)
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        """Compiles, if no cache has it."""
+        return _kernel(*self._planned)
+
+    def run(self, a: Any, b: Any, out: Any, c: Any, stream: Any) -> Any:
+        """Takes the arguments that made the call, or others with the same views."""
+        model = a if out is None else out
+        with self.gpu as gpu:
+            kernel = None if 0 in self.result.shape else self.kernel
+            for other in self._other_streams:
+                gpu.order(other, self._stream)
+
+            addresses = {name: view.address for name, view in self.views.items()}
+            scratch = {}  # freed on return, in stream order
+            for name in self.copies.keys() - {"out"}:
+                addresses[name], scratch[name] = memory.duplicate(gpu, self.views[name], self._stream)
+            result = out
+            if on_host := isinstance(model, np.ndarray):
+                scratch["out"] = Allocation(gpu, self.result.span[1], self._stream)
+                addresses["out"] = scratch["out"].address
+            elif out is None:
+                owners = (stream, *(LIBRARIES[type(array)].stream_owner(array) for array in (a, b, c)))
+                result, addresses["out"] = LIBRARIES[type(a)].empty(self.result, gpu, self._stream, owners)
+
+            if kernel:
+                launch = _bound(kernel, self._stream, **addresses, **self._scalars)
+                launch.run()
+                if out is not None and not scratch and not self._other_streams:
+                    self.replay = launch
+            # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
+            if stream is None or self._stand_ins:
+                for other in self._other_streams:
+                    gpu.order(self._stream, other)
+            if on_host:
+                return _delivered(
+                    memory.download(gpu, self.result._replace(address=addresses["out"]), self._stream), out
+                )
+        return result
+
+
+def _delivered(result: np.ndarray, out: np.ndarray | None) -> Any:
+    if out is None:
+        return result[()] if result.ndim == 0 else result
+    out[...] = result
+    return out
+
+
+def _gpu_of(views: dict[str, View]) -> Gpu:
+    devices = {view.device for view in views.values()}
+    if len(devices) > 1:
+        places = ", ".join(f"{name} on GPU {view.device}" for name, view in views.items())
+        raise ValueError(f"the arrays are on different GPUs ({places}); copy them to one")
+    return gpus.get(devices.pop() if devices else gpus.current_ordinal())
+
+
+@functools.lru_cache(maxsize=1024)
+def _choice(problem: Problem, gpu: Gpu, kernel: str | None, config: Any) -> Choice:
+    return choose(problem, gpu.chip, kernel, config)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernel(problem: Problem, gpu: Gpu, kernel: str | None, config: Any) -> Kernel:
+    return Kernel(gpu, _choice(problem, gpu, kernel, config).launch)
+
+
+@functools.lru_cache(maxsize=1024)
+def _bound(kernel: Kernel, stream: int, **values: Any) -> Bound:
+    return Bound(kernel, values, stream)
+
+
+def _number(name: str, value: Any) -> Any:
+    number = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(number, numbers.Complex):
+        raise TypeError(f"{name}={value!r} is not a number; pass a Python or NumPy scalar")
+    return number
+
+
+@functools.lru_cache(maxsize=1024)
+def _scalars(alpha: Any, beta: Any, accumulator: dtypes.DType, result: dtypes.DType) -> dict[str, Any]:
+    """Both as the type that the kernel computes in."""
+    scalars = {}
+    for name, value in ("alpha", alpha), ("beta", beta):
+        whole = accumulator.kind == "i"
+        if accumulator.kind != "c" and (value.imag or (whole and value.real % 1 != 0)):
+            kind = "complex" if value.imag else "float"
+            raise ValueError(f"{name}={value} cannot scale a result of {result}; ask for a {kind} result")
+        if whole:
+            scalars[name] = np.uint64(int(value.real) % 2**64).astype(accumulator)
+        else:
+            scalars[name] = accumulator.type(value if accumulator.kind == "c" else value.real)
+    return scalars

@@ -1,0 +1,62 @@
+"""The number types, and which type a product is summed in and returned as."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+DType = np.dtype[Any]
+
+FLOAT16, FLOAT32, INT8, INT32, INT64 = map(np.dtype, ("float16", "float32", "int8", "int32", "int64"))
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
+NARROW_FLOATS = (FLOAT16, BFLOAT16, *FP8)
+
+# By kind, from the least general to the most. A result may be of a later kind, never an earlier.
+KINDS: dict[str, tuple[DType, ...]] = {
+    "bool": (np.dtype(bool),),
+    "integer": tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    "float": (*NARROW_FLOATS, FLOAT32, np.dtype("float64")),
+    "complex": (np.dtype("complex64"), np.dtype("complex128")),
+}
+SUPPORTED = {dtype.name: dtype for members in KINDS.values() for dtype in members}
+
+
+def checked(argument: str, value: Any) -> DType:
+    """The supported dtype that `value` names: a dtype, a scalar type, a name or a `torch.dtype`."""
+    try:
+        name = np.dtype(value).name
+    except TypeError:
+        name = str(value).removeprefix("torch.")
+    if name not in SUPPORTED:
+        raise TypeError(f"{argument} has the unsupported type {name}; use one of {', '.join(SUPPORTED)}")
+    return SUPPORTED[name]
+
+
+def kind(dtype: DType) -> str:
+    return next(name for name, members in KINDS.items() if dtype in members)
+
+
+def holds(result: DType, value: DType) -> bool:
+    """Whether storing a `value` as a `result` only rounds or wraps it."""
+    return list(KINDS).index(kind(result)) >= list(KINDS).index(kind(value))
+
+
+def promote(a: DType, b: DType) -> DType:
+    """NumPy's promotion, where FP8 and bfloat16 count as float32 in a mix with another type."""
+    if a == b:
+        return a
+    return np.result_type(*(FLOAT32 if dtype in (BFLOAT16, *FP8) else dtype for dtype in (a, b)))
+
+
+def default_result(a: DType, b: DType) -> DType:
+    if a in FP8 and b in FP8:
+        return BFLOAT16
+    return INT32 if promote(a, b) == INT8 else promote(a, b)
+
+
+def accumulator(a: DType, b: DType, result: DType) -> DType:
+    if kind(result) in ("bool", "integer"):
+        # Sums wrap, so their sign makes no difference to the bits that are stored.
+        return INT32 if result.itemsize <= 4 else INT64
+    return promote(promote(promote(a, b), result), FLOAT32)

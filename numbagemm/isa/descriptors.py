@@ -1,0 +1,47 @@
+"""How TMA and the tensor cores are told where a matrix is: tensor maps and matrix descriptors."""
+
+from dataclasses import dataclass
+
+SWIZZLES = (32, 64, 128)  # bytes in a swizzled row
+TMA_ALIGNMENT = 16
+SHARED_ADDRESS_MASK = (1 << 18) - 1  # in a cluster, the bits above hold the block's rank
+
+
+def matrix_descriptor(leading_bytes: int, stride_bytes: int, swizzle: int) -> int:
+    """wgmma's descriptor for a matrix at shared address 0. Add an address, over 16, to move it."""
+    mode = {128: 1, 64: 2, 32: 3}[swizzle]
+    bits = (leading_bytes >> 4) << 16 | (stride_bytes >> 4) << 32 | mode << 62
+    return bits - (bits >> 63 << 64)  # signed, as Numba turns a sum of mixed signs into a float
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """All of a tensor map but its address, checked against TMA's limits. Fastest axis first."""
+
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, of all axes but the first, which is contiguous
+    box: tuple[int, ...]
+
+    @property
+    def swizzle(self) -> int:
+        return self.box[0] * self.itemsize
+
+    def __post_init__(self) -> None:
+        if not (len(self.shape) == len(self.box) == len(self.strides) + 1 <= 5):
+            raise ValueError(f"TMA takes up to 5 axes, with one stride fewer than axes, not {self}")
+        if fault := addressing_fault(self.shape, self.strides):
+            raise ValueError(fault)
+        if self.swizzle not in SWIZZLES or not all(1 <= extent <= 256 for extent in self.box):
+            raise ValueError(f"TMA takes boxes of up to 256 an axis, {SWIZZLES} bytes wide, not {self}")
+
+
+def addressing_fault(shape: tuple[int, ...], strides: tuple[int, ...]) -> str | None:
+    """Why TMA cannot address a tensor with this shape and these outer strides in bytes."""
+    for extent in shape:
+        if not 0 < extent <= 2**31 - 1024:  # a coordinate is an int32, even a tile past the edge
+            return f"it has an axis of length {extent}, and TMA needs 1 to {2**31 - 1024}"
+    for stride in strides:
+        if stride % TMA_ALIGNMENT or not 0 <= stride < 2**40:
+            return f"it has a stride of {stride} bytes, and TMA needs a multiple of 16 from 0 to 2**40"
+    return None

@@ -1,0 +1,18 @@
+"""What our kernels need beyond `cuda.jit`: constants fixed per Config, unrolling and inline PTX."""
+
+from typing import Any
+
+import numpy as np
+
+from .bridge import registers, reinterpret
+from .functions import device, unroll
+
+# Casts, which to mypy leave a number a number. Numba widens every sum to 64 bits, so kernels
+# narrow the values that they carry around loops.
+int32: Any = np.int32
+int64: Any = np.int64
+uint32: Any = np.uint32
+float32: Any = np.float32
+float64: Any = np.float64
+
+__all__ = ["device", "float32", "float64", "int32", "int64", "registers", "reinterpret", "uint32", "unroll"]

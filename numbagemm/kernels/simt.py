@@ -1,0 +1,164 @@
+"""The plain kernel: ordinary `numba.cuda`, for any number type, stride and GPU.
+
+A block steps along K with a tile of `a` and one of `b` in shared memory, and each of its 16 x 16
+threads keeps a small square of sums in registers.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numba import cuda
+
+from .. import dtypes
+from ..jit import device, int64, registers, unroll
+from ..launch import Launch
+from ..problem import Chip, Problem
+from ..tiles.elements import Codec, Strided, codec, matrix_start, strided
+from ..tiles.epilogue import Epilogue, Terms
+
+SIDE = 16  # threads along each side of a block
+DEPTH = 16  # of K in shared memory
+MAX_BLOCKS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Config:
+    tile: int = 64  # rows and columns of the result that a block computes
+
+    def __post_init__(self) -> None:
+        if self.tile not in (16, 32, 64):
+            raise ValueError(f"tile={self.tile!r} is not one of simt's; use 16, 32 or 64")
+
+
+CONFIGS = (Config(),)
+
+
+class Work(NamedTuple):
+    a: Strided
+    b: Strided  # transposed, so that both have K along their columns
+    out: Strided
+    stack: tuple[int, ...]
+    m: int
+    n: int
+    k: int
+    tiles: int
+    terms: Terms
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Copies `tile` rows by DEPTH columns to shared memory, converted, transposed and zero-padded."""
+
+    tile: int
+    element: Codec
+    accumulator: dtypes.DType
+
+    @device
+    def load(self, shared: Any, source: Strided, start: int, rows: int, cols: int, thread: int) -> None:
+        along_rows = abs(source.col_stride) <= abs(source.row_stride)  # keeps the reads coalesced
+        for i in unroll(0, self.tile * DEPTH, SIDE * SIDE):
+            at = thread + i
+            row, col = (at // DEPTH, at % DEPTH) if along_rows else (at % self.tile, at // self.tile)
+            value = self.accumulator.type(0)
+            if row < rows and col < cols:
+                stored = source.data[start + row * source.row_stride + col * source.col_stride]
+                value = self.accumulator.type(self.element.decode(stored))
+            shared[col, row] = value
+
+
+@dataclass(frozen=True)
+class Plain:
+    tile: int
+    stack_axes: int
+    a: Loader
+    b: Loader
+    logical: bool  # a product of bools is their `any` of `and`s
+    epilogue: Epilogue
+    out: Codec
+
+    threads = SIDE * SIDE
+
+    @property
+    def span(self) -> int:
+        """A thread has `span` x `span` sums, SIDE rows and columns apart."""
+        return self.tile // SIDE
+
+    @property
+    def number(self) -> Any:
+        return self.epilogue.accumulator.type
+
+    @device
+    def main(self, work: Work) -> None:
+        # The padding keeps the transposing writes off one bank.
+        a = cuda.shared.array((DEPTH, self.tile + 1), self.number)
+        b = cuda.shared.array((DEPTH, self.tile + 1), self.number)
+        sums, stack = registers(self.span**2, self.number), registers(self.stack_axes, int64)
+        thread = cuda.threadIdx.x
+        y, x = thread // SIDE, thread % SIDE
+        for tile in range(int64(cuda.blockIdx.x), work.tiles, cuda.gridDim.x):
+            top, left = self.locate(work, tile, stack)
+            a_start = matrix_start(work.a, stack) + top * work.a.row_stride
+            b_start = matrix_start(work.b, stack) + left * work.b.row_stride
+            for i in unroll(self.span**2):
+                sums[i] = self.number(0)
+            for k in range(0, work.k, DEPTH):
+                self.a.load(a, work.a, a_start + k * work.a.col_stride, work.m - top, work.k - k, thread)
+                self.b.load(b, work.b, b_start + k * work.b.col_stride, work.n - left, work.k - k, thread)
+                cuda.syncthreads()
+                for depth in range(DEPTH):
+                    for i in unroll(self.span**2):
+                        sums[i] += a[depth, y + i // self.span * SIDE] * b[depth, x + i % self.span * SIDE]
+                cuda.syncthreads()
+            for i in unroll(self.span**2):
+                self.store(work, sums[i], stack, top + y + i // self.span * SIDE, left + x + i % self.span * SIDE)
+
+    @device
+    def locate(self, work: Work, tile: int, stack: Any) -> tuple[int, int]:
+        """The tile's first row and column. Its place in the stack goes into `stack`."""
+        down, across = (work.m + self.tile - 1) // self.tile, (work.n + self.tile - 1) // self.tile
+        batch = tile // (down * across)
+        for axis in unroll(self.stack_axes - 1, -1, -1):
+            batch, stack[axis] = batch // work.stack[axis], batch % work.stack[axis]
+        return tile // across % down * self.tile, tile % across * self.tile
+
+    @device
+    def store(self, work: Work, total: Any, stack: Any, row: int, col: int) -> None:
+        if row < work.m and col < work.n:
+            if self.logical:
+                total = self.number(total != 0)
+            out, value = work.out, self.epilogue.apply(total, work.terms, stack, row, col)
+            out.data[matrix_start(out, stack) + row * out.row_stride + col * out.col_stride] = self.out.encode(value)
+
+
+def refusal(problem: Problem, chip: Chip) -> str | None:
+    return None
+
+
+def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
+    return CONFIGS[0], "it takes any type and stride"
+
+
+def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
+    a, b, epilogue = problem.a, problem.b, Epilogue.of(problem)
+    program = Plain(
+        config.tile,
+        len(problem.stack),
+        Loader(config.tile, codec(a.dtype), epilogue.accumulator),
+        Loader(config.tile, codec(b.dtype), epilogue.accumulator),
+        a.dtype.kind == b.dtype.kind == "b",
+        epilogue,
+        codec(problem.out.dtype),
+    )
+    tiles = problem.batches * -(-problem.m // config.tile) * -(-problem.n // config.tile)
+    work = Work(
+        strided(a),
+        strided(b.transposed),
+        strided(problem.out),
+        tuple(map(int64, problem.stack)),
+        int64(problem.m),
+        int64(problem.n),
+        int64(problem.k),
+        int64(tiles),
+        epilogue.terms(problem),
+    )
+    return Launch(program, (work,), blocks=min(tiles, MAX_BLOCKS))

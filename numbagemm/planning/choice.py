@@ -1,0 +1,55 @@
+"""Which kernel and Config serve a Problem."""
+
+from typing import Any, NamedTuple, Protocol
+
+from ..kernels import simt, wgmma
+from ..launch import Launch
+from ..problem import Chip, Problem
+
+
+class KernelModule(Protocol):
+    @property
+    def Config(self) -> type: ...
+
+    def refusal(self, problem: Problem, chip: Chip) -> str | None:
+        """Why it cannot serve the problem on this chip."""
+
+    def choose(self, problem: Problem, chip: Chip) -> tuple[Any, str]:
+        """The best Config, and the reason for it."""
+
+    def launch(self, problem: Problem, config: Any, chip: Chip) -> Launch: ...
+
+
+KERNELS: dict[str, KernelModule] = {"wgmma": wgmma, "simt": simt}  # the fastest first
+
+
+class Choice(NamedTuple):
+    kernel: str
+    config: Any
+    reasons: tuple[str, ...]
+    launch: Launch
+
+
+def requested(kernel: Any, config: Any) -> str | None:
+    """The kernel that the caller names, or whose Config they pin."""
+    if kernel is not None and (not isinstance(kernel, str) or kernel not in KERNELS):
+        raise ValueError(f"kernel={kernel!r} is unknown; use None or one of {', '.join(map(repr, KERNELS))}")
+    if config is None:
+        return kernel
+    for name, module in KERNELS.items():
+        if isinstance(config, module.Config) and kernel in (None, name):
+            return name
+    owner = f"the {kernel} kernel" if kernel else "any kernel"
+    raise TypeError(f"config={config!r} is not a Config of {owner}; take one from `plan(...).config`")
+
+
+def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any = None) -> Choice:
+    reasons = []
+    for name in [kernel] if kernel else KERNELS:
+        module = KERNELS[name]
+        if refusal := module.refusal(problem, chip):
+            reasons.append(f"kernel={name!r} cannot serve this call: {refusal}")
+            continue
+        config, reason = (config, "it was pinned") if config else module.choose(problem, chip)
+        return Choice(name, config, (*reasons, reason), module.launch(problem, config, chip))
+    raise ValueError(f"{reasons[0]}; `matmul` without `kernel` or `config` picks one that can")

@@ -1,0 +1,126 @@
+"""`plan`: a product that is chosen and compiled once, and says what it does."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .call import Call, Options
+from .problem import Operand, Problem
+from .product import Product, checked_options
+from .runtime import compiler
+
+
+def plan(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: complex | None = None,
+    beta: complex | None = None,
+    c: Any = None,
+    out_dtype: Any = None,
+    kernel: str | None = None,
+    config: Any = None,
+    stream: Any = None,
+) -> "Plan":
+    """Choose and compile the kernel that `matmul` would run for these arguments, and run nothing."""
+    options = checked_options(transpose_a, transpose_b, out_dtype, kernel, config)._replace(scaled=alpha is not None)
+    call = Call(options, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream)
+    return Plan(call, options, alpha, beta, has_c=c is not None)
+
+
+class Plan:
+    """A compiled product. It fixes layouts, types and options, and holds no array or stream.
+
+    Attributes:
+        kernel: The kernel's name.
+        config: Its Config.
+    """
+
+    def __init__(self, call: Call, options: Options, alpha: Any, beta: Any, has_c: bool) -> None:
+        self.kernel: str = call.choice.kernel
+        self.config: Any = call.choice.config
+        self._choice, self._problem, self._chip = call.choice, call.problem, call.gpu.chip
+        with call.gpu:
+            self._registers = call.kernel.registers
+        self._copies = call.copies
+        self._alpha, self._beta, self._has_c = alpha, beta, has_c
+        pinned = options._replace(kernel=self.kernel, config=self.config, out_dtype=call.result.dtype)
+        self._run = _PlannedProduct(pinned, call.problem).run
+
+    def __call__(
+        self,
+        a: Any,
+        b: Any,
+        out: Any = None,
+        *,
+        alpha: complex | None = None,
+        beta: complex | None = None,
+        c: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """Multiply arrays of any size that are typed and laid out as planned.
+
+        `alpha` and `beta` default to the planned values.
+        """
+        if alpha is None:
+            alpha = 1.0 if self._alpha is None else self._alpha
+        elif self._alpha is None:
+            raise TypeError(f"alpha={alpha!r} was not planned; pass `alpha` to `plan` too")
+        if beta is None:
+            beta = self._beta
+        elif self._beta is None and not self._has_c:
+            raise TypeError(f"beta={beta!r} was not planned; pass `beta` or `c` to `plan` too")
+        if (c is not None) != self._has_c:
+            raise TypeError("c must be passed to both `plan` and its calls, or to neither")
+        return self._run(a, b, out, c, alpha, beta, stream)
+
+    @property
+    def ptx(self) -> str:
+        """The kernel's PTX."""
+        return compiler.compiled(self._choice.launch, self._chip, "ptx").decode()
+
+    def __repr__(self) -> str:
+        problem, launch = self._problem, self._choice.launch
+        clusters = f" in clusters of {launch.cluster}" if launch.cluster > 1 else ""
+        rows = {
+            "product": f"{problem.batches} x ({problem.m}, {problem.k}) @ ({problem.k}, {problem.n})",
+            "arrays": ", ".join(f"{x.name} {orders[0]} {x.dtype}" for x, orders in _orders(problem)),
+            "config": self.config,
+            "grid": f"{launch.blocks} blocks of {launch.program.threads} threads{clusters}",
+            "registers": f"{self._registers} a thread at launch",
+            "copies": ", ".join(f"{name} {why}" for name, why in self._copies.items()) or "none",
+            "why": "; ".join(self._choice.reasons),
+        }
+        lines = [f"  {name:<10} {value}" for name, value in rows.items()]
+        return "\n".join([f"{self.kernel} on {self._chip.name}", *lines])
+
+
+class _PlannedProduct(Product):
+    """Refuses a call whose types or layouts are not the planned ones."""
+
+    def __init__(self, options: Options, planned: Problem) -> None:
+        super().__init__(options)
+        self._planned = planned
+
+    def prepare(self, *arguments: Any) -> Call:
+        call = super().prepare(*arguments)
+        for (planned, orders), (given, others) in zip(_orders(self._planned), _orders(call.problem), strict=True):
+            if planned.dtype != given.dtype or not set(orders) & set(others):
+                raise ValueError(
+                    f"{given.name} is {others[0]} {given.dtype}, and this plan is for {orders[0]} {planned.dtype}; "
+                    "make another plan"
+                )
+        return call
+
+
+def _orders(problem: Problem) -> Iterator[tuple[Operand, list[str]]]:
+    """Each array and how it is laid out. A single row or column may be laid out both ways."""
+    m, n, k = problem.m, problem.n, problem.k
+    for operand, rows, cols in (problem.a, m, k), (problem.b, k, n), (problem.out, m, n):
+        contiguous = {
+            "row-major": operand.col_stride == 1 or cols == 1 or not rows * cols,
+            "column-major": operand.row_stride == 1 or rows == 1 or not rows * cols,
+        }
+        yield operand, [order for order, holds in contiguous.items() if holds] or ["strided"]

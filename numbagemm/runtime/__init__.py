@@ -1,0 +1,1 @@
+"""Arrays in and out, streams, compiling and caching, and launches through the driver."""

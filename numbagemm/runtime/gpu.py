@@ -1,0 +1,132 @@
+"""A GPU through the driver: its context, stream-ordered memory, copies and the order of streams."""
+
+import functools
+import weakref
+from typing import Any
+
+from cuda.bindings import driver
+
+from ..problem import Chip
+
+DEFAULT_STREAM = 0  # the legacy stream, which the handle 1 names too
+OLDEST_CAPABILITY = (7, 5)
+OLDEST_DRIVER = 13000
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """What a driver call returned after its status, if anything."""
+    status, *values = result
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError("the GPU is out of memory; free some arrays, or multiply in blocks")
+    if status:
+        raise RuntimeError(f"the CUDA driver failed with {status.name}")
+    return values[0] if values else None
+
+
+@functools.cache
+def _start_driver() -> None:
+    try:
+        checked(driver.cuInit(0))
+    except (RuntimeError, OSError) as error:
+        raise RuntimeError(
+            f"numbagemm found no CUDA GPU ({str(error).splitlines()[0]}); "
+            "check that `nvidia-smi` lists one and that CUDA_VISIBLE_DEVICES does not hide it"
+        ) from None
+    if (version := checked(driver.cuDriverGetVersion())) < OLDEST_DRIVER:
+        raise RuntimeError(
+            f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, "
+            "and numbagemm needs 13.0; install driver 580 or later"
+        )
+
+
+def current_ordinal() -> int:
+    """The GPU of this thread's context, else the first."""
+    _start_driver()
+    status, device = driver.cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+def ordinal_of(address: int) -> int:
+    if not address:  # an empty array
+        return current_ordinal()
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(checked(driver.cuPointerGetAttribute(attribute, address)))
+
+
+class Gpu:
+    """Use its methods inside `with gpu:`, which makes its primary context current."""
+
+    def __init__(self, ordinal: int) -> None:
+        _start_driver()
+        self.ordinal, self.device = ordinal, checked(driver.cuDeviceGet(ordinal))
+        major, minor, sm_count = (
+            checked(
+                driver.cuDeviceGetAttribute(
+                    getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self.device
+                )
+            )
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+        )
+        name = checked(driver.cuDeviceGetName(256, self.device)).partition(b"\0")[0].decode()
+        self.chip = Chip(name, (major, minor), sm_count)
+        if self.chip.capability < OLDEST_CAPABILITY:
+            raise RuntimeError(f"{name} is {self.chip.arch}, and CUDA 13 needs a GPU of sm_75 or later")
+        self.context = checked(driver.cuDevicePrimaryCtxRetain(self.device))
+
+    def __enter__(self) -> "Gpu":
+        checked(driver.cuCtxPushCurrent(self.context))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        checked(driver.cuCtxPopCurrent())
+
+    @functools.cached_property
+    def pool(self) -> Any:
+        """A pool that keeps freed memory for the next result, across synchronisations too."""
+        properties = driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.ordinal
+        pool = checked(driver.cuMemPoolCreate(properties))
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
+        return pool
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Either address may be on the host."""
+        if size:
+            checked(driver.cuMemcpyAsync(target, source, size, stream))
+
+    def synchronize(self, stream: int) -> None:
+        checked(driver.cuStreamSynchronize(stream))
+
+    def order(self, first: int, second: int) -> None:
+        """Make work queued on `second` from now on wait for what is on `first`."""
+        if any(checked(driver.cuStreamIsCapturing(stream)) for stream in (first, second) if stream):
+            return  # a graph cannot depend on work outside it
+        if DEFAULT_STREAM in (first, second) and not checked(driver.cuStreamGetFlags(first or second)):
+            return  # the driver orders a blocking stream with the default one
+        event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        checked(driver.cuEventRecord(event, first))
+        checked(driver.cuStreamWaitEvent(second, event, 0))
+        checked(driver.cuEventDestroy(event))
+
+
+@functools.cache
+def get(ordinal: int) -> Gpu:
+    return Gpu(ordinal)
+
+
+class Allocation:
+    """Device memory that is made, and freed when this object goes, in the order of one stream."""
+
+    def __init__(self, gpu: Gpu, size: int, stream: int, stream_owner: object = None) -> None:
+        self.address = 0
+        if size:
+            self.address = int(checked(driver.cuMemAllocFromPoolAsync(size, gpu.pool, stream)))
+            weakref.finalize(self, _free, gpu, self.address, stream, stream_owner).atexit = False
+
+
+def _free(gpu: Gpu, address: int, stream: int, _stream_owner: object) -> None:
+    with gpu:
+        checked(driver.cuMemFreeAsync(address, stream))

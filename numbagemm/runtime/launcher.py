@@ -1,0 +1,143 @@
+"""Launches through the driver, with the arguments packed once and replayed."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from cuda.bindings.driver import cuCtxGetCurrent, cuLaunchKernelEx
+
+from ..isa.descriptors import TensorMap
+from ..launch import Launch, Mapped, Pointer, Scalar, map_arguments
+from . import compiler
+from .gpu import Gpu, checked
+
+_functions: dict[tuple[Gpu, Any], Any] = {}
+_loading = threading.Lock()  # so that threads which want one kernel compile it once
+
+
+def _function(gpu: Gpu, launch: Launch) -> Any:
+    key = gpu, launch.program
+    if key not in _functions:
+        with _loading:
+            if key not in _functions:
+                _functions[key] = _load(gpu, launch)
+    return _functions[key]
+
+
+def _load(gpu: Gpu, launch: Launch) -> Any:
+    cubin = compiler.compiled(launch, gpu.chip, "cubin")
+    library = checked(driver.cuLibraryLoadData(cubin, None, None, 0, None, None, 0))
+    kernel = checked(driver.cuLibraryGetKernel(library, compiler.entry_name(launch.program).encode()))
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    checked(driver.cuKernelSetAttribute(limit, launch.shared_bytes, kernel, gpu.device))
+    return kernel
+
+
+@functools.lru_cache(maxsize=4096)
+def encode(layout: TensorMap, address: int) -> bytes:
+    """The driver's 128 bytes for a tensor map. They hold nothing but these arguments."""
+    encoded = checked(
+        driver.cuTensorMapEncodeTiled(
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * layout.itemsize}"),
+            len(layout.shape),
+            address,
+            [driver.cuuint64_t(extent) for extent in layout.shape],
+            [driver.cuuint64_t(stride) for stride in layout.strides],
+            [driver.cuuint32_t(extent) for extent in layout.box],
+            [driver.cuuint32_t(1)] * len(layout.shape),
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{layout.swizzle}B"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    return ctypes.string_at(encoded.getPtr(), compiler.TENSOR_MAP.size)
+
+
+class Kernel:
+    """A launch, compiled and loaded on one GPU."""
+
+    def __init__(self, gpu: Gpu, launch: Launch) -> None:
+        self.gpu, self.launch = gpu, launch
+        self.function = _function(gpu, launch)
+        self.attributes = _attributes(launch)
+        self.packed = bytearray()  # the arguments end to end, with gaps for the placeholders
+        self.gaps: list[tuple[int, Any]] = []
+        offsets: list[int] = []
+
+        def pack(argument: Any) -> None:
+            start = len(self.packed)
+            if isinstance(argument, np.generic):
+                self.packed += argument.tobytes()
+            else:
+                self.gaps.append((start, argument))
+                self.packed += bytes(_size(argument))
+            offsets.append(start)
+            if isinstance(argument, Scalar) and argument.dtype.kind == "c":  # two parameters
+                offsets.append(start + argument.dtype.itemsize // 2)
+
+        map_arguments(pack, launch.arguments)
+        self.offsets = np.array(offsets, np.intp)
+
+    @property
+    def registers(self) -> int:
+        count = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
+        return int(checked(driver.cuKernelGetAttribute(count, self.function, self.gpu.device)))
+
+
+def _size(placeholder: Any) -> int:
+    if isinstance(placeholder, Mapped):
+        return compiler.TENSOR_MAP.size
+    return 8 if isinstance(placeholder, Pointer) else int(placeholder.dtype.itemsize)
+
+
+def _attributes(launch: Launch) -> list[Any]:
+    attributes = []
+    if launch.cluster > 1:
+        attributes.append(cluster := driver.CUlaunchAttribute())
+        cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        shape = cluster.value.clusterDim
+        shape.x, shape.y, shape.z = launch.cluster, 1, 1
+    if launch.early:
+        attributes.append(early := driver.CUlaunchAttribute())
+        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+    return attributes
+
+
+class Bound:
+    """A kernel with its addresses, numbers and stream. The driver copies them at each launch."""
+
+    __slots__ = ("_buffers", "_config", "_context", "_function", "_gpu", "_parameters")
+
+    def __init__(self, kernel: Kernel, values: Mapping[str, Any], stream: int) -> None:
+        packed = kernel.packed.copy()
+        for start, placeholder in kernel.gaps:
+            value = values[placeholder.name]
+            if isinstance(placeholder, Mapped):
+                filling = encode(placeholder.layout, value)
+            else:
+                filling = (np.uintp(value) if isinstance(placeholder, Pointer) else value).tobytes()
+            packed[start : start + len(filling)] = filling
+        pointers = kernel.offsets + ctypes.addressof(ctypes.c_char.from_buffer(packed))
+
+        launch, config = kernel.launch, driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.program.threads, 1, 1
+        config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
+        config.attrs, config.numAttrs = kernel.attributes, len(kernel.attributes)
+        self._gpu, self._context = kernel.gpu, kernel.gpu.context
+        self._config, self._function = config, driver.CUfunction(int(kernel.function))
+        self._buffers, self._parameters = (packed, pointers), pointers.ctypes.data
+
+    def run(self) -> None:
+        if cuCtxGetCurrent()[1] != self._context:
+            with self._gpu:
+                return self.run()
+        result = cuLaunchKernelEx(self._config, self._function, self._parameters, 0)
+        if result[0]:
+            checked(result)

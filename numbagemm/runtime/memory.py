@@ -1,0 +1,40 @@
+"""Copies between the host and the GPU, and within the GPU, that keep an array's layout."""
+
+from typing import Any
+
+import numpy as np
+
+from ..views import View
+from .gpu import Allocation, Gpu
+
+
+def compacted(array: np.ndarray) -> np.ndarray:
+    """An equal array with no gaps, in native byte order. Broadcast axes stay broadcast."""
+    core = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    if not (core.flags.forc and core.dtype.isnative):
+        core = core.astype(core.dtype.newbyteorder("="), order="K")
+    return core if core.shape == array.shape else np.broadcast_to(core, array.shape)
+
+
+def host_view(array: np.ndarray) -> View:
+    return View(array.ctypes.data, array.shape, array.strides, array.dtype)
+
+
+def duplicate(gpu: Gpu, view: View, stream: int) -> tuple[int, Allocation]:
+    """Copy all that `view` spans to new device memory, aligned as its `layout` says."""
+    start, end = view.span
+    padding = (view.layout.address - (view.address - start)) % 16
+    memory = Allocation(gpu, end - start + padding, stream)
+    gpu.copy(memory.address + padding, start, end - start, stream)
+    return memory.address + padding + view.address - start, memory
+
+
+def download(gpu: Gpu, view: View, stream: int) -> Any:
+    start, end = view.span
+    host = np.empty(end - start, np.uint8)
+    gpu.copy(host.ctypes.data, start, host.size, stream)
+    gpu.synchronize(stream)
+    if not host.size:
+        return np.empty(view.shape, view.dtype)
+    array = np.ndarray(view.shape, view.dtype, host, view.address - start, view.strides)
+    return array if array.flags.forc else array.copy()

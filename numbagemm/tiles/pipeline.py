@@ -1,0 +1,96 @@
+"""A ring of shared-memory stages, which one thread fills through TMA and several warps read."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from numba import cuda
+
+from ..isa import barriers, clusters
+from ..jit import device, int32
+
+BARRIER_BYTES = 8
+
+
+class Slot(NamedTuple):
+    """A place in the ring. `phase` flips on each lap."""
+
+    stage: int
+    phase: int
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The loader calls `acquire` and each reader `wait` and `release`, for every slot in turn.
+
+    Each stage has two mbarriers. The loader's arrival and TMA's bytes complete `full`, and the
+    readers wait on it. The readers complete `empty`, and the loader waits on it. A loader also
+    writes to its peers' stages, so its `empty` counts the readers of the whole cluster.
+    `shared` is the address of the block's shared memory.
+    """
+
+    stages: int
+    stage_bytes: int
+    reader_warps: int
+    cluster: int
+    barriers_at: int
+
+    @property
+    def size(self) -> int:
+        return self.stages * self.stage_bytes
+
+    @device
+    def full(self, shared: int, stage: int) -> int:
+        return int32(shared + self.barriers_at + stage * BARRIER_BYTES)
+
+    @device
+    def empty(self, shared: int, stage: int) -> int:
+        return int32(shared + self.barriers_at + (self.stages + stage) * BARRIER_BYTES)
+
+    @device
+    def open(self, shared: int) -> Slot:
+        """Every thread of the cluster calls this first."""
+        if cuda.threadIdx.x == 0:
+            for stage in range(self.stages):
+                barriers.init(self.full(shared, stage), 1)
+                barriers.init(self.empty(shared, stage), self.reader_warps * self.cluster)
+            barriers.fence_init()
+        cuda.syncthreads()
+        if self.cluster > 1:
+            clusters.sync()
+        return Slot(int32(0), int32(0))
+
+    @device
+    def advance(self, slot: Slot) -> Slot:
+        if slot.stage == self.stages - 1:
+            return Slot(int32(0), int32(slot.phase ^ 1))
+        return Slot(int32(slot.stage + 1), slot.phase)
+
+    @device
+    def acquire(self, shared: int, slot: Slot) -> int:
+        """Wait until the stage is free. Gives the barrier on which its loads must complete."""
+        barriers.wait(self.empty(shared, slot.stage), slot.phase ^ 1)
+        full = self.full(shared, slot.stage)
+        barriers.arrive_and_expect(full, self.stage_bytes)
+        return full
+
+    @device
+    def wait(self, shared: int, slot: Slot) -> None:
+        barriers.wait(self.full(shared, slot.stage), slot.phase)
+
+    @device
+    def release(self, shared: int, slot: Slot) -> None:
+        """Called by a whole warp, once it has finished reading the stage."""
+        lane, empty = cuda.threadIdx.x & 31, self.empty(shared, slot.stage)
+        if lane < self.cluster:
+            if self.cluster > 1:
+                clusters.arrive(empty, lane)
+            else:
+                barriers.arrive(empty)
+
+    @device
+    def close(self, shared: int, slot: Slot) -> None:
+        """The loader calls this last, so that its block outlives the releases that peers send it."""
+        if self.cluster > 1:
+            for _ in range(self.stages):
+                barriers.wait(self.empty(shared, slot.stage), slot.phase ^ 1)
+                slot = self.advance(slot)

@@ -1,0 +1,48 @@
+"""Sizes at which the host cannot keep up, with PyTorch's float64 as the reference."""
+
+import pytest
+from support import LAYOUTS
+
+import numbagemm as ng
+
+pytestmark = [pytest.mark.gpu, pytest.mark.hopper, pytest.mark.xdist_group("large")]
+torch = pytest.importorskip("torch")
+
+
+def check(m, n, k, layout="NN", dtype="bfloat16", out_dtype=None, stack=(), kernel=None):
+    def matrix(rows, cols, order, dtype):
+        if order == "T":
+            return matrix(cols, rows, "N", dtype).mT
+        padded = torch.empty(*stack, rows, -(-cols // 8) * 8, dtype=getattr(torch, dtype), device="cuda")
+        return padded.random_(-3, 4)[..., :cols]
+
+    torch.manual_seed(0)
+    a, b = matrix(m, k, layout[0], dtype), matrix(k, n, layout[1], dtype)
+    out = matrix(m, n, "N", out_dtype or dtype).fill_(torch.nan)
+    ng.matmul(*map(ng.to_device, (a, b, out)), kernel=kernel)
+    b = b.double()
+    for rows, result in zip(a.split(4096, -2), out.split(4096, -2), strict=True):
+        assert torch.equal(result, (rows.double() @ b).to(out.dtype))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("out_dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_largest_square_and_its_edges(dtype, out_dtype, layout):
+    check(16384, 16384, 16384, layout, dtype, out_dtype, kernel="wgmma")
+    check(16383, 16264, 4099, layout, dtype, out_dtype, kernel="wgmma")
+
+
+def test_the_largest_odd_sizes():
+    check(16383, 16381, 16379, "NT", kernel="wgmma")
+
+
+@pytest.mark.parametrize("kernel", ["wgmma", "simt"])
+def test_more_than_2_to_the_31_elements(kernel):
+    check(46341, 46341, 64, kernel=kernel)
+    check(46341, 64, 46341, kernel=kernel)
+
+
+@pytest.mark.parametrize("kernel", ["wgmma", "simt"])
+def test_more_than_65535_matrices(kernel):
+    check(8, 8, 64, dtype="float16", stack=(65537,), kernel=kernel)

@@ -1,0 +1,116 @@
+"""CuPy, PyTorch and other exporters: their arrays, streams and graphs."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from cuda.core import Device
+from support import BF16, F16, integers, wide
+
+import numbagemm as ng
+
+pytestmark = pytest.mark.gpu
+A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
+SPIN_CYCLES = 200_000_000  # about 100 ms
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn"])
+def test_tensors(torch, dtype):
+    a, w = (torch.tensor(x, device="cuda").to(getattr(torch, dtype)) for x in (A, B.T.copy()))
+    result = ng.matmul(a, torch.nn.Parameter(w).T, out_dtype=torch.float32)
+    assert type(result) is torch.Tensor and result.dtype == torch.float32
+    np.testing.assert_array_equal(result.cpu(), A @ B)
+
+
+def test_a_lazy_conjugate(torch):
+    values = integers((5, 5), np.complex64)
+    x, out = torch.tensor(values, device="cuda"), torch.empty(5, 5, dtype=torch.complex64, device="cuda")
+    ng.matmul(x.T, x, out)
+    np.testing.assert_array_equal(ng.matmul(x.mH, x, out).cpu(), values.conj().T @ values)
+
+
+def test_a_host_tensor_is_refused(torch):
+    with pytest.raises(TypeError, match=r"b is a .* on cpu"):
+        ng.matmul(A, torch.tensor(B))
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+def test_cupy_arrays(cupy, dtype):
+    a, b = cupy.asarray(A.astype(dtype)), cupy.asarray(B.astype(dtype))
+    for rows in slice(None), slice(None, None, -2):
+        result = ng.matmul(a[rows], b)
+        assert type(result) is cupy.ndarray and result.dtype == dtype
+        np.testing.assert_array_equal(wide(result.get()), A[rows] @ B)
+
+
+def test_a_mix_of_libraries(torch, cupy):
+    out = torch.empty(48, 40, device="cuda")
+    assert ng.matmul(cupy.asarray(A), ng.to_device(B), out, c=np.ones(40)) is out
+    np.testing.assert_array_equal(out.cpu(), A @ B + 1)
+
+
+@pytest.mark.parametrize("protocol", [["__cuda_array_interface__"], ["__dlpack__", "__dlpack_device__"]])
+def test_other_exporters_and_their_streams(torch, cupy, protocol):
+    a, b = cupy.zeros((256, 256), F16), ng.to_device(np.ones((256, 256), F16))
+    ng.matmul(a, b), a.fill(0)  # compile now
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream, torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+        torch.cuda._sleep(SPIN_CYCLES)
+        a.fill(1)
+        result = ng.matmul(SimpleNamespace(**{name: getattr(a, name) for name in protocol}), b)
+    assert (result.copy_to_host() == 256).all()
+
+
+@pytest.mark.parametrize("kind", ["current", "torch", "cupy", "core"])
+def test_the_producers_stream_is_waited_for_and_the_host_is_not(torch, cupy, kind):
+    a, b = (torch.full((256, 256), value, dtype=torch.float16, device="cuda") for value in (0, 1))
+    Device().set_current()
+    stream = {
+        "current": None,
+        "torch": torch.cuda.Stream(),
+        "cupy": cupy.cuda.Stream(non_blocking=True),
+        "core": Device().create_stream(),
+    }[kind]
+    producer = torch.cuda.Stream()
+    with torch.cuda.stream(producer):
+        ng.matmul(a, b, stream=stream)  # compile, and fill the allocator's pool
+        torch.cuda.synchronize()
+        torch.cuda._sleep(5 * SPIN_CYCLES)
+        a.fill_(1)
+        result = ng.matmul(a, b, stream=stream)
+    assert not producer.query()
+    torch.cuda.synchronize()
+    assert (result == 256).all()
+
+
+def test_a_cupy_result_on_another_stream(torch, cupy):
+    stream = torch.cuda.Stream()
+    result = ng.matmul(cupy.asarray(A), cupy.asarray(B), stream=stream)
+    stream.synchronize()
+    np.testing.assert_array_equal(result.get(), A @ B)
+
+
+def test_a_graph_keeps_its_own_tensor_maps(torch):
+    a, b = torch.tensor(np.stack([A, A]), device="cuda"), torch.tensor(B, device="cuda")
+    out, graph = ng.matmul(a, b), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        ng.matmul(a[0], b, out[0])
+        second = ng.matmul(a[1], b)
+    others = torch.zeros(1200, 48, 64, dtype=torch.float16, device="cuda")
+    for other in others:
+        ng.matmul(other, b, out[1])
+    a[0] *= 2
+    a[1] *= -1
+    graph.replay()
+    np.testing.assert_array_equal(out[0].cpu(), 2 * A @ B)
+    np.testing.assert_array_equal(second.cpu(), -A @ B)

@@ -1,0 +1,118 @@
+"""Arrays fenced with poison, and exact checks of a product on them."""
+
+import numpy as np
+from numba import cuda
+from numpy.lib.array_utils import byte_bounds
+
+import numbagemm as ng
+from numbagemm import dtypes
+from numbagemm.planning.shapes import describe
+from numbagemm.problem import Chip
+from numbagemm.runtime.memory import host_view
+
+BF16, F16, F32 = dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32
+LAYOUTS = ["NN", "NT", "TN", "TT"]
+H100 = Chip("H100", (9, 0), 132)
+
+
+def poison(shape, dtype):
+    """All ones: NaN in every float type."""
+    dtype = np.dtype(dtype)
+    return np.full(int(np.prod(shape)) * dtype.itemsize, 0xFF, np.uint8).view(dtype).reshape(shape)
+
+
+def integers(shape, dtype, seed=0):
+    """Small enough that every sum is exact in float32."""
+    random, dtype = np.random.default_rng([seed, *shape]), np.dtype(dtype)
+    if dtype.kind == "b":
+        return random.random(shape) < 0.2
+    values = random.integers(0 if dtype.kind == "u" else -3, 4, shape, np.int8)
+    return (values + 1j * random.integers(-3, 4, shape) if dtype.kind == "c" else values).astype(dtype)
+
+
+def fenced(values, order="N", shift=0):
+    """`values` amid poison. N is row-major and T column-major, both as TMA needs them unless shifted.
+
+    R has every stride negative, and S has a gap after every element.
+    """
+    if order == "T" and values.ndim > 1:
+        return fenced(values.mT, "N", shift).mT
+    if order == "R":
+        return np.flip(fenced(np.flip(values), "N", shift))
+    step = 2 if order == "S" else 1
+    *outer, width = values.shape or (1,)
+    backing = poison((*(extent + 2 for extent in outer), -(-width * step // 16) * 16 + 48), values.dtype)
+    view = backing[(*(slice(1, -1) for _ in outer), slice(16 + shift, 16 + shift + width * step, step))]
+    view = view if values.ndim else view.reshape(())
+    view[...] = values
+    return view
+
+
+def backing_bytes(view):
+    while view.base is not None:
+        view = view.base
+    return view.reshape(-1).view(np.uint8)
+
+
+def offset_in_backing(view):
+    return view.ctypes.data - byte_bounds(backing_bytes(view))[0]
+
+
+def upload(view):
+    """A Numba array laid out as `view`, fence and all, and the bytes that it is part of."""
+    memory = cuda.to_device(backing_bytes(view))
+    address = memory.__cuda_array_interface__["data"][0] + offset_in_backing(view)
+    interface = {"data": (address, False), "shape": view.shape, "strides": view.strides, "version": 3}
+    return cuda.from_cuda_array_interface(interface | {"typestr": view.dtype}, memory), memory
+
+
+def on_gpu(a, b, out, c=None, **options):
+    """Runs `ng.matmul` on device copies, and brings all the memory around `out` back."""
+    target, memory = upload(out)
+    returned = ng.matmul(upload(a)[0], upload(b)[0], target, c=None if c is None else upload(c)[0], **options)
+    assert returned is target
+    backing_bytes(out)[:] = memory.copy_to_host()
+
+
+def wide(array):
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def rounded(values, dtype):
+    values = np.asarray(values)
+    if dtype in dtypes.FP8:
+        largest = 448 if dtype == dtypes.FP8[0] else 57344
+        values = values.clip(-largest, largest)
+    return (values.astype(np.int64) if np.dtype(dtype).kind in "iu" else values).astype(dtype)
+
+
+def check(a, b, out, run=on_gpu, **options):
+    """The result must be float64's rounded once, and no byte around it may change."""
+    exact = wide(a @ b) if a.dtype == b.dtype == bool else wide(a) @ wide(b)
+    exact = options.get("alpha", 1) * exact
+    if beta := options.get("beta", int("c" in options)):
+        exact = exact + beta * wide(options.get("c", out))
+    expected, before = np.broadcast_to(rounded(exact, out.dtype), out.shape), out.copy()
+    fence = backing_bytes(out).copy()
+    run(a, b, out, **options)
+    np.testing.assert_array_equal(wide(out), wide(expected))
+    out[...] = before
+    assert np.array_equal(backing_bytes(out), fence), "wrote outside the result"
+
+
+def operands(m, n, k, dtype=BF16, out_dtype=None, layout="NNN", stacks=((), ())):
+    """Fenced `a`, `b` and poisoned `out`."""
+    a_order, b_order, out_order = layout.ljust(3, "N")
+    shape = (*np.broadcast_shapes(*stacks), m, n)
+    return (
+        fenced(integers((*stacks[0], m, k), dtype, 1), a_order),
+        fenced(integers((*stacks[1], k, n), dtype, 2), b_order),
+        fenced(poison(shape, dtype if out_dtype is None else out_dtype), out_order),
+    )
+
+
+def problem_of(a, b, out=None, c=None, **options):
+    """The Problem for host arrays, as if they were on the device."""
+    return describe(
+        *(None if x is None else host_view(x)._replace(device=0).layout for x in (a, b, out, c)), **options
+    )[0]

@@ -1,0 +1,99 @@
+"""What the compilers make of each kernel. None of it needs a GPU."""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numba import cuda
+from support import BF16, F16, F32, H100, LAYOUTS, operands, problem_of
+
+from numbagemm import dtypes
+from numbagemm.jit import device, unroll
+from numbagemm.kernels import simt, wgmma
+from numbagemm.problem import Chip
+from numbagemm.runtime import compiler
+
+WHEEL_TOOLS = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
+
+
+def sass_of(cubin, folder):
+    search = os.pathsep.join([str(WHEEL_TOOLS), os.environ["PATH"]])
+    (path := folder / "kernel.cubin").write_bytes(cubin)
+    return subprocess.check_output([shutil.which("nvdisasm", path=search), path], text=True)
+
+
+def variants():
+    """Every Config, with the layouts in turn; then each store and epilogue on the largest tile."""
+    for i, config in enumerate(wgmma.CONFIGS):
+        yield config, LAYOUTS[(i + 1) % 4], BF16, BF16, 64, False
+    yield wgmma.Config(128, 128, 1), "NT", F16, F16, 64, False
+    for out_dtype in F16, F32:
+        yield wgmma.CONFIGS[0], "NT", F16, out_dtype, 64, True
+        yield wgmma.CONFIGS[0], "NT", F16, out_dtype, 63, out_dtype == F16
+
+
+@pytest.mark.parametrize(("config", "layout", "dtype", "out_dtype", "n", "with_c"), list(variants()), ids=str)
+def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, out_dtype, n, with_c, tmp_path):
+    a, b, out = operands(63, n, 64, dtype, out_dtype, layout)
+    launch = wgmma.launch(problem_of(a, b, out, out if with_c else None), config, H100)
+    cubin, log = compiler.link(launch, H100, "cubin")
+    sass = sass_of(cubin, tmp_path)
+    assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
+    assert not re.search(r"\b(CALL|LDL|STL)\b", sass)
+    products = re.findall(rf"HGMMA\.64x{config.tile_n}x16\.F32.*", sass)
+    assert products and sum("gsb0" in product for product in products) * 4 == len(products)  # a wait for each four
+    assert ("USETMAXREG" in sass, "MULTICAST" in sass) == (config.tile_m == 128, config.cluster != (1, 1))
+    assert "UTMALDG" in sass and ("UTMASTG" in sass) == (n == 64)
+    assert launch.shared_bytes <= 227 * 1024
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"),
+    [((7, 5), BF16), ((8, 0), np.complex128), ((8, 9), dtypes.FP8[0]), ((10, 0), np.int8), ((12, 0), bool)],
+    ids=str,
+)
+def test_simt_compiles_for_every_generation_with_its_sums_in_registers(capability, dtype):
+    a, b, out = operands(8, 8, 8, dtype)
+    chip = Chip("any", capability, 40)
+    ptx, _ = compiler.link(launch := simt.launch(problem_of(a, b, out, out), simt.Config(), chip), chip, "ptx")
+    assert f".target {chip.arch}".encode() in ptx and b".local" not in ptx and b"call" not in ptx
+    assert compiler.link(launch, chip, "cubin")[0].startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("kernel", [wgmma, simt])
+def test_sizes_do_not_shape_the_code(kernel):
+    problem = problem_of(*operands(64, 64, 64))
+    problems = problem, replace(problem, m=1), replace(problem, m=9999, n=4096, k=7, stack=(1, 2, 3))
+    assert len({kernel.launch(each, kernel.CONFIGS[0], H100).program for each in problems}) == 1
+
+
+@dataclass(frozen=True)
+class Example:
+    count: int
+
+    @device
+    def fill(self, x):
+        for i in unroll(self.count):
+            if i % 2:
+                x[i] = 1000 + self.count * i
+            elif self.count > 4:
+                x[i] = x.no_such_attribute
+
+
+def test_a_device_method_is_unrolled_and_pruned():
+    fill = Example(4).fill
+    ptx, _ = cuda.compile_ptx(lambda x: fill(x), (cuda.int32[::1],), cc=(7, 5))
+    assert re.findall(r"\b10\d\d\b", ptx.split(".entry")[1]) == ["1004", "1012"] and "bra" not in ptx
+
+
+def test_an_error_points_into_the_source_file():
+    fill = Example(5).fill
+    line = Path(__file__).read_text().splitlines().index("                x[i] = x.no_such_attribute") + 1
+    with pytest.raises(Exception, match=rf'test_compile\.py", line {line}:'):
+        cuda.compile_ptx(lambda x: fill(x), (cuda.int32[::1],), cc=(7, 5))

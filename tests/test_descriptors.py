@@ -1,0 +1,41 @@
+import pytest
+
+from numbagemm.isa.descriptors import TensorMap
+from numbagemm.tiles.operands import OperandTile
+
+
+@pytest.mark.parametrize(
+    ("k_major", "known", "step_bytes"), [(True, 0x4000004000010000, 32), (False, 0x4000004002000000, 2048)]
+)
+def test_descriptors_equal_those_from_cutlass(k_major, known, step_bytes):
+    tile = OperandTile(128, 2, k_major, 1)
+    assert tile.describe(0, 0) == known
+    assert tile.slice_step * 16 == step_bytes
+
+
+def test_a_descriptor_holds_the_address_without_the_blocks_rank():
+    assert OperandTile(128, 2, True, 1).describe(1 << 24 | 0x20400, 64) == 0x4000004000010000 | (0x22400 >> 4)
+
+
+@pytest.mark.parametrize(("extent", "swizzle", "mode"), [(192, 128, 1), (224, 64, 2), (176, 32, 3)])
+def test_a_transposed_tile_takes_the_widest_swizzle_that_divides_it(extent, swizzle, mode):
+    bits = OperandTile(extent, 2, False, 1).descriptor % 2**64
+    assert (bits >> 62, (bits >> 32 & 0x3FFF) * 16, (bits >> 16 & 0x3FFF) * 16) == (mode, 8 * swizzle, 64 * swizzle)
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "box", "complaint"),
+    [
+        ((64, 0), (128,), (64, 8), "axis of length 0"),
+        ((2**31, 8), (2**32,), (64, 8), "axis of length 2147483648"),
+        ((60, 8), (120,), (64, 8), "stride of 120 bytes"),
+        ((64, 8), (-128,), (64, 8), "stride of -128 bytes"),
+        ((64, 8), (2**40,), (64, 8), f"stride of {2**40} bytes"),
+        ((64, 8), (128,), (128, 8), "boxes"),
+        ((64, 8), (128,), (64, 257), "boxes"),
+        ((64,) * 6, (128,) * 5, (64,) * 6, "up to 5 axes"),
+    ],
+)
+def test_a_tensor_map_past_tmas_limits_is_refused(shape, strides, box, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        TensorMap(2, shape, strides, box)

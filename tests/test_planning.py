@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
+from numpy.lib.stride_tricks import as_strided
+from support import BF16, F16, F32, H100, LAYOUTS, fenced, integers, operands, poison, problem_of
+
+from numbagemm.kernels import simt, wgmma
+from numbagemm.planning.choice import choose
+from numbagemm.planning.shapes import describe
+from numbagemm.problem import Chip
+from numbagemm.runtime.memory import compacted, host_view
+from numbagemm.views import dense
+
+seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+
+
+@seeded
+@given(
+    shapes=mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_side=3, max_dims=5),
+    orders=st.text("NTRS", min_size=3, max_size=3),
+)
+def test_a_problem_addresses_the_elements_that_numpy_multiplies(shapes, orders):
+    a, b = (fenced(integers(shape, F32, i), orders[i]) for i, shape in enumerate(shapes.input_shapes))
+    out = fenced(poison(shapes.result_shape, F32), orders[2] if shapes.result_shape else "N")
+    problem = problem_of(a, b, out)
+
+    def as_described(array, operand, rows, cols):
+        strides = (*operand.stack_strides, operand.row_stride, operand.col_stride)
+        return as_strided(array, (*problem.stack, rows, cols), [4 * stride for stride in strides])
+
+    m, n, k = problem.m, problem.n, problem.k
+    as_described(out, problem.out, m, n)[...] = as_described(a, problem.a, m, k) @ as_described(b, problem.b, k, n)
+    np.testing.assert_array_equal(out, a @ b)
+    assert describe(host_view(a).layout, host_view(b).layout, None, None)[1].shape == shapes.result_shape
+
+
+def test_stack_axes_merge_where_every_array_allows():
+    def stack(a, b):
+        return problem_of(np.empty((*a, 8, 8), F16), np.empty((*b, 8, 8), F16)).stack
+
+    assert stack((2, 3, 4, 5), (2, 3, 4, 5)) == stack((2, 3, 1, 20), ()) == (1, 1, 120)
+    assert stack((2, 3, 4), (2, 3, 1)) == (1, 6, 4)
+    assert stack((2, 1, 4, 1), (3, 1, 5)) == (2, 3, 4, 5)
+
+
+def test_transposes_swap_strides():
+    a, b = np.empty((2, 16, 8), F16), np.empty((24, 16), F16)
+    assert problem_of(a, b, transposes=(True, True)) == problem_of(a.mT, b.T)
+
+
+@pytest.mark.parametrize("layout", [inputs + out for inputs in LAYOUTS for out in "NTRS"])
+def test_wgmma_takes_every_layout(layout):
+    assert choose(problem_of(*operands(33, 17, 9, layout=layout)), H100).kernel == "wgmma"
+
+
+@pytest.mark.parametrize(
+    ("order", "m", "n", "by_tma"), [("N", 9, 16, True), ("T", 16, 9, True), ("N", 16, 9, False), ("S", 16, 16, False)]
+)
+def test_tma_stores_only_rows_that_end_on_16_bytes(order, m, n, by_tma):
+    assert choose(problem_of(*operands(m, n, 8, layout="NN" + order)), H100).launch.program.store.by_tma == by_tma
+
+
+@pytest.mark.parametrize(
+    ("arrays", "chip", "reason"),
+    [
+        (operands(8, 8, 8), Chip("A100", (8, 0), 108), "A100 is sm_80"),
+        (operands(8, 8, 8, F32), H100, "not float32 and float32"),
+        (operands(8, 8, 8, F16, np.float64), H100, "not float64"),
+        (operands(8, 8, 0), H100, "address a: it has an axis of length 0"),
+        (operands(8, 8, 8, layout="NS"), H100, "address b: neither its rows nor its columns"),
+        ((np.empty((8, 9), F16), np.empty((9, 8), F16)), H100, "address a: it has a stride of 18 bytes"),
+        ((fenced(integers((8, 8), F16), shift=1),) * 2, H100, "16-byte boundary"),
+        (operands(8, 8, 8, stacks=((2, 1, 2, 1), (2, 1, 2))), H100, "up to 3 stack axes"),
+    ],
+)
+def test_what_wgmma_refuses_goes_to_simt_unless_it_was_asked_for(arrays, chip, reason):
+    choice = choose(problem_of(*arrays), chip)
+    assert choice.kernel == "simt" and reason in choice.reasons[0]
+    with pytest.raises(ValueError, match=reason):
+        choose(problem_of(*arrays), chip, "wgmma")
+
+
+@pytest.mark.parametrize(
+    ("n", "sm_count", "tile_n"), [(8192, 132, 256), (6144, 132, 192), (4096, 132, 128), (6144, 100, 256)]
+)
+def test_the_tile_is_chosen_to_fill_the_sms(n, sm_count, tile_n):
+    problem, _ = describe(dense((512, 4096), BF16), dense((4096, n), BF16), None, None)
+    assert choose(problem, H100._replace(sm_count=sm_count)).config.tile_n == tile_n
+
+
+@pytest.mark.parametrize(
+    ("config", "change"),
+    [
+        *((wgmma.CONFIGS[0], change) for change in [{"tile_m": 96}, {"tile_n": 24}, {"cluster": (2, 2)}]),
+        *((wgmma.CONFIGS[0], {"stages": stages}) for stages in (0, 5)),
+        (simt.Config(), {"tile": 48}),
+    ],
+)
+def test_an_impossible_config_is_refused_by_field(config, change):
+    with pytest.raises(ValueError, match=rf"^{next(iter(change))}=.*; use "):
+        replace(config, **change)
+
+
+@seeded
+@given(st.lists(st.tuples(st.slices(6), st.slices(7)), min_size=2, max_size=2))
+def test_overlap_is_exact(cuts):
+    matrix = np.zeros((6, 7), F32)
+    first, second = (matrix[cut] for cut in cuts)
+    assert host_view(first).overlaps(host_view(second)) == np.shares_memory(first, second)
+
+
+def test_a_host_array_is_compacted_without_repeating_a_broadcast():
+    array = np.broadcast_to(fenced(integers((4, 5), F32), "S"), (1000, 4, 5))
+    start, end = host_view(compact := compacted(array)).span
+    assert end - start == 80 and np.array_equal(compact, array)
