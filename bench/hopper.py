@@ -25,7 +25,7 @@ LADDER = {
     "+ pipelining": Config(128, 128, 4, persistent=False),
     "+ 128x256 tile": Config(128, 256, 4, persistent=False),
     "+ persistence": Config(128, 256, 4),
-    "+ multicast": Config(128, 256, 4, (1, 2)),
+    "+ multicast": Config(128, 256, 4, (2, 1)),
 }
 LADDER_SIZES = (4096, 4072)  # the rows of the second straddle lines of L2, which doubles its traffic
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from numba import cuda
 
 import numbagemm as ng
 
@@ -37,12 +38,13 @@ def repeated_call() -> dict[str, float]:
     """Seconds to queue a product small enough that the GPU keeps up."""
     tensors = a, b, out = [torch.randn(128, 128, dtype=torch.bfloat16, device="cuda") for _ in range(3)]
     x, y, z = (ng.to_device(tensor) for tensor in tensors)
-    plan = ng.plan(x, y, z)
+    plan, other = ng.plan(x, y, z), cuda.stream()
     calls = {
         "ng.matmul(a, b, out)": lambda: ng.matmul(x, y, z),
         "plan(a, b, out)": lambda: plan(x, y, z),
+        "ng.matmul(a, b, out, stream=other)": lambda: ng.matmul(x, y, z, stream=other),
         "ng.matmul(a, b)": lambda: ng.matmul(x, y),
-        "ng.matmul(a, b, out) on tensors": lambda: ng.matmul(a, b, out),
+        "ng.matmul(*tensors)": lambda: ng.matmul(a, b, out),
         "torch.mm(a, b, out=out)": lambda: torch.mm(a, b, out=out),
     }
     return {name: statistics.median(_mean(call) for _ in range(31)) for name, call in calls.items()}

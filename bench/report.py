@@ -75,7 +75,7 @@ def tables(results: Row) -> dict[str, str]:
             ([name or "cuBLAS", *(tflops(row, name) for row in ladder)] for name in (*steps, None)),
         )
     if "first call" in results:
-        rows = [[f"`{name}`, repeated", f"{time * 1e6:.1f} us"] for name, time in results["repeated call"].items()]
+        rows = [[f"`{name}`", f"{time * 1e6:.1f} us"] for name, time in results["repeated call"].items()]
         rows += [[f"First call, {state}", f"{time:.2f} s"] for state, time in results["first call"].items()]
         made["overheads"] = table(["Call", "Host time"], rows)
     return made

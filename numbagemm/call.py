@@ -42,6 +42,9 @@ class Call:
                 raise ValueError(f"beta={beta} has nothing to scale; pass `c`, or `out` to add to it")
             c = out
 
+        if out is None and not LIBRARIES[type(a)].can_imitate(a):
+            raise TypeError(f"a is a {type(a).__name__}, and no result of that kind can be made; pass `to_device(a)`")
+
         self._stand_ins: list[Any] = []  # for arrays that could not be viewed as they came
         given = {"out": out, "a": a, "b": b, "c": c}
         self.views = {name: self._view(name, x) for name, x in given.items() if x is not None or name in ("a", "b")}
@@ -55,9 +58,9 @@ class Call:
         self._scalars = _scalars(alpha, beta, self.problem.accumulator, self.result.dtype)
 
         on_gpu = {name: view for name, view in self.views.items() if view.device != HOST}
-        homes = [view.stream for view in on_gpu.values()]
+        homes = {view.stream: name for name, view in on_gpu.items()}  # each stream, and an array that is on it
         self._stream = next(filter(None, homes), 0) if stream is None else stream_handle(stream)
-        self._other_streams = set(homes) - {self._stream}
+        self._stream_array, self._other_streams = homes.get(self._stream, "a"), homes.keys() - {self._stream}
         self.gpu = _gpu_of(on_gpu)
         self._planned = (self.problem, self.gpu, options.kernel, options.config)
         self.copies = {name: why for name, view in self.views.items() if (why := self._needs_copy(name, view))}
@@ -111,8 +114,9 @@ class Call:
                 scratch["out"] = Allocation(gpu, self.result.span[1], self._stream)
                 addresses["out"] = scratch["out"].address
             elif out is None:
-                owners = (stream, *(LIBRARIES[type(array)].stream_owner(array) for array in (a, b, c)))
-                result, addresses["out"] = LIBRARIES[type(a)].empty(self.result, gpu, self._stream, owners)
+                source = {"a": a, "b": b, "c": c}[self._stream_array]
+                owner = LIBRARIES[type(source)].stream_owner(source) if stream is None else stream
+                result, addresses["out"] = LIBRARIES[type(a)].empty(self.result, gpu, self._stream, owner)
 
             if kernel:
                 launch = _bound(kernel, self._stream, **addresses, **self._scalars)
@@ -124,9 +128,8 @@ class Call:
                 for other in self._other_streams:
                     gpu.order(self._stream, other)
             if on_host:
-                return _delivered(
-                    memory.download(gpu, self.result._replace(address=addresses["out"]), self._stream), out
-                )
+                written = self.result._replace(address=addresses["out"])
+                return _delivered(memory.download(gpu, written, self._stream), out)
         return result
 
 

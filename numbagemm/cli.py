@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not right:
         raise RuntimeError("the result is WRONG: some element is further from float64 than rounding explains")
     if arguments.out:
-        np.save(arguments.out, result)
+        np.save(arguments.out, result.view("V1") if result.dtype in dtypes.FP8 else result)  # .npy has no FP8
     if flop := 2 * result.size * problem.k:
         seconds = _seconds(lambda: product(*on_device, out))
         print(f"speed: {flop / seconds / 1e12:.4g} TFLOP/s, {seconds * 1e6:.1f} us a call")

@@ -18,7 +18,7 @@ def to_device(array: Any) -> Any:
     if not isinstance(array, np.ndarray | np.generic | list | tuple):
         array = LIBRARIES[type(array)].settled("array", array, False)
         library = LIBRARIES[type(array)]
-        return numba_array(library.view(array), owner=(array, library.stream_owner(array)))
+        return numba_array(library.view(array), array, library.stream_owner(array))
     host = np.asarray(array)
     dtype = dtypes.checked("array", host.dtype)
     host = np.asarray(host, dtype, order="F" if np.isfortran(host) else "C")

@@ -19,14 +19,17 @@ class Verdict(NamedTuple):
 
 def against_float64(a: np.ndarray, b: np.ndarray, result: np.ndarray, accumulator: dtypes.DType) -> Verdict:
     scope, k = "the whole result", a.shape[-1]
-    if a.ndim > 1 and (flop := 2 * result.size * k) > CHECKED_FLOP:
+    flop = 2 * result.size * k * (100 if accumulator.kind == "i" else 1)  # BLAS has no integers
+    if a.ndim > 1 and flop > CHECKED_FLOP:
         m = a.shape[-2]
         rows = np.unique(np.linspace(0, m - 1, max(2, m * CHECKED_FLOP // flop)).astype(int))
         a, result, scope = a.take(rows, -2), result.take(rows, -min(b.ndim, 2)), f"{len(rows)} of {m} rows"
     if accumulator.kind == "i":  # exact, where float64 would not be
         exact = np.matmul(a, b, dtype=bool if a.dtype == b.dtype == bool else np.int64, casting="unsafe")
         wrong = result != np.asarray(exact).astype(result.dtype)
-        return Verdict(_relative(np.where(wrong, result - np.float64(1) * exact, 0), exact), not wrong.any(), scope)
+        return Verdict(
+            _relative(np.where(wrong, np.subtract(result, exact, dtype=float), 0), exact), not wrong.any(), scope
+        )
 
     wide, stored = np.result_type(accumulator, np.float64), ml_dtypes.finfo(result.dtype)
     with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ INTEGERS = {"a": A.astype(int), "b": B.astype(int)}
         ({"b": B.astype(np.longdouble)}, TypeError, "b has the unsupported type"),
         ({"out_dtype": "float7"}, TypeError, "out_dtype has the unsupported type float7"),
         ({"a": [[1.0] * 3]}, TypeError, "a is a list; pass a Numba, NumPy, CuPy or PyTorch array"),
+        ({"a": SimpleNamespace(__array_namespace__=None)}, TypeError, r"no result of that kind .* `to_device\(a\)`"),
         ({"b": None}, TypeError, "b is a NoneType"),
         ({"b": np.ma.array(B)}, TypeError, "b is a masked array"),
         ({"kernel": "cublas"}, ValueError, "kernel='cublas' is unknown; use None or one of 'wgmma', 'simt'"),

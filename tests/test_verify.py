@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 from support import BF16, F16, F32, integers, wide
 
-from numbagemm import verify
+from numbagemm import dtypes, verify
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.standard_normal((20, 4096)), RANDOM.standard_normal((4096, 30))
 
 
-@pytest.mark.parametrize("dtype", [BF16, F16, F32], ids=str)
+@pytest.mark.parametrize("dtype", [BF16, F16, F32, np.dtype(np.complex64)], ids=str)
 @pytest.mark.parametrize("fault", [None, np.nan, np.inf, 3])
 def test_floats(dtype, fault):
     a, b = A.astype(dtype), B.astype(dtype)
-    result = (a.astype(F32) @ b.astype(F32)).astype(dtype)
+    accumulator = dtypes.accumulator(dtype, dtype, dtype)
+    result = (a.astype(accumulator) @ b.astype(accumulator)).astype(dtype)
     result[-1, -1] += dtype.type(fault or 0)
-    assert verify.against_float64(a, b, result, F32).right == (fault is None)
+    assert verify.against_float64(a, b, result, accumulator).right == (fault is None)
 
 
 @pytest.mark.parametrize("fault", [0, 1])

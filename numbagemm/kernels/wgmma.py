@@ -49,7 +49,7 @@ class Config:
 
 CONFIGS = (
     Config(128, 256, 4),
-    Config(128, 256, 4, (1, 2)),
+    Config(128, 256, 4, (2, 1)),
     Config(128, 224, 4),
     Config(128, 192, 5),
     Config(128, 176, 5),

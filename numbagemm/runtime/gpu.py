@@ -42,8 +42,7 @@ def _start_driver() -> None:
 def current_ordinal() -> int:
     """The GPU of this thread's context, else the first."""
     _start_driver()
-    status, device = driver.cuCtxGetDevice()
-    return 0 if status else int(device)
+    return int(checked(driver.cuCtxGetDevice())) if int(checked(driver.cuCtxGetCurrent())) else 0
 
 
 def ordinal_of(address: int) -> int:

@@ -62,13 +62,18 @@ class Library:
         """What must stay alive for the stream in the array's view to stay valid."""
         return None
 
+    def can_imitate(self, array: Any) -> bool:
+        """A Numba array may stand for a bare exporter, but not for an array of a library such as JAX."""
+        return type(self) is not Library or not hasattr(array, "__array_namespace__")
+
     def empty(self, layout: View, gpu: Gpu, stream: int, stream_owner: Any) -> tuple[Any, int]:
         """A new array for use on `stream`, and its address."""
         memory = Allocation(gpu, layout.span[1], stream, stream_owner)
-        return numba_array(layout._replace(address=memory.address, stream=stream), owner=memory), memory.address
+        return numba_array(layout._replace(address=memory.address, stream=stream), memory, stream_owner), memory.address
 
 
-def numba_array(view: View, owner: Any) -> Any:
+def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
+    """An array that is bound to the view's stream, and keeps the owners alive."""
     description = {
         "data": (view.address, False),
         "shape": view.shape,
@@ -77,7 +82,12 @@ def numba_array(view: View, owner: Any) -> Any:
         "stream": view.stream or None,
         "version": 3,
     }
-    return cuda.from_cuda_array_interface(description, owner, sync=False)
+    array = cuda.from_cuda_array_interface(description, owner, sync=False)
+    if view.stream and isinstance(stream_owner, type(array.stream)):
+        array.stream = stream_owner
+    elif view.stream:
+        array.stream.owner = stream_owner
+    return array
 
 
 class Numba(Library):

@@ -58,8 +58,9 @@ class Scheduler:
 
     def tiling(self, problem: Problem, sm_count: int) -> Tiling:
         rows, cols = self.patches(problem)
-        side = math.sqrt(sm_count * self.tile_m * self.tile_n)
-        band = min(rows, max(1, round(side / (self.tile_m * self.cluster_m))))
+        # A square wave would fetch least, but one a little wider than tall measures faster.
+        height = 0.75 * math.sqrt(sm_count * self.tile_m * self.tile_n)
+        band = min(rows, max(1, round(height / (self.tile_m * self.cluster_m))))
         patches, stack = problem.batches * rows * cols, tuple(map(int32, problem.stack))
         return Tiling(int32(patches), int32(rows), int32(cols), int32(band), stack)
 

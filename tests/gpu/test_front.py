@@ -57,6 +57,11 @@ def test_numpy_arrays_are_copied_in_and_out():
     assert ng.matmul(A[0], A[1]) == A[0] @ A[1] and np.isscalar(ng.matmul(A[0], A[1]))
 
 
+@pytest.mark.parametrize("cut", [np.s_[8:], np.s_[::2], np.s_[::-1], np.s_[5:30:3, ::-1], np.s_[7]], ids=str)
+def test_numbas_own_slices(cut):
+    assert_equal(ng.matmul(cuda.to_device(A)[cut], cuda.to_device(B)), A[cut] @ B)
+
+
 def test_transposes():
     assert_equal(ng.matmul(ng.to_device(B), ng.to_device(A), transpose_a=True, transpose_b=True), B.T @ A.T)
 
@@ -143,9 +148,11 @@ def test_the_default_kernel():
 def test_a_numba_stream_is_used_and_kept_alive():
     stream = cuda.stream()
     for result in ng.matmul(cuda.to_device(A, stream), B), ng.matmul(cuda.to_device(A), B, stream=stream):
-        assert int(result.stream) == int(stream)
+        assert result.stream is stream
+    result, reference = ng.matmul(result, np.eye(40, dtype=F16)), weakref.ref(stream)
     del stream
     gc.collect()
+    assert result.stream is reference()
     assert_equal(result, A @ B)
 
 
