@@ -2,13 +2,14 @@
 
 import functools
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .dtypes import DType
 
 HOST = -1
+OVERLAP_EFFORT: Any = 10_000  # past this, arrays count as overlapping. Some NumPy stubs allow only 0 and -1.
 
 
 class View(NamedTuple):
@@ -35,7 +36,7 @@ class View(NamedTuple):
         (start, end), (other_start, other_end) = self.span, other.span
         if end <= other_start or other_end <= start:
             return False
-        return np.may_share_memory(self._phantom(), other._phantom(), max_work=10_000)  # type: ignore[arg-type]
+        return np.may_share_memory(self._phantom(), other._phantom(), max_work=OVERLAP_EFFORT)
 
     def _phantom(self) -> np.ndarray:
         """A NumPy array at this address, to do arithmetic on and never to read."""
