@@ -92,6 +92,13 @@ def test_the_tile_is_chosen_to_fill_the_sms(n, sm_count, tile_n):
     assert choose(problem, H100._replace(sm_count=sm_count)).config.tile_n == tile_n
 
 
+def test_a_row_major_b_avoids_tiles_that_tma_would_fetch_in_slivers():
+    a, b = dense((768, 4096), BF16), dense((4096, 3072), BF16)
+    w = dense((3072, 4096), BF16)
+    assert choose(describe(a, w, None, None, (False, True))[0], H100).config.tile_n == 176
+    assert choose(describe(a, b, None, None)[0], H100).config.tile_n == 192
+
+
 @pytest.mark.parametrize(
     ("config", "change"),
     [

@@ -216,6 +216,7 @@ def _oriented(problem: Problem) -> Problem:
 # An SM's rates in each cycle, and its fixed costs in cycles, fitted on an H100.
 FMA_RATE, L2_RATE = 2048, 50
 STEP_COST, TILE_COST = 100, 600
+L2_LINE = 128
 
 
 def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
@@ -228,15 +229,17 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
         rows, cols = scheduler.patches(problem)
         return -(-problem.batches * rows * cols // (chip.sm_count // scheduler.cluster))
 
-    def fetched(operand: Operand, rows: int, sharers: int) -> float:
-        """A row of a tile that straddles two lines of L2 costs both."""
-        pitch = max(operand.row_stride, operand.col_stride) * operand.dtype.itemsize
-        return rows * DEPTH_BYTES / sharers * (2 if pitch % DEPTH_BYTES else 1)
+    def fetched(operand: Operand, length: int, extent: int, sharers: int) -> float:
+        """Each row of a box costs a whole line of L2, however narrow it is, and two if it straddles."""
+        tile, _ = OperandTile.of(operand, problem.stack, length, problem.k, extent, sharers)
+        pitch = max(operand.row_stride, operand.col_stride) * tile.itemsize
+        return tile.size / tile.swizzle / sharers * L2_LINE * (2 if pitch % L2_LINE else 1)
 
     def cycles(config: Config) -> float:
         down, across = config.cluster
-        loading = (fetched(problem.a, config.tile_m, across) + fetched(problem.b, config.tile_n, down)) / L2_RATE
-        step = max(config.tile_m * config.tile_n * depth / FMA_RATE, loading) + STEP_COST
+        a = fetched(problem.a, problem.m, config.tile_m, across)
+        b = fetched(problem.b.transposed, problem.n, config.tile_n, down)
+        step = max(config.tile_m * config.tile_n * depth / FMA_RATE, (a + b) / L2_RATE) + STEP_COST
         return waves(config) * (-(-problem.k // depth) * step + TILE_COST)
 
     best = min(CONFIGS, key=cycles)

@@ -92,17 +92,18 @@ def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
 
 class Numba(Library):
     def __init__(self) -> None:
-        self._views: dict[Any, View] = {}  # by weak reference, as reading an array's address is slow
+        self._views: dict[int, View] = {}  # by `id` while the array lives, as reading its address is slow
 
     def settled(self, name: str, array: Any, written: bool) -> Any:
         return array
 
     def view(self, array: Any) -> View:
-        view = self._views.get(weakref.ref(array))
+        view = self._views.get(id(array))
         if view is None:
             address = array.device_ctypes_pointer.value or 0
             view = View(address, array.shape, array.strides, array.dtype, ordinal_of(address))
-            self._views[weakref.ref(array, self._views.pop)] = view
+            self._views[id(array)] = view
+            weakref.finalize(array, self._views.pop, id(array), None).atexit = False
         return view._replace(stream=stream_handle(array.stream)) if array.stream else view
 
     def stream_owner(self, array: Any) -> Any:
