@@ -16,7 +16,7 @@ from ..isa.descriptors import SWIZZLES
 from ..jit import device, float32, int32, registers, uint32, unroll
 from ..launch import Launch
 from ..problem import STACK_AXES, Chip, Operand, Problem
-from ..tiles.operands import DEPTH_BYTES, SLICE_BYTES, OperandTile, tma_fault
+from ..tiles.operands import DEPTH_BYTES, SLICE_BYTES, OperandTile, is_k_major, tma_fault
 from ..tiles.pipeline import BARRIER_BYTES, Pipeline, Slot
 from ..tiles.scheduler import Scheduler, Tile, Tiling
 from ..tiles.store import PTX_TYPES, STRIP_ROWS, Store, Target, suits_tma
@@ -223,22 +223,24 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
     """The Config whose busiest SM finishes first."""
     problem = _oriented(problem)
     depth = DEPTH_BYTES // problem.a.dtype.itemsize
+    a_k_major = is_k_major(problem.a, problem.stack, problem.m, problem.k)
+    b_k_major = is_k_major(problem.b.transposed, problem.stack, problem.n, problem.k)
 
     def waves(config: Config) -> int:
         scheduler = Scheduler(config.tile_m, config.tile_n, *config.cluster)
         rows, cols = scheduler.patches(problem)
         return -(-problem.batches * rows * cols // (chip.sm_count // scheduler.cluster))
 
-    def fetched(operand: Operand, length: int, extent: int, sharers: int) -> float:
+    def fetched(operand: Operand, k_major: bool, extent: int, sharers: int) -> float:
         """Each row of a box costs a whole line of L2, however narrow it is, and two if it straddles."""
-        tile, _ = OperandTile.of(operand, problem.stack, length, problem.k, extent, sharers)
+        tile = OperandTile(extent, operand.dtype.itemsize, k_major, sharers)
         pitch = max(operand.row_stride, operand.col_stride) * tile.itemsize
         return tile.size / tile.swizzle / sharers * L2_LINE * (2 if pitch % L2_LINE else 1)
 
     def cycles(config: Config) -> float:
         down, across = config.cluster
-        a = fetched(problem.a, problem.m, config.tile_m, across)
-        b = fetched(problem.b.transposed, problem.n, config.tile_n, down)
+        a = fetched(problem.a, a_k_major, config.tile_m, across)
+        b = fetched(problem.b, b_k_major, config.tile_n, down)
         step = max(config.tile_m * config.tile_n * depth / FMA_RATE, (a + b) / L2_RATE) + STEP_COST
         return waves(config) * (-(-problem.k // depth) * step + TILE_COST)
 

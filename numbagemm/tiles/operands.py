@@ -37,6 +37,11 @@ def tma_fault(operand: Operand, stack: tuple[int, ...], rows: int, cols: int) ->
     return addressing_fault(*_tensor(operand, stack, rows, cols))
 
 
+def is_k_major(operand: Operand, stack: tuple[int, ...], length: int, k: int) -> bool:
+    """Whether TMA copies `a`, or the transpose of `b`, along K."""
+    return not tma_fault(operand, stack, length, k)
+
+
 def mapped(operand: Operand, stack: tuple[int, ...], rows: int, cols: int, box: tuple[int, int]) -> Mapped:
     """The kernel argument for copying boxes of `box` rows and columns."""
     shape, strides = _tensor(operand, stack, rows, cols)
@@ -67,7 +72,7 @@ class OperandTile:
         cls, operand: Operand, stack: tuple[int, ...], length: int, k: int, extent: int, sharers: int
     ) -> tuple["OperandTile", Mapped]:
         """The tile and its tensor map, for `a` or the transpose of `b`: `length` rows by `k` columns."""
-        tile = cls(extent, operand.dtype.itemsize, not tma_fault(operand, stack, length, k), sharers)
+        tile = cls(extent, operand.dtype.itemsize, is_k_major(operand, stack, length, k), sharers)
         box = (tile.box_rows // sharers, tile.box_cols)
         if tile.k_major:
             return tile, mapped(operand, stack, length, k, box)
