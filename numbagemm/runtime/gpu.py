@@ -11,6 +11,7 @@ from ..problem import Chip
 DEFAULT_STREAM = 0  # the legacy stream, which the handle 1 names too
 OLDEST_CAPABILITY = (7, 5)
 OLDEST_DRIVER = 13000
+RELAXED_CAPTURE = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -127,5 +128,9 @@ class Allocation:
 
 
 def _free(gpu: Gpu, address: int, stream: int, _stream_owner: object) -> None:
+    """The collector may run this amid another stream's graph capture, which only the relaxed mode survives."""
     with gpu:
-        checked(driver.cuMemFreeAsync(address, stream))
+        mode = checked(driver.cuThreadExchangeStreamCaptureMode(RELAXED_CAPTURE))
+        freed = driver.cuMemFreeAsync(address, stream)
+        checked(driver.cuThreadExchangeStreamCaptureMode(mode))
+        checked(freed)

@@ -1,11 +1,12 @@
 """CuPy, PyTorch and other exporters: their arrays, streams and graphs."""
 
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from cuda.core import Device
-from support import BF16, F16, integers, wide
+from support import BF16, F16, integers, poison, wide
 
 import numbagemm as ng
 
@@ -114,3 +115,16 @@ def test_a_graph_keeps_its_own_tensor_maps(torch):
     graph.replay()
     np.testing.assert_array_equal(out[0].cpu(), 2 * A @ B)
     np.testing.assert_array_equal(second.cpu(), -A @ B)
+
+
+def test_a_result_may_be_dropped_during_a_capture(torch):
+    a, b = ng.to_device(A), ng.to_device(B)
+    out, earlier, graph = ng.matmul(a, b), ng.matmul(a, b), torch.cuda.CUDAGraph()
+    reference = weakref.ref(earlier)
+    with torch.cuda.graph(graph):
+        del earlier
+        assert reference() is None
+        ng.matmul(a, b, out, stream=torch.cuda.current_stream())
+    out.copy_to_device(poison(out.shape, F16))
+    graph.replay()
+    np.testing.assert_array_equal(ng.to_host(out), A @ B)
