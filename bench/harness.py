@@ -1,6 +1,7 @@
 """The method that every benchmark shares. docs/performance.md gives the reasons for it."""
 
 import csv
+import gc
 import itertools
 import math
 import statistics
@@ -90,6 +91,7 @@ def rivals() -> dict[str, Contender]:
 
 def race(work: Workload, contenders: dict[str, Contender], sustained: bool = False) -> dict[str, dict[str, float]]:
     """Each contender's median seconds a call, in a burst and perhaps sustained, and its error."""
+    gc.collect()  # a compile leaves an earlier race's graphs in a cycle, and freeing one would break a capture
     sets = operands(work)
     once = _elapsed(_graph(rival(RIVALS[0]), sets, len(sets)), 1) / len(sets)
     calls = len(sets) * max(1, round(BURST_SECONDS / once / len(sets))) if once < BURST_SECONDS / 2 else 1
