@@ -1,0 +1,57 @@
+"""What each warp knows to have happened, as vector clocks.
+
+An agent is a warp, or whatever works asynchronously for one. Each stamps its accesses with its own
+time. Barriers carry news of these times from warp to warp, and an access is safe only after those
+whose stamps its warp has heard of. So a race shows whichever way the threads happened to run.
+"""
+
+import numpy as np
+
+from .faults import Fault
+
+MOST_AGENTS = 512
+TICK = 2**24  # a stamp is a whole number of ticks, plus the PTX line of the access
+NEVER = 2**62
+PLAIN, FENCED = 0, 1  # the asynchronous proxy sees ordinary accesses only once they are fenced
+
+
+def no_news() -> np.ndarray:
+    return np.zeros((2, MOST_AGENTS), np.int64)
+
+
+class Clocks:
+    def __init__(self, warps: int) -> None:
+        self.agents: dict[str, int] = {}  # by name, the warps first
+        self.now = np.full(MOST_AGENTS, TICK, np.int64)
+        self.known = np.zeros((warps, *no_news().shape), np.int64)  # each warp has heard of the stamps below these
+
+    def agent(self, name: str) -> int:
+        if self.agents.setdefault(name, len(self.agents)) >= MOST_AGENTS:
+            raise Fault(f"the emulator follows up to {MOST_AGENTS} warps, mbarriers and copying threads in a cluster")
+        return self.agents[name]
+
+    def name(self, agent: int) -> str:
+        return list(self.agents)[agent]
+
+    def release(self, warps: np.ndarray) -> np.ndarray:
+        """News of all that these warps have done and heard of."""
+        self.now[warps] += TICK
+        self.known[warps, PLAIN, warps] = self.now[warps]
+        return self.known[warps].max(axis=0)
+
+    def acquire(self, warps: np.ndarray, news: np.ndarray) -> None:
+        self.known[warps] = np.maximum(self.known[warps], news)
+
+    def fence_proxies(self, warps: np.ndarray) -> None:
+        self.release(warps)
+        self.known[warps, FENCED] = self.known[warps, PLAIN]
+
+    def commit(self, agent: int) -> None:
+        """End an asynchronous agent's present group of work."""
+        self.now[agent] += TICK
+
+    def groups_done(self, agent: int, pending: int = 0) -> np.ndarray:
+        """News of all but its last `pending` groups."""
+        news = no_news()
+        news[:, agent] = self.now[agent] - pending * TICK
+        return news

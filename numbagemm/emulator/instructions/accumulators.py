@@ -1,0 +1,85 @@
+"""Watches the registers that tensor cores write asynchronously.
+
+A product is computed when it starts, and its registers are then closed until its wait. To a kernel
+that keeps the rules this is the same as finishing at the wait, and any other is stopped.
+"""
+
+import numpy as np
+
+from ..clocks import PLAIN
+from ..program import WARP, Instruction, Program, Step
+from ..threads import Block, Threads
+
+TOUCHED, FENCED = -2, -1  # by another instruction since the last wgmma.fence, or not
+
+
+class _States:
+    array: np.ndarray | None = None
+
+
+def _states(block: Block) -> np.ndarray:
+    """For each row and warp, one of the two above or the stamp of the product that last wrote it."""
+    states = block.state(_States)
+    if states.array is None:
+        states.array = np.full((len(block.registers["b64"]), -(-block.size // WARP)), TOUCHED)
+    return states.array
+
+
+def agent(group: Threads) -> int:
+    return group.block.clocks.agent(f"a wgmma of warpgroup {group.ids[0] // (4 * WARP)} of {group.block}")
+
+
+def _columns(group: Threads) -> slice:
+    return slice(group.ids[0] // WARP, group.ids[-1] // WARP + 1)
+
+
+def fence(group: Threads) -> None:
+    states = _states(group.block)[:, _columns(group)]
+    states[states == TOUCHED] = FENCED
+
+
+def start(group: Threads, rows: list[int]) -> None:
+    states = _states(group.block)[:, _columns(group)]
+    if (states[rows] == TOUCHED).any():
+        raise group.fault("missing wgmma.fence: none has run since the accumulators were last read or written")
+    states[rows] = group.block.clocks.now[agent(group)]
+
+
+def watch(program: Program) -> None:
+    """Add checks to every other instruction that names an accumulator."""
+    products = [each for each in program.instructions if each.accumulates]
+    watched = {row for product in products for row in product.accumulates}
+    # The compiler gives one register several names, joined by moves that ptxas removes.
+    copies = [each for each in program.instructions if each.opcode.startswith("mov.") and len(each.rows) == 2]
+    while aliases := {copy.rows[0] for copy in copies if copy.rows[1] in watched} - watched:
+        watched |= aliases
+    renamings = {copy for copy in copies if copy.rows[1] in watched}
+    for instruction in program.instructions:
+        if instruction in renamings:
+            instruction.step = _renaming(instruction.step, *instruction.rows)
+        elif not instruction.accumulates and (rows := sorted(watched.intersection(instruction.rows))):
+            instruction.step = _checked(instruction, instruction.step, rows)
+
+
+def _renaming(step: Step, target: int, source: int) -> Step:
+    def renaming(threads: Threads) -> None:
+        states, warps = _states(threads.block), threads.warps - threads.block.first_warp
+        states[target, warps] = states[source, warps]
+        step(threads)
+
+    return renaming
+
+
+def _checked(instruction: Instruction, step: Step, rows: list[int]) -> Step:
+    column = np.array(rows)[:, None]
+
+    def checked(threads: Threads) -> None:
+        block = threads.block
+        states, warps = _states(block), threads.warps - block.first_warp
+        agents = [agent(group) for group in threads.split(WARP)]
+        if (states[column, warps] >= block.clocks.known[threads.warps, PLAIN, agents]).any():
+            raise threads.fault("an accumulator is read or written before the wgmma.wait_group that covers it")
+        states[column, warps] = TOUCHED
+        step(threads)
+
+    return checked

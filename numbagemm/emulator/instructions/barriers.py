@@ -1,0 +1,140 @@
+"""The barriers of a warp, a block and a cluster, and fences."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from ..clocks import no_news
+from ..program import WARP, Instruction, Step
+from ..threads import Block, Threads
+from .table import opcode
+
+
+class Meeting:
+    """One use of a barrier. It needs `count` threads, else all of those `invited` that have not exited."""
+
+    def __init__(self, name: str, invited: dict[Block, int], count: int = 0) -> None:
+        self.name, self.invited, self.count = name, invited, count
+        self.arrived = dict.fromkeys(invited, 0)
+        self.news, self.votes = no_news(), list[bool]()
+
+    def missing(self) -> int:
+        absent = {block: mask & block.live & ~self.arrived[block] for block, mask in self.invited.items()}
+        if not self.count:
+            return sum(mask.bit_count() for mask in absent.values())
+        ((block, arrived),) = self.arrived.items()
+        # A warp counts as full, however many of its lanes have exited.
+        warps = block.threads(arrived).split(WARP) if arrived else []
+        whole = sum(not absent[block] >> int(warp.ids[0]) // WARP * WARP & 2**WARP - 1 for warp in warps)
+        return max(self.count - WARP * whole, 0)
+
+    def arrive(self, threads: Threads, news: np.ndarray) -> None:
+        if self.arrived[threads.block] & threads.mask:
+            raise threads.fault(f"a second arrival at {self.name}, which still lacks {self.missing()} threads")
+        self.arrived[threads.block] |= threads.mask
+        np.maximum(self.news, news, out=self.news)
+
+    def wait(self, threads: Threads, then: Callable[[], None] = lambda: None) -> None:
+        def leave() -> None:
+            threads.block.clocks.acquire(threads.warps, self.news)
+            then()
+
+        threads.wait(lambda: not self.missing(), leave, lambda: f"{self.name}, which lacks {self.missing()} threads")
+
+
+class Meetings(dict[Hashable, Meeting]):
+    """The latest at each barrier."""
+
+    def current(self, name: str, invited: dict[Block, int], count: int = 0) -> Meeting:
+        if name not in self or not self[name].missing():
+            self[name] = Meeting(name, invited, count)
+        return self[name]
+
+
+@opcode("bar.warp.sync")
+def warp_barrier(op: Instruction) -> Step:
+    op.steers, members = True, op.reader(op.operands[0], "b32")
+
+    def step(threads: Threads) -> None:
+        block = threads.block
+        for part, (warp, lanes) in threads.by(threads.ids // WARP, members(threads)):
+            invited = lanes << warp * WARP
+            meeting = block.state(Meetings).current(f"lanes {lanes:#x} of warp {warp}", {block: invited})
+            meeting.arrive(part, block.clocks.release(part.warps))
+            meeting.wait(part)
+
+    return step
+
+
+@opcode("(bar|barrier)(.cta)?.(?P<action>sync|arrive|red.(popc|and|or))(.aligned)?(.u32|.pred)?")
+def block_barrier(op: Instruction, action: str) -> Step:
+    tallies: dict[str, Callable[[list[bool]], int]] = {"red.popc": sum, "red.and": all, "red.or": any}
+    result, *operands, ballot = op.operands if action in tallies else ["_", *op.operands, "0"]
+    d, votes, (name, count, *_) = op.row(result), op.reader(ballot, "pred"), op.vector([*operands, "0"])
+    op.steers = True
+
+    def attend(threads: Threads, name: int, count: int) -> None:
+        block = threads.block
+        if name > 15 or count % WARP:
+            raise threads.fault(f"barrier {name} with {count} threads: there are 16 barriers, and they count warps")
+        meeting = block.state(Meetings).current(f"barrier {name}", {block: block.live}, count)
+        meeting.arrive(threads, block.clocks.release(threads.warps))
+        if action in tallies:
+            meeting.votes += votes(threads).tolist()
+            meeting.wait(threads, lambda: threads.set(d, "b32", tallies[action](meeting.votes)))
+        elif action == "sync":
+            meeting.wait(threads)
+
+    def step(threads: Threads) -> None:
+        for part, (number, expected) in threads.by(threads.get(name, "u32"), threads.get(count, "u32")):
+            for some in part.split(WARP) if expected else [part]:
+                attend(some, number, expected)
+
+    return step
+
+
+class _ClusterBarrier:
+    def __init__(self) -> None:
+        self.joined: dict[int, Meeting] = {}  # by warp, as are those below
+        self.fenced: dict[int, np.ndarray] = {}  # the news that even a relaxed arrival brings
+
+
+@opcode("barrier.cluster.arrive(.release|(?P<relaxed>.relaxed))?(.aligned)?")
+def cluster_arrive(op: Instruction, relaxed: str | None) -> Step:
+    def step(threads: Threads) -> None:
+        cluster = threads.block.cluster
+        state, invited = cluster.state(_ClusterBarrier), {block: block.live for block in cluster.blocks}
+        for warp in threads.split(WARP):
+            meeting = state.joined[warp.agents[0]] = cluster.state(Meetings).current("the cluster's barrier", invited)
+            news = state.fenced.get(warp.agents[0], no_news()) if relaxed else cluster.clocks.release(warp.warps)
+            meeting.arrive(warp, news)
+
+    op.together = WARP
+    return step
+
+
+@opcode("barrier.cluster.wait(.acquire)?(.aligned)?")
+def cluster_wait(op: Instruction) -> Step:
+    def step(threads: Threads) -> None:
+        for warp in threads.split(WARP):
+            if not (meeting := threads.block.cluster.state(_ClusterBarrier).joined.pop(warp.agents[0], None)):
+                raise warp.fault("a wait at the cluster's barrier with no arrival before it")
+            meeting.wait(warp)
+
+    op.together, op.steers = WARP, True
+    return step
+
+
+@opcode("membar.(cta|gl|sys) | fence(.sc|.acq_rel|.release|.mbarrier_init.release)?.(cta|cluster|gpu|sys)")
+def fence(op: Instruction) -> Step:
+    def step(threads: Threads) -> None:
+        cluster = threads.block.cluster
+        for warp in threads.split(WARP):
+            cluster.state(_ClusterBarrier).fenced[warp.agents[0]] = cluster.clocks.release(warp.warps)
+
+    return step
+
+
+@opcode("fence.proxy.async(.shared::(cta|cluster))?")
+def proxy_fence(op: Instruction) -> Step:
+    return lambda threads: threads.block.clocks.fence_proxies(threads.warps)

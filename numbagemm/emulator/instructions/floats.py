@@ -1,0 +1,105 @@
+"""Floating-point arithmetic. The approximate instructions give NumPy's results, which are closer."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..numbers import FLOAT, flushed, narrowed, saturated, widened
+from ..program import Instruction, Step
+from .table import opcode
+
+Function = Callable[..., np.ndarray]
+
+
+def _extreme(choose: Function, negative: bool) -> Function:
+    """A number beats NaN, and -0 is less than 0."""
+    return lambda a, b: np.where(a == b, np.where(np.signbit(a) == negative, a, b), choose(a, b))
+
+
+OPERATIONS: dict[str, Function] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "abs": np.absolute,
+    "min": _extreme(np.fmin, negative=True),
+    "max": _extreme(np.fmax, negative=False),
+    "copysign": lambda a, b: np.copysign(b, a),
+    "rcp": np.reciprocal,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda a: np.reciprocal(np.sqrt(a)),
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+}
+_BELOW_FLOAT32, _HALFWAY = np.array(2**29 - 1, np.uint64), np.array(2**28, np.uint64)  # bits of a float64
+MODIFIERS = "(?P<ftz>.ftz)?(?P<sat>.sat)?"
+
+
+def _modified(op: Instruction, function: Function, ftz: str | None, sat: str | None, type: str) -> Step:
+    def modified(*operands: np.ndarray) -> np.ndarray:
+        result = flushed(function(*map(flushed, operands))) if ftz else function(*operands)
+        return saturated(result) if sat else result
+
+    return op.computes(modified if ftz or sat else function, type, *[type] * (len(op.operands) - 1))
+
+
+@opcode(f"(?P<name>{'|'.join(OPERATIONS)})(.rn|.approx|.full)?{MODIFIERS}.(?P<type>{FLOAT})")
+def plain(op: Instruction, name: str, ftz: str | None, sat: str | None, type: str) -> Step:
+    return _modified(op, OPERATIONS[name], ftz, sat, type)
+
+
+@opcode(f"(?P<name>add|sub|mul|fma).(?P<rounding>r[nzmp]){MODIFIERS}.(?P<type>b?f16|f32)")
+def rounded_once(op: Instruction, name: str, rounding: str, ftz: str | None, sat: str | None, type: str) -> Step:
+    """A product of these types is exact in float64."""
+
+    def function(*operands: np.ndarray) -> np.ndarray:
+        a, b, *c = map(widened, operands)
+        if name == "mul":
+            return narrowed(a * b, type, rounding)
+        a, b = (a * b, c[0]) if name == "fma" else (a, b if name == "add" else -b)
+        # Only when rounding down is a sum that cancels -0.
+        return narrowed(-_odd_sum(-a, -b) if rounding == "rm" else _odd_sum(a, b), type, rounding)
+
+    def common(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """Rounding twice does harm only if the first lands halfway between two float32 numbers."""
+        total = widened(a) * widened(b) + widened(c)
+        halfway = total.view(np.uint64) & _BELOW_FLOAT32 == _HALFWAY
+        return function(a, b, c) if np.count_nonzero(halfway) else total.astype(a.dtype)
+
+    return _modified(op, common if (name, rounding, type) == ("fma", "rn", "f32") else function, ftz, sat, type)
+
+
+@opcode("fma.rn.f64")
+def fused(op: Instruction) -> Step:
+    """Boldo and Melquiond's emulation, which is exact unless a part overflows or underflows."""
+
+    def halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scaled = x * (2**27 + 1)
+        high = scaled - (scaled - x)
+        return high, x - high
+
+    def function(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        product, (a_high, a_low), (b_high, b_low) = a * b, halves(a), halves(b)
+        lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+        total, error = _exact_sum(product, c)
+        correction = _odd_sum(error, lost)
+        return np.where(np.isfinite(correction) & (correction != 0), total + correction, total)
+
+    return op.computes(function, "f64", "f64", "f64", "f64")
+
+
+def _exact_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rounded sum, and what it lacks."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def _odd_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The sum, with its last bit set if it is inexact. Rounding that to fewer bits is as good as rounding once."""
+    total, error = _exact_sum(a, b)
+    return np.where((abs(error) > 0) & (total.view(np.uint64) & 1 == 0), np.nextafter(total, error * np.inf), total)

@@ -1,0 +1,128 @@
+"""mbarriers, which count arrivals and bytes, phase after phase."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..clocks import PLAIN, no_news
+from ..memory import Shared, locate_shared
+from ..program import Instruction, Step
+from ..threads import Threads
+from .table import opcode
+
+SIZE = 8
+LARGEST_COUNT = 2**20 - 1
+SPACE = "(.(cta|cluster))?(.(?P<space>shared(::cta|::cluster)?))?"
+
+
+class MBarrier:
+    """It is an agent too: the copies that it counts are done when their phase is."""
+
+    def __init__(self, threads: Threads, memory: Shared, offset: int, expected: int) -> None:
+        self.name, self.clocks = f"the mbarrier at {offset:#x} of {memory.block}", memory.block.clocks
+        self.agent = self.clocks.agent(f"a copy that signals {self.name}")
+        self.maker, self.made = threads, self.clocks.now[threads.agents[0]]
+        self.expected = self.pending = expected
+        self.phase = self.bytes = 0
+        self.observed = True  # whether a wait has seen the last phase end
+        self.coming, self.news = no_news(), no_news()  # of this phase, and of those before
+
+    def signal(self, threads: Threads, arrivals: int = 0, bytes: int = 0) -> None:
+        """Count some arrivals, and expect more bytes, or fewer as they land."""
+        if arrivals and not self.observed:
+            raise threads.fault(f"an arrival on {self.name} before any thread has waited for phase {self.phase - 1}")
+        self.pending, self.bytes = self.pending - arrivals, self.bytes + bytes
+        if self.pending < 0 or abs(self.bytes) > LARGEST_COUNT:
+            raise threads.fault(f"too many arrivals or bytes: {self}")
+        if not self.pending and not self.bytes:
+            self.clocks.commit(self.agent)
+            self.news = np.maximum(self.coming, self.clocks.groups_done(self.agent))
+            self.phase, self.pending, self.observed = self.phase + 1, self.expected, False
+
+    def __str__(self) -> str:
+        return (
+            f"phase {self.phase} of {self.name} lacks {self.pending} of {self.expected} arrivals and {self.bytes} bytes"
+        )
+
+
+class MBarriers(dict[int, MBarrier]):
+    """A block's, by their offsets."""
+
+
+def find(threads: Threads, space: str | None, address: int) -> MBarrier:
+    memory, offset = locate_shared(threads, space, address, SIZE, SIZE)
+    barrier = memory.block.state(MBarriers).get(offset)
+    if barrier is None or (
+        barrier.maker is not threads
+        and (threads.block.clocks.known[threads.warps, PLAIN, barrier.maker.agents[0]] <= barrier.made).any()
+    ):
+        raise threads.fault(
+            f"the mbarrier at {offset:#x} of {memory.block} is used before it is known to be initialised"
+        )
+    return barrier
+
+
+def _for_each(op: Instruction, space: str | None, operands: list[str], action: Callable[..., None]) -> Step:
+    """The step that calls `action` on each set of threads that agree on the address and the numbers after it."""
+    readers = [op.address(list(operands[0]), space), *(op.reader(operand, "u32") for operand in operands[1:])]
+
+    def step(threads: Threads) -> None:
+        for part, values in threads.by(*(read(threads) for read in readers)):
+            action(part, *values)
+
+    return step
+
+
+@opcode(f"mbarrier.init{SPACE}.b64")
+def initialise(op: Instruction, space: str | None) -> Step:
+    def action(threads: Threads, address: int, count: int) -> None:
+        memory, offset = locate_shared(threads, space, address, SIZE, SIZE)
+        barriers = memory.block.state(MBarriers)
+        if not 1 <= count <= LARGEST_COUNT or offset in barriers:
+            raise threads.fault(f"an mbarrier is initialised twice, or for {count} arrivals")
+        barriers[offset] = MBarrier(threads, memory, offset, count)
+        memory.ledger.reserve(offset, offset + SIZE, "is an mbarrier")
+
+    return _for_each(op, space, op.operands, action)
+
+
+@opcode(f"mbarrier.inval{SPACE}.b64")
+def invalidate(op: Instruction, space: str | None) -> Step:
+    def action(threads: Threads, address: int) -> None:
+        find(threads, space, address)
+        memory, offset = locate_shared(threads, space, address, SIZE, SIZE)
+        del memory.block.state(MBarriers)[offset]
+        memory.ledger.free(offset, offset + SIZE)
+
+    return _for_each(op, space, op.operands, action)
+
+
+@opcode(f"mbarrier.arrive(?P<expects>.expect_tx)?(.release)?{SPACE}.b64")
+def arrive(op: Instruction, expects: str | None, space: str | None) -> Step:
+    """Its first operand stays poisoned, as only a wait by parity is known."""
+
+    def action(threads: Threads, address: int, count: int = 1) -> None:
+        barrier = find(threads, space, address)
+        np.maximum(barrier.coming, threads.block.clocks.release(threads.warps), out=barrier.coming)
+        for _ in threads.ids:
+            barrier.signal(threads, *((1, count) if expects else (count, 0)))
+
+    return _for_each(op, space, op.operands[1:], action)
+
+
+@opcode(f"mbarrier.try_wait.parity(.acquire)?{SPACE}.b64")
+def wait(op: Instruction, space: str | None) -> Step:
+    """It never times out, so a loop around it that would spin for ever shows as a deadlock."""
+    op.steers, done = True, op.row(op.operands[0])
+
+    def action(threads: Threads, address: int, parity: int) -> None:
+        barrier = find(threads, space, address)
+
+        def then() -> None:
+            barrier.observed = True
+            threads.block.clocks.acquire(threads.warps, barrier.news)
+            threads.set(done, "pred", True)
+
+        threads.wait(lambda: barrier.phase % 2 != parity % 2, then, lambda: f"parity {parity}, but {barrier}")
+
+    return _for_each(op, space, op.operands[1:3], action)

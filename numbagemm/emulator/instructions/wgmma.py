@@ -1,0 +1,126 @@
+"""Hopper's tensor cores, and the registers that warpgroups trade for them."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from ..memory import swizzled
+from ..numbers import TYPES
+from ..program import WARPGROUP, Instruction, Step
+from ..threads import Threads
+from . import accumulators
+from .table import opcode
+
+M, K, UNIT = 64, 16, 16
+REGISTER_FILE = 2**16
+
+
+def _by_warpgroup(op: Instruction, action: Callable[[Threads], None]) -> Step:
+    def step(threads: Threads) -> None:
+        threads.require_whole(WARPGROUP)
+        for group in threads.split(WARPGROUP):
+            action(group)
+
+    op.together = WARPGROUP
+    return step
+
+
+@functools.lru_cache(maxsize=1024)
+def _units(descriptor: int, extent: int, k_major: bool) -> np.ndarray:
+    """The address of each 16 bytes of a matrix, as the manual's canonical layouts give them.
+
+    The result has a row for each index along M or N if the matrix is K-major, else for each k.
+    """
+    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
+    width = (UNIT, 128, 64, 32)[descriptor >> 62]
+    row, unit = np.ogrid[:extent, : K // 8] if k_major else np.ogrid[:K, : extent // 8]
+    atom, within = np.divmod(unit * UNIT, width)
+    down, across = (leading, stride) if width == UNIT and not k_major else (stride, leading)
+    return swizzled(start + row // 8 * down + row % 8 * width + atom * across + within, width)
+
+
+def _matrix(group: Threads, row: int, extent: int, k_major: bool, type: str) -> np.ndarray:
+    """`extent` x K, from the descriptor in that row of registers."""
+    descriptors, memory = group.get(row, "b64"), group.block.shared
+    descriptor = int(descriptors[0])
+    if np.count_nonzero(descriptors != descriptor):
+        raise group.fault("the threads of a warpgroup give different matrix descriptors")
+    if descriptor >> 49 & 7:
+        raise group.fault(f"the emulator does not know a base offset, which the descriptor {descriptor:#x} has")
+    units = _units(descriptor, extent, k_major)
+    if units.max() + UNIT > memory.size:
+        raise group.fault(f"out of bounds: the descriptor {descriptor:#x} reaches past shared address {memory.size:#x}")
+    # The ledger lets nothing change these bytes before the wait, so they may as well be read now.
+    memory.ledger.read_async(group, memory.ledger.cells(units.ravel(), UNIT).ravel(), accumulators.agent(group))
+    values = memory.words(UNIT)[units].view(TYPES[type]).astype(np.float64)
+    return values if k_major else values.T
+
+
+@opcode(r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)k16.f32.(?P<type>b?f16).(?P=type)")
+def multiply(op: Instruction, n: str, type: str) -> Step:
+    fragment, a, b, keep, *immediates = op.operands
+    a_sign, b_sign, a_transposed, b_transposed = map(int, immediates)
+    d, a_row, b_row, keeps = op.vector(fragment), op.row(a), op.row(b), op.reader(keep, "pred")
+    op.accumulates = d
+
+    def action(group: Threads) -> None:
+        accumulators.start(group, d)
+        left, right = (
+            _matrix(group, a_row, M, not a_transposed, type),
+            _matrix(group, b_row, int(n), not b_transposed, type),
+        )
+        # A row is (warp, half, lane / 4) and a column (block, lane % 4, pair). A register is (block, half, pair).
+        product = (a_sign * b_sign * left @ right.T).reshape(4, 2, 8, -1, 4, 2)
+        sums, registers = product.transpose(3, 1, 5, 0, 2, 4).reshape(len(d), -1), group.block.registers["f32"]
+        registers[d, group.at] = sums + registers[d, group.at] if keeps(group)[0] else sums
+
+    return _by_warpgroup(op, action)
+
+
+@opcode("wgmma.fence.sync.aligned")
+def fence(op: Instruction) -> Step:
+    return _by_warpgroup(op, accumulators.fence)
+
+
+@opcode("wgmma.commit_group.sync.aligned")
+def commit(op: Instruction) -> Step:
+    return _by_warpgroup(op, lambda group: group.block.clocks.commit(accumulators.agent(group)))
+
+
+@opcode("wgmma.wait_group.sync.aligned")
+def wait(op: Instruction) -> Step:
+    pending = int(op.operands[0], 0)
+
+    def action(group: Threads) -> None:
+        clocks = group.block.clocks
+        clocks.acquire(group.warps, clocks.groups_done(accumulators.agent(group), pending))
+
+    return _by_warpgroup(op, action)
+
+
+class _Allowances(dict[int, int]):
+    """The registers of each thread, for the warpgroups that have changed theirs."""
+
+
+@opcode("setmaxnreg.(?P<direction>inc|dec).sync.aligned.u32")
+def trade_registers(op: Instruction, direction: str) -> Step:
+    """A block is taken to start with all the registers that an SM has for it."""
+    op.steers, wanted = True, int(op.operands[0], 0)
+
+    def action(group: Threads) -> None:
+        allowances, first = group.block.state(_Allowances), min(REGISTER_FILE // group.block.size, 255) // 8 * 8
+        more = wanted - allowances.get(group.mask, first)
+        if more and (more > 0) != (direction == "inc"):
+            raise group.fault(f"setmaxnreg.{direction} from {wanted - more} registers to {wanted}")
+
+        def spare() -> int:
+            return sum(first - allowance for allowance in allowances.values())
+
+        group.wait(
+            lambda: more <= spare(),
+            lambda: allowances.update({group.mask: wanted}),
+            lambda: f"{more} more registers a thread, of which {spare()} are free",
+        )
+
+    return _by_warpgroup(op, action)

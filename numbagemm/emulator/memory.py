@@ -1,0 +1,152 @@
+"""The state spaces, and which of them an address falls in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .clocks import PLAIN
+from .races import Ledger
+
+if TYPE_CHECKING:
+    from .threads import Block, Threads
+
+# Where each space lies among generic addresses. Global arrays have their host addresses, far below.
+SHARED, LOCAL, PARAMETERS, DATA = (window << 56 for window in (1, 2, 3, 4))
+SHARED_START = 1024  # as on the chips that keep the first kilobyte for themselves
+RANK_SHIFT = 24  # a shared address has its block's rank from this bit up
+GUARD_BYTES = 64  # after each shared variable, where no access may land
+PREVIOUS_GRID = "the previous grid"
+
+
+class Region:
+    """Bytes at an address."""
+
+    def __init__(self, address: int, data: np.ndarray) -> None:
+        self.address, self.data, self.size = address, data, len(data)
+        self._words: dict[int, np.ndarray] = {}
+
+    def words(self, size: int) -> np.ndarray:
+        """The `size` bytes that start at each offset."""
+        if size not in self._words:
+            self._words[size] = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))
+        return self._words[size]
+
+    def admit(self, threads: Threads, writes: bool) -> None:
+        if writes and not self.data.flags.writeable:
+            raise threads.fault(f"a store to the read-only array at {self.address:#x}")
+        if threads.block.cluster.grid.early and self.address < SHARED:
+            clocks = threads.block.clocks
+            if not clocks.known[threads.warps, PLAIN, clocks.agent(PREVIOUS_GRID)].all():
+                raise threads.fault("global memory is touched before griddepcontrol.wait, while the previous grid runs")
+
+    def read(self, threads: Threads, offsets: np.ndarray, size: int) -> np.ndarray:
+        self.admit(threads, writes=False)
+        return self.words(size)[offsets]
+
+    def write(self, threads: Threads, offsets: np.ndarray, values: np.ndarray) -> None:
+        self.admit(threads, writes=True)
+        self.words(values.itemsize)[offsets] = values
+
+
+def poison(size: int) -> np.ndarray:
+    return np.full(size, 0xFF, np.uint8)
+
+
+class Local(Region):
+    """A frame for each thread."""
+
+    def __init__(self, threads: int, size: int) -> None:
+        super().__init__(LOCAL, poison(threads * size))
+        self.size = size
+
+    def read(self, threads: Threads, offsets: np.ndarray, size: int) -> np.ndarray:
+        return self.words(size)[offsets + threads.ids * self.size]
+
+    def write(self, threads: Threads, offsets: np.ndarray, values: np.ndarray) -> None:
+        self.words(values.itemsize)[offsets + threads.ids * self.size] = values
+
+
+class Shared(Region):
+    def __init__(self, block: Block) -> None:
+        grid = block.cluster.grid
+        dynamic = grid.program.dynamic_shared.address
+        super().__init__(SHARED + (block.rank << RANK_SHIFT), poison(dynamic + grid.shared_bytes))
+        self.block, self.ledger = block, Ledger(block, self.size)
+        self.ledger.reserve(0, dynamic, "lies in no shared array")
+        for variable in grid.program.static_shared:
+            self.ledger.free(variable.address, variable.address + variable.size)
+
+    def read(self, threads: Threads, offsets: np.ndarray, size: int) -> np.ndarray:
+        self.ledger.read(threads, self.ledger.cells(offsets, size))
+        return self.words(size)[offsets]
+
+    def write(self, threads: Threads, offsets: np.ndarray, values: np.ndarray) -> None:
+        words = self.words(values.itemsize)
+        self.ledger.write(threads, self.ledger.cells(offsets, values.itemsize), words[offsets] != values)
+        words[offsets] = values
+        if len(lost := np.flatnonzero(words[offsets] != values)):
+            place = f"shared address {offsets[lost[0]]:#x}"
+            raise threads.fault(f"overwritten while in use: several threads store different values to {place}", lost[0])
+
+
+def locate(threads: Threads, space: str | None, address: int, size: int) -> tuple[Region, int]:
+    """The region that holds these bytes of the first thread's, and their offset in it."""
+    block, generic = threads.block, space in (None, "param")
+    window = address >> 56 << 56 if generic else 0
+    candidates: list[tuple[Region, int]]
+    if window == SHARED or (space or "").startswith("shared"):
+        peers = block.cluster.blocks if space in (None, "shared::cluster") else [block]
+        candidates = [(peer.shared, address - window - (peer.rank << RANK_SHIFT)) for peer in peers]
+    elif window == LOCAL or space == "local":
+        candidates = [(block.local, address - window)]
+    else:
+        candidates = [(region, address - region.address) for region in block.cluster.grid.regions]
+    for region, offset in candidates:
+        if 0 <= offset <= region.size - size:
+            if isinstance(region, Shared) and not region.block.live:
+                raise threads.fault(f"a signal or access to {region.block}, which has exited", 0)
+            return region, offset
+    region, offset = min(candidates, key=lambda candidate: max(-candidate[1], candidate[1] - candidate[0].size))
+    raise threads.fault(
+        f"out of bounds: {size} bytes at {space or 'generic'} address {address % 2**64:#x}, "
+        f"which is offset {offset} from the nearest memory, of {region.size} bytes",
+        0,
+    )
+
+
+def require_aligned(threads: Threads, addresses: np.ndarray | int, alignment: int) -> None:
+    if np.count_nonzero(excess := addresses & (alignment - 1)):
+        culprit = int(np.argmax(excess))
+        address = np.ravel(addresses)[culprit]
+        raise threads.fault(f"misaligned: address {address:#x} is not a multiple of {alignment}", culprit)
+
+
+def places(
+    threads: Threads, space: str | None, addresses: np.ndarray, size: int
+) -> Iterator[tuple[Threads, Region, np.ndarray]]:
+    """The threads that access each region, and their offsets in it."""
+    require_aligned(threads, addresses, size)
+    region, first = locate(threads, space, start := int(addresses[0]), size)
+    offsets = addresses - (start - first)
+    inside = offsets.view(np.uint64) <= region.size - size
+    if (here := threads.where(inside)) is threads:
+        yield threads, region, offsets
+    elif here and (elsewhere := threads.where(~inside)):
+        yield here, region, offsets[inside]
+        yield from places(elsewhere, space, addresses[~inside], size)
+
+
+def locate_shared(threads: Threads, space: str | None, address: int, size: int, alignment: int) -> tuple[Shared, int]:
+    require_aligned(threads, address, alignment)
+    region, offset = locate(threads, space, address, size)
+    if not isinstance(region, Shared):
+        raise threads.fault(f"out of bounds: address {address:#x} is not in shared memory")
+    return region, offset
+
+
+def swizzled(addresses: np.ndarray, width: int) -> np.ndarray:
+    """Where 16-byte units lie in rows of 32, 64 or 128 bytes: bits 7 and up flip bits 4 and up. 16 leaves them."""
+    return addresses ^ (addresses >> 7 & (width // 16 - 1)) << 4

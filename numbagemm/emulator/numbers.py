@@ -1,0 +1,57 @@
+"""PTX's number types and literals, and rounding."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+TYPES: dict[str, np.dtype[Any]] = {
+    "pred": np.dtype(bool),
+    **{f"{name}{8 * size}": np.dtype(f"{kind}{size}") for name, kind in ("bu", "uu", "si") for size in (1, 2, 4, 8)},
+    **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+}
+# Parts of the patterns that opcodes are matched with.
+INTEGER, FLOAT = "[bus](?:8|16|32|64)", "(?:b?f16|f32|f64)"
+NUMBER = f"(?:{INTEGER}|{FLOAT})"
+
+ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
+
+
+def literal(text: str, type: str) -> int:
+    """Its 64 bits. `type` matters only to a decimal fraction."""
+    if re.fullmatch("0[fFdD][0-9a-fA-F]+", text):
+        return int(text[2:], 16)
+    if "." in text:
+        return int.from_bytes(np.array(float(text), TYPES[type]).tobytes(), "little")
+    return int(text.removesuffix("U"), 8 if re.fullmatch(r"-?0\d+U?", text) else 0) % 2**64
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float64)
+
+
+def narrowed(values: np.ndarray, type: str, rounding: str = "rn") -> np.ndarray:
+    """float64 `values`, rounded once. ml_dtypes' own casts round to float32 on the way."""
+    dtype = TYPES[type]
+    if type == "f64" or (type, rounding) == ("f32", "rn"):
+        return values.astype(dtype)
+    info = ml_dtypes.finfo(dtype)
+    step = np.ldexp(1.0, np.maximum(np.frexp(values)[1] - 1, info.minexp) - info.nmant)
+    rounded = ROUNDINGS[rounding](values / step) * step
+    # Rounding toward zero never overflows.
+    low = -float(info.max) if rounding in ("rz", "rp") else -np.inf
+    high = float(info.max) if rounding in ("rz", "rm") else np.inf
+    return np.where(np.isfinite(values), rounded.clip(low, high), values).astype(dtype)
+
+
+def flushed(values: np.ndarray) -> np.ndarray:
+    """With subnormals as zeros, for `.ftz`."""
+    return np.where(abs(values) < ml_dtypes.finfo(values.dtype).smallest_normal, np.copysign(0, values), values)
+
+
+def saturated(values: np.ndarray) -> np.ndarray:
+    """From 0 to 1, for `.sat`."""
+    return np.where(values > 0, np.minimum(values, 1), 0).astype(values.dtype)

@@ -1,0 +1,143 @@
+"""A kernel, ready to run: its instructions, the rows of its register file and the places of its variables."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .numbers import TYPES, literal
+from .syntax import Statement
+
+if TYPE_CHECKING:
+    from .threads import Threads
+
+Step = Callable[["Threads"], None]
+Reader = Callable[["Threads"], np.ndarray]
+
+WARP, WARPGROUP = 32, 128
+POISON = 2**64 - 1  # a NaN of every float type, and an address in no array
+_SPECIAL = re.compile(
+    r"%(n?(tid|ctaid)\.[xyz]|laneid|lanemask_lt|dynamic_smem_size|cluster_n?ctarank|n?clusterid\.[xyz])"
+)
+
+
+@dataclass(eq=False)
+class Register:
+    """A name is not enough to tell one, as braces and inlined functions make scopes."""
+
+
+@dataclass(eq=False)
+class Label:
+    target: int = 0
+
+
+@dataclass(eq=False)
+class Variable:
+    space: str
+    address: int
+    size: int
+
+
+@dataclass
+class Program:
+    """Literals, special registers and the addresses of variables have rows too, so every operand is read alike."""
+
+    instructions: list[Instruction] = field(default_factory=list)
+    rows: dict[Hashable, int] = field(default_factory=dict)
+    initial: list[int] = field(default_factory=list)  # of each row
+    specials: dict[str, int] = field(default_factory=dict)  # their rows
+    shared_rows: list[int] = field(default_factory=list)  # that hold the address of a shared variable
+    parameters: list[Variable] = field(default_factory=list)
+    data: bytearray = field(default_factory=bytearray)  # its global and constant variables
+    static_shared: list[Variable] = field(default_factory=list)
+    dynamic_shared: Variable = field(default_factory=lambda: Variable("shared", 0, 0))
+    carry: Register = field(default_factory=Register)
+    local_bytes: int = 0
+    fewest_threads: int = 1
+    most_threads: int = 1024
+    narrowest_store: int = 16  # to shared memory, so races are looked for in cells of this many bytes
+    runs: dict[int, list[Instruction]] = field(default_factory=dict)  # straight lines of code, by their start
+
+    def row(self, meaning: Register | Variable | int | str) -> int:
+        if meaning not in self.rows:
+            self.rows[meaning] = row = len(self.rows)
+            value = meaning.address if isinstance(meaning, Variable) else meaning
+            self.initial.append(value if isinstance(value, int) else POISON)
+            if isinstance(meaning, str):
+                self.specials[meaning] = row
+            elif isinstance(meaning, Variable) and meaning.space == "shared":
+                self.shared_rows.append(row)
+        return self.rows[meaning]
+
+
+@dataclass(eq=False)
+class Instruction:
+    """The semantics of its opcode decode the operands with these methods, and give its `step`."""
+
+    program: Program
+    scope: Mapping[str, Any]
+    statement: Statement
+    guard: str
+    opcode: str
+    operands: list[Any]
+    step: Step = field(init=False)
+    rows: list[int] = field(default_factory=list)  # all that it names, in the order decoded
+    accumulates: list[int] = field(default_factory=list)  # those that it writes asynchronously
+    steers: bool = False  # whether some threads may not go straight on
+    target: int | None = None  # where they may go
+    together: int = 0  # threads come to it by whole warps or warpgroups, of this size
+    members: int | None = None  # the row of a mask that excuses some lanes from that
+
+    def row(self, operand: str) -> int:
+        if operand in self.scope:
+            meaning = self.scope[operand]
+        elif operand == "_" or _SPECIAL.fullmatch(operand):
+            meaning = Register() if operand == "_" else operand
+        else:
+            meaning = WARP if operand == "WARP_SZ" else literal(operand, self.opcode.rpartition(".")[2])
+        self.rows.append(self.program.row(meaning))
+        return self.rows[-1]
+
+    def vector(self, operand: str | list[str]) -> list[int]:
+        """The rows of `{a, b}` or `a|b`, or of a lone operand."""
+        return [self.row(part) for part in (operand.split("|") if isinstance(operand, str) else operand)]
+
+    def reader(self, operand: str, type: str) -> Reader:
+        row = self.row(operand.removeprefix("!"))
+        if operand.startswith("!"):
+            return lambda threads: ~threads.get(row, "pred")
+        return lambda threads: threads.get(row, type)
+
+    def address(self, operand: list[str], space: str | None) -> Reader:
+        base, _, offset = operand[0].partition("+")
+        row, displacement = self.row(base), np.array(int(offset or "0", 0))
+        type = "s32" if space and space.startswith(("shared", "local")) else "s64"
+        return lambda threads: threads.get(row, type) + displacement
+
+    def computes(self, function: Callable[..., np.ndarray], result: str, *sources: str) -> Step:
+        """The step that sets the first operand to `function` of the others. The strings are their types."""
+        d, *rows = map(self.row, self.operands)
+        match list(zip(rows, sources, strict=True)):  # spelt out, as these run more often than all else
+            case [(a, a_type)]:
+                return lambda t: t.set(d, result, function(t.get(a, a_type)))
+            case [(a, a_type), (b, b_type)]:
+                return lambda t: t.set(d, result, function(t.get(a, a_type), t.get(b, b_type)))
+            case [(a, a_type), (b, b_type), (c, c_type)]:
+                return lambda t: t.set(d, result, function(t.get(a, a_type), t.get(b, b_type), t.get(c, c_type)))
+            case typed:
+                return lambda t: t.set(d, result, function(*[t.get(row, type) for row, type in typed]))
+
+    def stores(self, size: int, space: str | None) -> None:
+        if not space or space.startswith("shared"):
+            self.program.narrowest_store = min(self.program.narrowest_store, size)
+
+
+@functools.cache
+def extended(type: str) -> str:
+    """The type to write a result as, where its register may be wider than it."""
+    return {"i": "s64", "u": "u64"}.get(TYPES[type].kind, type)
