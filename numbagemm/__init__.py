@@ -1,8 +1,9 @@
 """Tensor-core matrix multiplication in pure Python, for Numba, CuPy, PyTorch and NumPy arrays."""
 
+from .emulation import emulate
 from .plans import plan
 from .product import matmul
 from .transfer import to_device, to_host
 
 __version__ = "0.1.0"
-__all__ = ["matmul", "plan", "to_device", "to_host"]
+__all__ = ["emulate", "matmul", "plan", "to_device", "to_host"]

@@ -10,12 +10,10 @@ from . import dtypes
 from .planning.choice import Choice, choose
 from .planning.shapes import describe
 from .problem import Problem
-from .runtime import gpu as gpus
-from .runtime import memory
-from .runtime.gpu import Allocation, Gpu
-from .runtime.launcher import Bound, Kernel
+from .runtime import cpu, devices, memory
+from .runtime.device import Bound, Device, Kernel
 from .runtime.libraries import LIBRARIES, stream_handle
-from .views import HOST, View, dense
+from .views import CPU, HOST, View, dense
 
 
 class Options(NamedTuple):
@@ -47,7 +45,10 @@ class Call:
 
         self._stand_ins: list[Any] = []  # for arrays that could not be viewed as they came
         given = {"out": out, "a": a, "b": b, "c": c}
-        self.views = {name: self._view(name, x) for name, x in given.items() if x is not None or name in ("a", "b")}
+        found = {name: self._settled(name, x) for name, x in given.items() if x is not None or name in ("a", "b")}
+        on_device = {name: view for name, view in found.items() if isinstance(view, View) and (beta or name != "c")}
+        self.device = devices.of(on_device)
+        self.views = {name: x if isinstance(x, View) else self._host_view(name, x) for name, x in found.items()}
         layouts = [self.views[name].layout if name in self.views else None for name in ("a", "b", "out", "c")]
         if c is not None and not beta:  # checked like any other, and never read
             describe(*layouts, options.transposes, options.out_dtype)
@@ -57,26 +58,31 @@ class Call:
         self.problem, self.result = describe(*layouts, options.transposes, options.out_dtype, scaled)
         self._scalars = _scalars(alpha, beta, self.problem.accumulator, self.result.dtype)
 
-        on_gpu = {name: view for name, view in self.views.items() if view.device != HOST}
-        homes = {view.stream: name for name, view in on_gpu.items()}  # each stream, and an array that is on it
+        homes = {view.stream: name for name, view in on_device.items()}  # each stream, and an array that is on it
         self._stream = next(filter(None, homes), 0) if stream is None else stream_handle(stream)
         self._stream_array, self._other_streams = homes.get(self._stream, "a"), homes.keys() - {self._stream}
-        self.gpu = _gpu_of(on_gpu)
-        self._planned = (self.problem, self.gpu, options.kernel, options.config)
+        self._planned = (self.problem, self.device, options.kernel, options.config)
         self.copies = {name: why for name, view in self.views.items() if (why := self._needs_copy(name, view))}
         self.replay: Bound | None = None  # set by `run`, if one launch is all that the call takes
 
-    def _view(self, name: str, given: Any) -> View:
+    def _settled(self, name: str, given: Any) -> np.ndarray | View:
+        """A NumPy array, or the view of a device array."""
         array = LIBRARIES[type(given)].settled(name, given, name == "out")
         if isinstance(array, np.ndarray):
-            dtype = dtypes.checked(name, array.dtype)
-            if name == "out":
-                return dense(array.shape, dtype)
-            self._stand_ins.append(array := memory.compacted(array))
-            return memory.host_view(array)
+            return array
         if array is not given:
             self._stand_ins.append(array)
         return LIBRARIES[type(array)].view(array)
+
+    def _host_view(self, name: str, array: np.ndarray) -> View:
+        dtype = dtypes.checked(name, array.dtype)
+        if self.device.ordinal == CPU and cpu.reachable(array):
+            self._stand_ins.append(array)
+            return memory.host_view(array)._replace(device=CPU)
+        if name == "out":
+            return dense(array.shape, dtype)
+        self._stand_ins.append(array := memory.compacted(array))
+        return memory.host_view(array)
 
     def _needs_copy(self, name: str, view: View) -> str | None:
         if view.device == HOST:
@@ -99,37 +105,37 @@ class Call:
 
     def run(self, a: Any, b: Any, out: Any, c: Any, stream: Any) -> Any:
         """Takes the arguments that made the call, or others with the same views."""
-        model = a if out is None else out
-        with self.gpu as gpu:
+        with self.device as device:
+            device.admit(self.problem)
             kernel = None if 0 in self.result.shape else self.kernel
+            device.announce()
             for other in self._other_streams:
-                gpu.order(other, self._stream)
+                device.order(other, self._stream)
 
-            addresses = {name: view.address for name, view in self.views.items()}
-            scratch = {}  # freed on return, in stream order
+            views, scratch = self.views.copy(), {}  # which is freed on return, in stream order
             for name in self.copies.keys() - {"out"}:
-                addresses[name], scratch[name] = memory.duplicate(gpu, self.views[name], self._stream)
+                views[name], scratch[name] = memory.duplicate(device, views[name], self._stream)
             result = out
-            if on_host := isinstance(model, np.ndarray):
-                scratch["out"] = Allocation(gpu, self.result.span[1], self._stream)
-                addresses["out"] = scratch["out"].address
+            if by_copy := "out" in self.copies or (out is None and isinstance(a, np.ndarray)):
+                scratch["out"] = device.allocate(self.result.span[1], self._stream)
+                views["out"] = View(scratch["out"].address, *self.result[1:])
             elif out is None:
                 source = {"a": a, "b": b, "c": c}[self._stream_array]
                 owner = LIBRARIES[type(source)].stream_owner(source) if stream is None else stream
-                result, addresses["out"] = LIBRARIES[type(a)].empty(self.result, gpu, self._stream, owner)
+                result, address = LIBRARIES[type(a)].empty(self.result, device, self._stream, owner)
+                views["out"] = View(address, *self.result[1:])
 
             if kernel:
-                launch = _bound(kernel, self._stream, **addresses, **self._scalars)
+                launch = kernel.bind(views, self._scalars, self._stream)
                 launch.run()
                 if out is not None and not scratch and not self._other_streams:
                     self.replay = launch
             # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
             if stream is None or self._stand_ins:
                 for other in self._other_streams:
-                    gpu.order(self._stream, other)
-            if on_host:
-                written = self.result._replace(address=addresses["out"])
-                return _delivered(memory.download(gpu, written, self._stream), out)
+                    device.order(self._stream, other)
+            if by_copy:
+                return _delivered(memory.download(device, views["out"], self._stream), out)
         return result
 
 
@@ -140,27 +146,14 @@ def _delivered(result: np.ndarray, out: np.ndarray | None) -> Any:
     return out
 
 
-def _gpu_of(views: dict[str, View]) -> Gpu:
-    devices = {view.device for view in views.values()}
-    if len(devices) > 1:
-        places = ", ".join(f"{name} on GPU {view.device}" for name, view in views.items())
-        raise ValueError(f"the arrays are on different GPUs ({places}); copy them to one")
-    return gpus.get(devices.pop() if devices else gpus.current_ordinal())
+@functools.lru_cache(maxsize=1024)
+def _choice(problem: Problem, device: Device, kernel: str | None, config: Any) -> Choice:
+    return choose(problem, device.chip, kernel, config)
 
 
 @functools.lru_cache(maxsize=1024)
-def _choice(problem: Problem, gpu: Gpu, kernel: str | None, config: Any) -> Choice:
-    return choose(problem, gpu.chip, kernel, config)
-
-
-@functools.lru_cache(maxsize=1024)
-def _kernel(problem: Problem, gpu: Gpu, kernel: str | None, config: Any) -> Kernel:
-    return Kernel(gpu, _choice(problem, gpu, kernel, config).launch)
-
-
-@functools.lru_cache(maxsize=1024)
-def _bound(kernel: Kernel, stream: int, **values: Any) -> Bound:
-    return Bound(kernel, values, stream)
+def _kernel(problem: Problem, device: Device, kernel: str | None, config: Any) -> Kernel:
+    return device.load(_choice(problem, device, kernel, config).launch)
 
 
 def _number(name: str, value: Any) -> Any:

@@ -41,8 +41,8 @@ class Plan:
     def __init__(self, call: Call, options: Options, alpha: Any, beta: Any, has_c: bool) -> None:
         self.kernel: str = call.choice.kernel
         self.config: Any = call.choice.config
-        self._choice, self._problem, self._chip = call.choice, call.problem, call.gpu.chip
-        with call.gpu:
+        self._choice, self._problem, self._chip = call.choice, call.problem, call.device.chip
+        with call.device:
             self._registers = call.kernel.registers
         self._copies = call.copies
         self._alpha, self._beta, self._has_c = alpha, beta, has_c
@@ -85,11 +85,11 @@ class Plan:
         problem, launch = self._problem, self._choice.launch
         clusters = f" in clusters of {launch.cluster}" if launch.cluster > 1 else ""
         rows = {
-            "product": f"{problem.batches} x ({problem.m}, {problem.k}) @ ({problem.k}, {problem.n})",
+            "product": problem,
             "arrays": ", ".join(f"{x.name} {orders[0]} {x.dtype}" for x, orders in _orders(problem)),
             "config": self.config,
             "grid": f"{launch.blocks} blocks of {launch.program.threads} threads{clusters}",
-            "registers": f"{self._registers} a thread at launch",
+            "registers": f"{self._registers} a thread at launch" if self._chip.runs_ptx else "none",
             "copies": ", ".join(f"{name} {why}" for name, why in self._copies.items()) or "none",
             "why": "; ".join(self._choice.reasons),
         }

@@ -40,6 +40,9 @@ class Problem:
     c: Operand | None = None
     scaled: bool = False  # whether alpha may differ from 1
 
+    def __str__(self) -> str:
+        return f"{self.batches} x ({self.m}, {self.k}) @ ({self.k}, {self.n})"
+
     @property
     def batches(self) -> int:
         return math.prod(self.stack)
@@ -61,8 +64,9 @@ class Chip(NamedTuple):
     name: str
     capability: tuple[int, int]
     sm_count: int
+    runs_ptx: bool = True
 
     @property
     def arch(self) -> str:
         major, minor = self.capability
-        return f"sm_{major}{minor}{'a' if major == 9 else ''}"
+        return f"sm_{major}{minor}{'a' if major in (9, 10) else ''}"

@@ -6,6 +6,7 @@ from typing import Any
 from . import dtypes
 from .call import Call, Options
 from .planning.choice import requested
+from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES, stream_handle
 
 REMEMBERED_CALLS = 1024
@@ -27,6 +28,8 @@ def matmul(
     stream: Any = None,
 ) -> Any:
     """`alpha * a @ b + beta * c` on the GPU, with the shapes of `numpy.matmul`.
+
+    With no GPU, small NumPy arrays are multiplied by the same kernels in the emulator.
 
     Args:
         a, b: Numba, CuPy, PyTorch or NumPy arrays, with any strides.
@@ -65,6 +68,7 @@ class Product:
                 stream is None or (stream_handle(stream),),
                 alpha,
                 beta,
+                EMULATED.get(),
             )
             call = self._calls.get(key)
         except TypeError:  # an array with no view as it is, or a bad argument: Call sorts out which

@@ -3,16 +3,18 @@
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from . import dtypes
-from .runtime import gpu as gpus
-from .runtime import memory
+from .runtime import devices, memory
+from .runtime.emulated import StandIn
 from .runtime.libraries import LIBRARIES, Numba, numba_array
 
 
 def to_device(array: Any) -> Any:
-    """A Numba device array: a copy of a host array, or a view of a device array. Any number type."""
+    """A Numba device array: a copy of a host array, or a view of a device array. Any number type.
+
+    Inside `emulate`, the copy is a NumPy array.
+    """
     if isinstance(LIBRARIES[type(array)], Numba):
         return array
     if not isinstance(array, np.ndarray | np.generic | list | tuple):
@@ -22,11 +24,10 @@ def to_device(array: Any) -> Any:
     host = np.asarray(array)
     dtype = dtypes.checked("array", host.dtype)
     host = np.asarray(host, dtype, order="F" if np.isfortran(host) else "C")
-    with gpus.get(gpus.current_ordinal()) as gpu:
-        result = cuda.device_array(host.shape, dtype, order="F" if np.isfortran(host) else "C")
-        gpu.copy(result.device_ctypes_pointer.value or 0, host.ctypes.data, host.nbytes, gpus.DEFAULT_STREAM)
-        gpu.synchronize(gpus.DEFAULT_STREAM)
-    return result
+    with devices.current() as device:
+        if isinstance(device, StandIn):
+            raise RuntimeError(f"{device.reason}. NumPy arrays need no GPU, nor does `with numbagemm.emulate():`")
+        return device.upload(host)
 
 
 def to_host(array: Any) -> np.ndarray:
@@ -35,5 +36,5 @@ def to_host(array: Any) -> np.ndarray:
     if isinstance(array, np.ndarray):
         return array.copy()
     view = LIBRARIES[type(array)].view(array)
-    with gpus.get(view.device) as gpu:
-        return memory.download(gpu, view, view.stream)
+    with devices.holding(view) as device:
+        return memory.download(device, view, view.stream)

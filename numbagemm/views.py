@@ -8,7 +8,7 @@ import numpy as np
 
 from .dtypes import DType
 
-HOST = -1
+HOST, CPU = -1, -2  # host memory that a device must be given a copy of, and that a device on the CPU uses as it is
 OVERLAP_EFFORT: Any = 10_000  # past this, arrays count as overlapping. Some NumPy stubs allow only 0 and -1.
 
 

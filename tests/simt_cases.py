@@ -1,10 +1,11 @@
-"""What the plain kernel must get right. The GPU and Numba's simulator each supply `run`."""
+"""What the plain kernel must get right. Compiled code and Numba's simulator each supply `run`."""
 
 import numpy as np
 import pytest
 from support import BF16, F16, F32, check, fenced, integers, operands, poison
 
 from numbagemm import dtypes
+from numbagemm.kernels import simt
 from numbagemm.kernels.simt import Config
 
 E4M3, E5M2 = dtypes.FP8
@@ -18,6 +19,10 @@ class SimtCases:
     @pytest.mark.parametrize("config", [Config(16), Config(32), Config(64)], ids=str)
     def test_edges_of_several_tiles(self, run, config):
         check(*operands(config.tile + 1, config.tile + 3, 17, F32), run, config=config)
+
+    def test_more_tiles_than_blocks(self, run, monkeypatch):
+        monkeypatch.setattr(simt, "MAX_BLOCKS", 2)
+        check(*operands(41, 23, 3, F32), run, config=Config(16))
 
     @pytest.mark.parametrize("layout", ["NTT", "TNN", "RSR", "SRS"])
     def test_strides(self, run, layout):

@@ -1,6 +1,13 @@
-"""Arrays fenced with poison, and exact checks of a product on them."""
+"""Arrays fenced with poison, and exact checks of a product on them, on whichever device is current."""
+
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
+import pytest
 from numba import cuda
 from numpy.lib.array_utils import byte_bounds
 
@@ -8,11 +15,32 @@ import numbagemm as ng
 from numbagemm import dtypes
 from numbagemm.planning.shapes import describe
 from numbagemm.problem import Chip
+from numbagemm.runtime import devices
+from numbagemm.runtime.cpu import Cpu
 from numbagemm.runtime.memory import host_view
 
 BF16, F16, F32 = dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32
 LAYOUTS = ["NN", "NT", "TN", "TT"]
 H100 = Chip("H100", (9, 0), 132)
+GPU = None if isinstance(devices.current(), Cpu) else devices.current().chip
+
+
+def sweep(*axes):
+    """Every combination, as parameters. All are `wide` but a diagonal, which has each value of each axis."""
+    diagonal = {tuple(i % len(axis) for axis in axes) for i in range(max(map(len, axes)))}
+    return [
+        pytest.param(
+            *(axis[i] for axis, i in zip(axes, at, strict=True)), marks=[] if at in diagonal else pytest.mark.wide
+        )
+        for at in itertools.product(*(range(len(axis)) for axis in axes))
+    ]
+
+
+def without_gpu(*arguments, **environment):
+    """Runs Python in a process that sees no GPU."""
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
+    root = Path(__file__).parents[1]
+    return subprocess.run([sys.executable, *arguments], env=environment, cwd=root, capture_output=True, text=True)
 
 
 def poison(shape, dtype):
@@ -66,8 +94,16 @@ def upload(view):
     return cuda.from_cuda_array_interface(interface | {"typestr": view.dtype}, memory), memory
 
 
-def on_gpu(a, b, out, c=None, **options):
-    """Runs `ng.matmul` on device copies, and brings all the memory around `out` back."""
+def placed(view):
+    """An array for the current device that is laid out as `view`."""
+    return view if isinstance(devices.current(), Cpu) else upload(view)[0]
+
+
+def on_device(a, b, out, c=None, **options):
+    """Runs `ng.matmul` with the layouts as they are. From a GPU, it brings all the memory around `out` back."""
+    if isinstance(devices.current(), Cpu):
+        assert ng.matmul(a, b, out, c=c, **options) is out
+        return
     target, memory = upload(out)
     returned = ng.matmul(upload(a)[0], upload(b)[0], target, c=None if c is None else upload(c)[0], **options)
     assert returned is target
@@ -78,6 +114,11 @@ def wide(array):
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
+def assert_equal(result, expected):
+    assert result.shape == expected.shape
+    np.testing.assert_array_equal(wide(ng.to_host(result)), wide(expected))
+
+
 def rounded(values, dtype):
     values = np.asarray(values)
     if dtype in dtypes.FP8:
@@ -86,7 +127,7 @@ def rounded(values, dtype):
     return (values.astype(np.int64) if np.dtype(dtype).kind in "iu" else values).astype(dtype)
 
 
-def check(a, b, out, run=on_gpu, **options):
+def check(a, b, out, run=on_device, **options):
     """The result must be float64's rounded once, and no byte around it may change."""
     exact = wide(a @ b) if a.dtype == b.dtype == bool else wide(a) @ wide(b)
     exact = options.get("alpha", 1) * exact

@@ -1,8 +1,5 @@
-"""Bad input gets one clear error, before a GPU is even looked for."""
+"""Bad input gets one clear error."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -56,24 +53,6 @@ def test_bad_arguments(function, arguments, error, message):
     with pytest.raises(error, match=message) as caught:
         function(**{"a": A, "b": B} | arguments)
     assert caught.value.__context__ is None or caught.value.__suppress_context__
-
-
-def without_gpu(*arguments):
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    root = Path(__file__).parents[1]
-    return subprocess.run([sys.executable, *arguments], env=environment, cwd=root, capture_output=True, text=True)
-
-
-def test_with_no_gpu_it_imports_and_a_product_says_so():
-    check = "assert not {'torch', 'cupy'} & set(sys.modules)"
-    run = without_gpu("-c", f"import sys, numpy, numbagemm; {check}; numbagemm.matmul(numpy.eye(2), numpy.eye(2))")
-    assert run.stderr.count("Traceback") == 1 and "RuntimeError: numbagemm found no CUDA GPU" in run.stderr
-
-
-def test_with_no_gpu_the_commands_say_so():
-    info, run = without_gpu("-m", "numbagemm", "info"), without_gpu("-m", "numbagemm", "run")
-    assert info.returncode == 0 and "GPU: none" in info.stdout
-    assert run.returncode == 1 and run.stderr.startswith("numbagemm: ") and len(run.stderr.splitlines()) == 1
 
 
 @pytest.mark.parametrize(

@@ -100,22 +100,3 @@ def test_a_wrong_argument_is_a_compile_time_error(kernel, complaint):
 def test_a_malformed_routine_is_refused(source):
     with pytest.raises(ValueError, match=r"cannot read|malformed"):
         linker.parse(source)
-
-
-@pytest.mark.gpu
-@pytest.mark.hopper
-def test_routines_run_in_a_plain_launch():
-    @cuda.jit
-    def kernel(out):
-        lane = cuda.threadIdx.x
-        barrier = isa.conversions.shared_address(cuda.shared.array(1, np.uint64).ctypes.data)
-        if isa.barriers.elect():
-            isa.barriers.init(barrier, 32)
-        cuda.syncthreads()
-        out[lane] = isa.conversions.pack(np.float32(lane), np.float32(isa.barriers.uniform(lane + 5)), "f16")
-        isa.barriers.arrive(barrier)
-        isa.barriers.wait(barrier, 0)
-
-    out = cuda.to_device(np.zeros(32, np.uint32))
-    kernel[1, 32](out)
-    assert out.copy_to_host().view(np.float16).reshape(32, 2).tolist() == [[lane, 5] for lane in range(32)]

@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import cuda
 from numba.cuda import cgutils, compiler, types
+from numba.cuda.core import config
 from numba.cuda.core.errors import TypingError
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.datamodel import models
@@ -19,6 +20,8 @@ from numba.cuda.typing.templates import make_intrinsic_template
 
 # numba-cuda overloads this alias on its first compile, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)
+
+SIMULATING = bool(config.ENABLE_CUDASIM)
 
 Codegen = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], ir.Value]
 Typer = Callable[..., tuple[Any, Codegen]]

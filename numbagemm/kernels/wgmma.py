@@ -190,8 +190,10 @@ class Hopper:
 
 def refusal(problem: Problem, chip: Chip) -> str | None:
     a, b, out, stack = problem.a, problem.b, problem.out, problem.stack
+    if not chip.runs_ptx:
+        return f"it is built on PTX, which {chip.name} cannot run"
     if chip.arch != "sm_90a":
-        return f"it needs a Hopper GPU (sm_90a), and {chip.name} is {chip.arch}"
+        return f"it needs a Hopper GPU (sm_90a), not {chip.arch}"
     if a.dtype != b.dtype or a.dtype not in PTX_TYPES:
         return f"it multiplies two float16 or two bfloat16 arrays, not {a.dtype} and {b.dtype}"
     if out.dtype not in (*PTX_TYPES, FLOAT32):

@@ -38,7 +38,9 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
 def _toolchain() -> str:
     """A digest of our sources and the compilers' versions, which is quicker than loading them."""
     digest = hashlib.sha256()
-    for path in sorted([*Path(__file__).parents[1].rglob("*.py"), *PTX_DIRECTORY.glob("*.ptx")]):
+    package = Path(__file__).parents[1]
+    sources = set(package.rglob("*.py")) - set(package.glob("emulator/**/*.py"))
+    for path in sorted([*sources, *PTX_DIRECTORY.glob("*.ptx")]):
         digest.update(path.read_bytes())
     for name in COMPILERS:
         digest.update(repr([found.version for found in metadata.distributions(name=name)]).encode())

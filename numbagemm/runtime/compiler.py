@@ -1,11 +1,14 @@
 """From a launch to PTX or machine code, with no GPU."""
 
 import functools
+import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 
-from ..jit.bridge import Opaque, PointerTo, compile_kernel
+from ..jit import dispatchers
+from ..jit.bridge import SIMULATING, Opaque, PointerTo, compile_kernel
 from ..jit.functions import specialise
 from ..launch import Launch, Mapped, Pointer, map_arguments
 from ..problem import Chip
@@ -19,10 +22,24 @@ def entry_name(program: Any) -> str:
     return f"numbagemm_{type(program).__module__.rpartition('.')[2]}"
 
 
+def require_compiler() -> None:
+    if SIMULATING:
+        raise RuntimeError("Numba compiles no PTX under NUMBA_ENABLE_CUDASIM=1; unset it")
+
+
 def compiled(launch: Launch, chip: Chip, target: Target) -> bytes:
     """From the disk cache if it is there."""
-    key = repr((launch.program, _parameters(launch), chip.arch, target))
-    return cache.fetch(key, lambda: link(launch, chip, target)[0])
+    return cache.fetch(_key(launch, chip, target), lambda: link(launch, chip, target)[0])
+
+
+def registers(launch: Launch, chip: Chip) -> int:
+    """How many ptxas gives each thread."""
+    log = cache.fetch(_key(launch, chip, "log"), lambda: link(launch, chip, "cubin")[1].encode())
+    return int(re.findall(rb"[Uu]sed (\d+) registers", log)[0])
+
+
+def _key(launch: Launch, chip: Chip, product: str) -> str:
+    return repr((launch.program, _parameters(launch), chip.arch, product))
 
 
 def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
@@ -31,17 +48,31 @@ def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
     The cubin too is linked from IR. Given PTX, the linker compiles it as one unit among others,
     and ptxas then ignores `setmaxnreg`.
     """
+    require_compiler()
+    objects = _objects(launch.program, _parameters(launch), chip)
+    return _link(objects, chip, target, kernels_used=[entry_name(launch.program)])
+
+
+@functools.lru_cache(maxsize=64)
+def users_ptx(kernel: Any, types: tuple[Any, ...], chip: Chip) -> str:
+    """For a `@cuda.jit` kernel, with its source lines marked."""
+    codes = dispatchers.compile_all(kernel, types, _cc(chip))
+    objects = [code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(code) for code in codes]
+    _link(objects, chip, "cubin")  # it is ptxas that knows which instructions a chip has
+    return _link(objects, chip, "ptx", lineinfo=True)[0].decode()
+
+
+def _link(objects: Sequence[ObjectCode], chip: Chip, target: Target, **more: Any) -> tuple[bytes, str]:
     options = LinkerOptions(
-        arch=chip.arch,
-        link_time_optimization=True,
-        ptx=target == "ptx",
-        kernels_used=[entry_name(launch.program)],
-        verbose=True,
-        no_cache=True,
+        arch=chip.arch, link_time_optimization=True, ptx=target == "ptx", verbose=True, no_cache=True, **more
     )
-    linker = Linker(*_objects(launch.program, _parameters(launch), chip), options=options)
+    linker = Linker(*objects, options=options)
     code = bytes(linker.link(target).code)
     return code.rstrip(b"\0") if target == "ptx" else code, linker.get_info_log()
+
+
+def _cc(chip: Chip) -> tuple[Any, ...]:
+    return *chip.capability, "a" if chip.arch.endswith("a") else ""
 
 
 def _parameters(launch: Launch) -> Any:
@@ -55,7 +86,7 @@ def _parameters(launch: Launch) -> Any:
 
 @functools.lru_cache(maxsize=32)
 def _objects(program: Any, parameters: Any, chip: Chip) -> tuple[ObjectCode, ObjectCode]:
-    cc = (*chip.capability, "a" if chip.arch.endswith("a") else "")
-    body, entry = compile_kernel(entry_name(program), specialise(program.main.python), parameters, program.threads, cc)
+    main = specialise(program.main.python)
+    body, entry = compile_kernel(entry_name(program), main, parameters, program.threads, _cc(chip))
     options = ProgramOptions(arch=chip.arch, link_time_optimization=True)
     return Program(entry, "nvvm", options).compile("ltoir"), ObjectCode.from_ltoir(body)

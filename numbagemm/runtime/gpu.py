@@ -2,26 +2,21 @@
 
 import functools
 import weakref
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from cuda.bindings import driver
+from numba import cuda
 
+from ..launch import Launch
 from ..problem import Chip
+from .device import DEFAULT_STREAM, Device
+from .launcher import Kernel
+from .status import checked
 
-DEFAULT_STREAM = 0  # the legacy stream, which the handle 1 names too
 OLDEST_CAPABILITY = (7, 5)
 OLDEST_DRIVER = 13000
 RELAXED_CAPTURE = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-
-
-def checked(result: tuple[Any, ...]) -> Any:
-    """What a driver call returned after its status, if anything."""
-    status, *values = result
-    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError("the GPU is out of memory; free some arrays, or multiply in blocks")
-    if status:
-        raise RuntimeError(f"the CUDA driver failed with {status.name}")
-    return values[0] if values else None
 
 
 @functools.cache
@@ -53,8 +48,8 @@ def ordinal_of(address: int) -> int:
     return int(checked(driver.cuPointerGetAttribute(attribute, address)))
 
 
-class Gpu:
-    """Use its methods inside `with gpu:`, which makes its primary context current."""
+class Gpu(Device):
+    """`with gpu:` makes its primary context current."""
 
     def __init__(self, ordinal: int) -> None:
         _start_driver()
@@ -73,7 +68,7 @@ class Gpu:
             raise RuntimeError(f"{name} is {self.chip.arch}, and CUDA 13 needs a GPU of sm_75 or later")
         self.context = checked(driver.cuDevicePrimaryCtxRetain(self.device))
 
-    def __enter__(self) -> "Gpu":
+    def __enter__(self) -> Self:
         checked(driver.cuCtxPushCurrent(self.context))
         return self
 
@@ -92,8 +87,19 @@ class Gpu:
         checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
         return pool
 
+    def load(self, launch: Launch) -> Kernel:
+        return Kernel(self, launch)
+
+    def allocate(self, size: int, stream: int, stream_owner: object = None) -> "_Allocation":
+        return _Allocation(self, size, stream, stream_owner)
+
+    def upload(self, array: Any) -> Any:
+        result = cuda.device_array(array.shape, array.dtype, order="F" if np.isfortran(array) else "C")
+        self.copy(result.device_ctypes_pointer.value or 0, array.ctypes.data, array.nbytes, DEFAULT_STREAM)
+        self.synchronize(DEFAULT_STREAM)
+        return result
+
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
-        """Either address may be on the host."""
         if size:
             checked(driver.cuMemcpyAsync(target, source, size, stream))
 
@@ -101,7 +107,6 @@ class Gpu:
         checked(driver.cuStreamSynchronize(stream))
 
     def order(self, first: int, second: int) -> None:
-        """Make work queued on `second` from now on wait for what is on `first`."""
         if any(checked(driver.cuStreamIsCapturing(stream)) for stream in (first, second) if stream):
             return  # a graph cannot depend on work outside it
         if DEFAULT_STREAM in (first, second) and not checked(driver.cuStreamGetFlags(first or second)):
@@ -117,10 +122,8 @@ def get(ordinal: int) -> Gpu:
     return Gpu(ordinal)
 
 
-class Allocation:
-    """Device memory that is made, and freed when this object goes, in the order of one stream."""
-
-    def __init__(self, gpu: Gpu, size: int, stream: int, stream_owner: object = None) -> None:
+class _Allocation:
+    def __init__(self, gpu: Gpu, size: int, stream: int, stream_owner: object) -> None:
         self.address = 0
         if size:
             self.address = int(checked(driver.cuMemAllocFromPoolAsync(size, gpu.pool, stream)))

@@ -1,19 +1,25 @@
 """Launches through the driver, with the arguments packed once and replayed."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from cuda.bindings import driver
 from cuda.bindings.driver import cuCtxGetCurrent, cuLaunchKernelEx
 
 from ..isa.descriptors import TensorMap
-from ..launch import Launch, Mapped, Pointer, Scalar, map_arguments
+from ..launch import Launch
+from ..views import View
 from . import compiler
-from .gpu import Gpu, checked
+from .arguments import Arguments
+from .status import checked
+
+if TYPE_CHECKING:
+    from .gpu import Gpu
 
 _functions: dict[tuple[Gpu, Any], Any] = {}
 _loading = threading.Lock()  # so that threads which want one kernel compile it once
@@ -59,40 +65,23 @@ def encode(layout: TensorMap, address: int) -> bytes:
 
 
 class Kernel:
-    """A launch, compiled and loaded on one GPU."""
-
     def __init__(self, gpu: Gpu, launch: Launch) -> None:
         self.gpu, self.launch = gpu, launch
         self.function = _function(gpu, launch)
-        self.attributes = _attributes(launch)
-        self.packed = bytearray()  # the arguments end to end, with gaps for the placeholders
-        self.gaps: list[tuple[int, Any]] = []
-        offsets: list[int] = []
-
-        def pack(argument: Any) -> None:
-            start = len(self.packed)
-            if isinstance(argument, np.generic):
-                self.packed += argument.tobytes()
-            else:
-                self.gaps.append((start, argument))
-                self.packed += bytes(_size(argument))
-            offsets.append(start)
-            if isinstance(argument, Scalar) and argument.dtype.kind == "c":  # two parameters
-                offsets.append(start + argument.dtype.itemsize // 2)
-
-        map_arguments(pack, launch.arguments)
-        self.offsets = np.array(offsets, np.intp)
+        self.attributes, self.arguments = _attributes(launch), Arguments(launch)
 
     @property
     def registers(self) -> int:
         count = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
         return int(checked(driver.cuKernelGetAttribute(count, self.function, self.gpu.device)))
 
+    def bind(self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int) -> Bound:
+        return _bound(self, stream, **{name: view.address for name, view in views.items()}, **scalars)
 
-def _size(placeholder: Any) -> int:
-    if isinstance(placeholder, Mapped):
-        return compiler.TENSOR_MAP.size
-    return 8 if isinstance(placeholder, Pointer) else int(placeholder.dtype.itemsize)
+
+@functools.lru_cache(maxsize=1024)
+def _bound(kernel: Kernel, stream: int, **values: Any) -> Bound:
+    return Bound(kernel, values, stream)
 
 
 def _attributes(launch: Launch) -> list[Any]:
@@ -110,20 +99,13 @@ def _attributes(launch: Launch) -> list[Any]:
 
 
 class Bound:
-    """A kernel with its addresses, numbers and stream. The driver copies them at each launch."""
+    """The driver copies its arguments at each launch."""
 
     __slots__ = ("_buffers", "_config", "_context", "_function", "_gpu", "_parameters")
 
     def __init__(self, kernel: Kernel, values: Mapping[str, Any], stream: int) -> None:
-        packed = kernel.packed.copy()
-        for start, placeholder in kernel.gaps:
-            value = values[placeholder.name]
-            if isinstance(placeholder, Mapped):
-                filling = encode(placeholder.layout, value)
-            else:
-                filling = (np.uintp(value) if isinstance(placeholder, Pointer) else value).tobytes()
-            packed[start : start + len(filling)] = filling
-        pointers = kernel.offsets + ctypes.addressof(ctypes.c_char.from_buffer(packed))
+        packed = kernel.arguments.filled(values, encode)
+        pointers = kernel.arguments.offsets + ctypes.addressof(ctypes.c_char.from_buffer(packed))
 
         launch, config = kernel.launch, driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1

@@ -14,8 +14,11 @@ from cuda.core.utils import StridedMemoryView
 from numba import cuda
 
 from .. import dtypes
-from ..views import View, dense
-from .gpu import DEFAULT_STREAM, Allocation, Gpu, ordinal_of
+from ..jit.bridge import SIMULATING
+from ..views import CPU, View, dense
+from .device import DEFAULT_STREAM, Device
+from .gpu import ordinal_of
+from .memory import host_view
 
 LEGACY_STREAM = 1  # the default stream's other handle
 
@@ -23,8 +26,8 @@ LEGACY_STREAM = 1  # the default stream's other handle
 def stream_handle(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         handle = int(stream.__cuda_stream__()[1])
-    elif isinstance(stream, int) and stream == 0:  # Numba's spelling of the default
-        handle = 0
+    elif isinstance(stream, cuda.stream if SIMULATING else ()) or (isinstance(stream, int) and stream == 0):
+        handle = 0  # Numba's spelling of the default, and all that its simulator has
     else:
         raise TypeError(f"stream={stream!r} is not a stream; pass one of Numba, CuPy, PyTorch or cuda.core")
     return DEFAULT_STREAM if handle == LEGACY_STREAM else handle
@@ -66,9 +69,9 @@ class Library:
         """A Numba array may stand for a bare exporter, but not for an array of a library such as JAX."""
         return type(self) is not Library or not hasattr(array, "__array_namespace__")
 
-    def empty(self, layout: View, gpu: Gpu, stream: int, stream_owner: Any) -> tuple[Any, int]:
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         """A new array for use on `stream`, and its address."""
-        memory = Allocation(gpu, layout.span[1], stream, stream_owner)
+        memory = device.allocate(layout.span[1], stream, stream_owner)
         return numba_array(layout._replace(address=memory.address, stream=stream), memory, stream_owner), memory.address
 
 
@@ -110,6 +113,15 @@ class Numba(Library):
         return array.stream
 
 
+class NumbaSimulator(Numba):
+    def view(self, array: Any) -> View:
+        return host_view(array._ary)._replace(device=CPU)
+
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
+        array = cuda.device_array(layout.shape, layout.dtype)
+        return array, self.view(array).address
+
+
 class NumPy(Library):
     def settled(self, name: str, array: Any, written: bool) -> Any:
         if isinstance(array, np.ma.MaskedArray):
@@ -134,9 +146,9 @@ class CuPy(Library):
     def stream_owner(self, array: Any) -> Any:
         return self._cupy.cuda.get_current_stream(array.data.device_id)
 
-    def empty(self, layout: View, gpu: Gpu, stream: int, stream_owner: Any) -> tuple[Any, int]:
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         cupy = self._cupy
-        with cupy.cuda.Device(gpu.ordinal), contextlib.ExitStack() as scope:
+        with cupy.cuda.Device(device.ordinal), contextlib.ExitStack() as scope:
             if stream != cupy.cuda.get_current_stream().ptr:  # its pool keeps memory by stream
                 scope.enter_context(cupy.cuda.Stream.from_external(_Handle(stream)))
             array = cupy.empty(layout.shape, layout.dtype)
@@ -168,12 +180,12 @@ class Torch(Library):
         stream = self._torch._C._cuda_getCurrentRawStream(device)
         return View(array.data_ptr(), tuple(array.shape), strides, dtype, device, stream)
 
-    def empty(self, layout: View, gpu: Gpu, stream: int, stream_owner: Any) -> tuple[Any, int]:
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         torch = self._torch
         with contextlib.ExitStack() as scope:
-            if stream != torch._C._cuda_getCurrentRawStream(gpu.ordinal):  # its pool keeps memory by stream
-                scope.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(stream, gpu.ordinal)))
-            array = torch.empty(layout.shape, dtype=getattr(torch, layout.dtype.name), device=gpu.ordinal)
+            if stream != torch._C._cuda_getCurrentRawStream(device.ordinal):  # its pool keeps memory by stream
+                scope.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(stream, device.ordinal)))
+            array = torch.empty(layout.shape, dtype=getattr(torch, layout.dtype.name), device=device.ordinal)
         return array, array.data_ptr()
 
 
@@ -189,6 +201,8 @@ class _Libraries(dict[type, Library]):
         library: Library
         if issubclass(kind, np.ndarray | np.generic):
             library = NumPy()
+        elif hasattr(kind, "__cuda_ndarray__") and SIMULATING:
+            library = NumbaSimulator()
         elif hasattr(kind, "device_ctypes_pointer"):
             library = Numba()
         elif "torch" in homes and issubclass(kind, sys.modules["torch"].Tensor):

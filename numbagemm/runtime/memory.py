@@ -1,11 +1,11 @@
-"""Copies between the host and the GPU, and within the GPU, that keep an array's layout."""
+"""Copies to, from and within a device that keep an array's layout."""
 
 from typing import Any
 
 import numpy as np
 
 from ..views import View
-from .gpu import Allocation, Gpu
+from .device import Allocation, Device
 
 
 def compacted(array: np.ndarray) -> np.ndarray:
@@ -20,20 +20,20 @@ def host_view(array: np.ndarray) -> View:
     return View(array.ctypes.data, array.shape, array.strides, array.dtype)
 
 
-def duplicate(gpu: Gpu, view: View, stream: int) -> tuple[int, Allocation]:
+def duplicate(device: Device, view: View, stream: int) -> tuple[View, Allocation]:
     """Copy all that `view` spans to new device memory, aligned as its `layout` says."""
     start, end = view.span
     padding = (view.layout.address - (view.address - start)) % 16
-    memory = Allocation(gpu, end - start + padding, stream)
-    gpu.copy(memory.address + padding, start, end - start, stream)
-    return memory.address + padding + view.address - start, memory
+    memory = device.allocate(end - start + padding, stream)
+    device.copy(memory.address + padding, start, end - start, stream)
+    return view._replace(address=memory.address + padding + view.address - start), memory
 
 
-def download(gpu: Gpu, view: View, stream: int) -> Any:
+def download(device: Device, view: View, stream: int) -> Any:
     start, end = view.span
     host = np.empty(end - start, np.uint8)
-    gpu.copy(host.ctypes.data, start, host.size, stream)
-    gpu.synchronize(stream)
+    device.copy(host.ctypes.data, start, host.size, stream)
+    device.synchronize(stream)
     if not host.size:
         return np.empty(view.shape, view.dtype)
     array = np.ndarray(view.shape, view.dtype, host, view.address - start, view.strides)

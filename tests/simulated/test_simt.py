@@ -1,46 +1,21 @@
 """The plain kernel's own source, run by Numba's simulator. Needs NUMBA_ENABLE_CUDASIM=1."""
 
+import numpy as np
 import pytest
 from numba import cuda
+from numba.cuda.cudadrv.devicearray import FakeCUDAArray
 from simt_cases import SimtCases
-from support import H100, backing_bytes, offset_in_backing, problem_of
+from support import BF16, F16, assert_equal, integers, wide
 
-from numbagemm.kernels import simt
-from numbagemm.launch import Pointer, Scalar, map_arguments
+import numbagemm as ng
+from numbagemm.kernels.simt import Config
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")  # integers wrap, as on a GPU
+A, B = integers((8, 16), F16, 1), integers((16, 8), F16, 2)
 
 
-class Memory:
-    """A pointer to an array's first element, which refuses to leave the memory around the array."""
-
-    def __init__(self, array, dtype):
-        self.elements, self.origin = backing_bytes(array).view(dtype), offset_in_backing(array) // dtype.itemsize
-
-    def place(self, index):
-        assert 0 <= self.origin + index < len(self.elements)
-        return self.origin + index
-
-    def __getitem__(self, index):
-        return self.elements[self.place(index)]
-
-    def __setitem__(self, index, value):
-        self.elements[self.place(index)] = value
-
-
-def simulate(a, b, out, c=None, alpha=1, beta=None, config=None):
-    beta = int(c is not None) if beta is None else beta
-    c = (out if c is None else c) if beta else None
-    values = {"a": a, "b": b, "out": out, "c": c, "alpha": alpha, "beta": beta}
-
-    def fill(argument):
-        if isinstance(argument, Pointer):
-            return Memory(values[argument.name], argument.dtype)
-        return argument.dtype.type(values[argument.name]) if isinstance(argument, Scalar) else argument
-
-    launch = simt.launch(problem_of(a, b, out, c, scaled=alpha != 1), config or simt.Config(16), H100)
-    blocks = min(launch.blocks, 2)  # so that a block takes several tiles
-    cuda.jit(launch.program.main.python)[blocks, launch.program.threads](*map_arguments(fill, launch.arguments))
+def simulate(a, b, out, c=None, config=Config(16), **options):  # noqa: B008
+    ng.matmul(*map(FakeCUDAArray, (a, b, out)), c=None if c is None else FakeCUDAArray(c), config=config, **options)
 
 
 @pytest.fixture
@@ -50,3 +25,32 @@ def run():
 
 class TestInTheSimulator(SimtCases):
     pass
+
+
+def test_the_result_is_of_the_kind_of_a():
+    result = ng.matmul(cuda.to_device(A), cuda.to_device(B), stream=cuda.stream())
+    assert isinstance(result, FakeCUDAArray)
+    assert_equal(result.copy_to_host(), A @ B)
+    assert type(ng.matmul(A, cuda.to_device(B))) is np.ndarray
+
+
+def test_transfers_plans_and_overlap():
+    square = integers((8, 8), BF16)
+    x = ng.to_device(square)
+    plan = ng.plan(x, x, x)
+    assert isinstance(x, FakeCUDAArray) and "simt on Numba's simulator" in str(plan)
+    assert_equal(plan(x, x, x), wide(square) @ wide(square))
+    assert_equal(square, integers((8, 8), BF16))
+
+
+def test_what_needs_ptx_says_so():
+    with pytest.raises(ValueError, match="it is built on PTX, which Numba's simulator cannot run"):
+        ng.matmul(cuda.to_device(A), cuda.to_device(B), kernel="wgmma")
+    for action in ng.emulate, lambda: ng.plan(A, B).ptx:
+        with pytest.raises(RuntimeError, match="NUMBA_ENABLE_CUDASIM=1; unset it"):
+            action()
+
+
+def test_a_large_product_is_refused():
+    with pytest.raises(ValueError, match=r"too large for Numba's simulator, which takes up to 256\*\*3"):
+        ng.matmul(np.ones((257, 256)), np.ones((256, 256)))

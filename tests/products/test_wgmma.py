@@ -1,46 +1,54 @@
 import functools
-import itertools
 
 import numpy as np
 import pytest
-from support import BF16, F16, F32, LAYOUTS, check, fenced, integers, on_gpu, operands, poison, upload, wide
+from support import (
+    BF16,
+    F16,
+    F32,
+    GPU,
+    LAYOUTS,
+    check,
+    fenced,
+    integers,
+    on_device,
+    operands,
+    placed,
+    poison,
+    sweep,
+    wide,
+)
+from wgmma_cases import ALL_CONFIGS, EDGES, PERSISTENT_IN_THE_EMULATOR, PERSISTENT_ON_A_GPU
 
 import numbagemm as ng
-from numbagemm.kernels.wgmma import CONFIGS, Config
+from numbagemm.kernels.wgmma import CONFIGS
 
-pytestmark = [pytest.mark.gpu, pytest.mark.hopper]
-run = functools.partial(on_gpu, kernel="wgmma")
+pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
+run = functools.partial(on_device, kernel="wgmma")
 
-EDGES = [(1, 8, 1), (2, 16, 8), (63, 72, 63), (129, 264, 65), (257, 120, 333), (384, 512, 640)]
+PERSISTENT = PERSISTENT_ON_A_GPU if GPU else PERSISTENT_IN_THE_EMULATOR
 # Neither rows nor columns of the result end on 16 bytes, so TMA cannot store them.
-ODD = [(1, 1, 1), (2, 9, 8), (63, 65, 63), (129, 257, 65), (2101, 4203, 70)]
-# More tiles than SMs, with fewer and with more steps along K than a tile has chunks to store.
-PERSISTENT = [(2100, 4200, 70), (2900, 2504, 520)]
-UNUSUAL = [
-    Config(128, 128, 1, persistent=False),
-    Config(128, 256, 2, (1, 2)),
-    Config(128, 176, 5, (2, 1)),
-    Config(64, 16, 3, (2, 1)),
-    Config(64, 256, 5, (1, 2)),
-]
+ODD = [(1, 1, 1), (2, 9, 8), (63, 65, 63), (129, 257, 65), (2101, 4203, 70) if GPU else (261, 515, 70)]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("config", [*CONFIGS, *UNUSUAL], ids=str)
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS), ids=str)
 def test_every_config_and_layout(config, layout):
     for shape in EDGES + PERSISTENT:
         check(*operands(*shape, layout=layout), run, config=config)
 
 
-@pytest.mark.parametrize("config", CONFIGS, ids=str)
+@pytest.mark.parametrize(
+    "config",
+    [pytest.param(config, marks=pytest.mark.wide if i % 3 else []) for i, config in enumerate(CONFIGS)],
+    ids=str,
+)
 def test_every_config_with_float32_results_and_c(config):
     for m, n, k in EDGES + PERSISTENT:
         c = fenced(integers((m, n), F32, 3))
         check(*operands(m, n, k, F16, F32, "NT"), run, config=config, alpha=0.5, beta=-2, c=c)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("dtype", "out_dtype"), list(itertools.product([F16, BF16], [F16, BF16, F32])), ids=str)
+@pytest.mark.parametrize(("dtype", "out_dtype", "layout"), sweep([F16, BF16], [F16, BF16, F32], LAYOUTS), ids=str)
 def test_every_type_and_layout(dtype, out_dtype, layout):
     for shape in EDGES + PERSISTENT[:1]:
         check(*operands(*shape, dtype, out_dtype, layout), run, config=CONFIGS[0])
@@ -52,8 +60,7 @@ def test_column_major_results(layout):
         check(*operands(m, n, k, layout=layout + "T"), run, config=CONFIGS[0])
 
 
-@pytest.mark.parametrize("out_dtype", [F16, BF16, F32], ids=str)
-@pytest.mark.parametrize("config", [CONFIGS[0], CONFIGS[-1]], ids=str)
+@pytest.mark.parametrize(("config", "out_dtype"), sweep([CONFIGS[0], CONFIGS[-1]], [F16, BF16, F32]), ids=str)
 def test_results_that_tma_cannot_store(config, out_dtype):
     for shape in ODD:
         check(*operands(*shape, BF16, out_dtype, "NT"), run, config=config)
@@ -64,7 +71,7 @@ def test_results_that_tma_cannot_store(config, out_dtype):
 
 
 @pytest.mark.parametrize("axis", range(3))
-@pytest.mark.parametrize("size", [1, 7, 8, 4097, 16383, 16384])
+@pytest.mark.parametrize("size", [1, 7, 8, 4097, *(pytest.param(x, marks=pytest.mark.wide) for x in (16383, 16384))])
 def test_one_long_or_short_axis(axis, size):
     shape = [200, 136, 72]
     shape[axis] = size
@@ -84,8 +91,9 @@ def test_vectors():
     check(vector, vector, fenced(poison((), BF16)), run)
 
 
-@pytest.mark.parametrize("c_shape", [(2, 304, 272), (272,), (304, 1), (2, 1, 1), ()], ids=str)
-@pytest.mark.parametrize("layout", ["NNN", "NNT"])
+@pytest.mark.parametrize(
+    ("c_shape", "layout"), sweep([(2, 304, 272), (272,), (304, 1), (2, 1, 1), ()], ["NNN", "NNT"]), ids=str
+)
 def test_c_broadcasts_with_any_strides(c_shape, layout):
     for order in "NTRS" if c_shape else "N":
         c = fenced(integers(c_shape, BF16, 3), order, shift=1)
@@ -111,14 +119,16 @@ def test_nan_and_infinity_stay_where_they_belong():
 @pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
 def test_random_numbers_are_summed_in_float32_the_same_way_each_time(dtype):
     random = np.random.default_rng(0)
-    a, b = (random.standard_normal(shape).astype(dtype) for shape in ((520, 8192), (8192, 776)))
-    on_device = ng.to_device(a), ng.to_device(b)
-    results = [ng.to_host(ng.matmul(*on_device, out_dtype=F32, kernel="wgmma")) for _ in range(20)]
+    m, n, repeats = (520, 776, 20) if GPU else (64, 72, 2)
+    a, b = (random.standard_normal(shape).astype(dtype) for shape in ((m, 8192), (8192, n)))
+    arrays = ng.to_device(a), ng.to_device(b)
+    results = [ng.to_host(ng.matmul(*arrays, out_dtype=F32, kernel="wgmma")) for _ in range(repeats)]
     exact = wide(a) @ wide(b)
     assert np.linalg.norm(results[0] - exact) < 2e-5 * np.linalg.norm(exact)
     assert all(np.array_equal(result, results[0]) for result in results)
 
 
+@pytest.mark.gpu
 def test_each_call_sees_the_one_before():
     """A grid may start before the previous one ends."""
     values = integers((2048, 2048), BF16)
@@ -134,5 +144,5 @@ def test_a_misaligned_array_is_refused_by_name_and_right_by_default(shifted):
     arrays = list(operands(26, 40, 64, F16))
     arrays[shifted] = fenced(arrays[shifted], shift=1)
     with pytest.raises(ValueError, match=f"cannot address {'ab'[shifted]}: .* 16-byte boundary"):
-        ng.matmul(*(upload(array)[0] for array in arrays), kernel="wgmma")
+        ng.matmul(*map(placed, arrays), kernel="wgmma")
     check(*arrays)

@@ -1,25 +1,23 @@
-"""`matmul`, `plan` and the transfers on a GPU, with Numba and NumPy arrays."""
+"""`matmul`, `plan` and the transfers."""
 
 import gc
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, fenced, integers, poison, upload, wide
+from support import BF16, F16, F32, GPU, assert_equal, fenced, integers, placed, poison, wide
 
 import numbagemm as ng
 from numbagemm import cli, dtypes
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.usefixtures("device")
 A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
 
 
-def assert_equal(result, expected):
-    assert result.shape == expected.shape
-    np.testing.assert_array_equal(wide(ng.to_host(result)), wide(expected))
+def overwrite(array, values):
+    array.copy_to_device(values) if GPU else np.copyto(array, values)
 
 
 @pytest.mark.parametrize("dtype", dtypes.SUPPORTED.values(), ids=str)
@@ -27,26 +25,17 @@ def test_transfers_keep_the_type(dtype):
     values = integers((5, 7), dtype)
     for array in values, values.T, values[::-1, ::2], values[:0], values[0, 0, ...]:
         on_device = ng.to_device(array)
-        assert cuda.is_cuda_array(on_device) and on_device.dtype == ng.to_host(on_device).dtype == dtype
+        assert cuda.is_cuda_array(on_device) if GPU else not np.shares_memory(on_device, array)
+        assert on_device.dtype == ng.to_host(on_device).dtype == dtype
         assert_equal(on_device, array)
 
 
 @pytest.mark.parametrize("order", "NTRS")
 def test_to_host_takes_any_strides(order):
-    assert_equal(upload(fenced(A, order))[0], A)
+    assert_equal(placed(fenced(A, order)), A)
 
 
-def test_the_result_is_an_ordinary_numba_array():
-    result = ng.matmul(cuda.to_device(A), cuda.to_device(B))
-    rows = result[8:16]
-    assert type(result) is type(cuda.to_device(A)) and result.dtype == F16
-    del result
-    gc.collect()
-    ng.matmul(cuda.to_device(A + 1), cuda.to_device(B))  # would reuse the memory, were it free
-    np.testing.assert_array_equal(rows.copy_to_host(), (A @ B)[8:16])
-
-
-def test_numpy_arrays_are_copied_in_and_out():
+def test_numpy_arrays_of_any_layout():
     for a in A, np.asfortranarray(A), fenced(A, "R"), fenced(A, "S"), A.astype(">f2"), np.broadcast_to(A, (3, 48, 64)):
         result = ng.matmul(a, B)
         assert type(result) is np.ndarray and result.dtype == F16
@@ -54,12 +43,11 @@ def test_numpy_arrays_are_copied_in_and_out():
     out = fenced(np.ones((48, 40), F32), "R")
     assert ng.matmul(ng.to_device(A), B, out, beta=2) is out
     assert_equal(out, A @ B + 2)
+    unaligned = np.zeros((48, 40), [("gap", "u1"), ("value", F32)])["value"]
+    for out in unaligned, poison((48, 40), ">f4"):
+        assert_equal(ng.matmul(A, B, out), A @ B)
+    assert_equal(ng.matmul(unaligned, B.T), wide(A @ B) @ wide(B.T))
     assert ng.matmul(A[0], A[1]) == A[0] @ A[1] and np.isscalar(ng.matmul(A[0], A[1]))
-
-
-@pytest.mark.parametrize("cut", [np.s_[8:], np.s_[::2], np.s_[::-1], np.s_[5:30:3, ::-1], np.s_[7]], ids=str)
-def test_numbas_own_slices(cut):
-    assert_equal(ng.matmul(cuda.to_device(A)[cut], cuda.to_device(B)), A[cut] @ B)
 
 
 def test_transposes():
@@ -73,12 +61,12 @@ def test_empty_axes(a, b, place):
     assert_equal(ng.matmul(place(a), place(b), c=place(np.ones((), F16))), np.asarray(a @ b + 1))
 
 
-@pytest.mark.parametrize(("dtype", "size"), [(np.float64, 999), (F16, 2048)])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float64, 999), (F16, 2048)] if GPU else [(np.float64, 65), (F16, 264)])
 def test_out_may_be_an_input(dtype, size):
     values = integers((2, size, size), dtype)
     a = ng.to_device(values)
     for _ in range(2):  # a repeated call must copy again
-        a.copy_to_device(values)
+        overwrite(a, values)
         assert_equal(ng.matmul(a, a, a), (wide(values) @ wide(values)).astype(dtype))
 
 
@@ -101,7 +89,7 @@ def test_blocks_of_one_matrix_are_not_copied():
 def test_a_repeated_call_follows_new_contents_and_numbers():
     a, b, out = map(ng.to_device, (A, B, poison((48, 40), F16)))
     for step, alpha in enumerate([1, 1, 2, 2, 3, 1]):
-        a.copy_to_device(A + F16.type(step))
+        overwrite(a, A + F16.type(step))
         assert_equal(ng.matmul(a, b, out, alpha=alpha), alpha * (wide(A + step) @ wide(B)))
 
 
@@ -145,33 +133,6 @@ def test_the_default_kernel():
     assert ng.plan(A, B[:, :39].copy()).kernel == ng.plan(A, B.astype(F32)).kernel == "simt"
 
 
-def test_a_numba_stream_is_used_and_kept_alive():
-    stream = cuda.stream()
-    for result in ng.matmul(cuda.to_device(A, stream), B), ng.matmul(cuda.to_device(A), B, stream=stream):
-        assert result.stream is stream
-    result, reference = ng.matmul(result, np.eye(40, dtype=F16)), weakref.ref(stream)
-    del stream
-    gc.collect()
-    assert result.stream is reference()
-    assert_equal(result, A @ B)
-
-
-def test_threads_need_no_context_of_their_own():
-    a, b = ng.to_device(A), ng.to_device(B)
-    outs = [ng.to_device(poison((48, 40), F16)) for _ in range(8)]
-    ng.matmul(a, b, outs[0])
-    with ThreadPoolExecutor(8) as pool:
-        for result in pool.map(lambda out: ng.matmul(a, b, out), [*outs, None, None]):
-            assert_equal(result, A @ B)
-
-
-def test_running_out_of_memory_raises_and_the_next_call_works():
-    column = ng.to_device(np.ones((2**20, 1), F32))
-    with pytest.raises(MemoryError, match="out of memory"):
-        ng.matmul(column, column, transpose_b=True)
-    assert_equal(ng.matmul(A, B), A @ B)
-
-
 def test_the_command_line(tmp_path, capsys):
     paths = [str(tmp_path / f"{name}.npy") for name in "abc"]
     np.save(paths[0], A.astype(BF16))
@@ -181,4 +142,5 @@ def test_the_command_line(tmp_path, capsys):
     cli.main(["run", "--shape", "100x30x77", "--dtype", "int8"])
     cli.main(["info"])
     printed = capsys.readouterr().out
-    assert printed.count("TFLOP/s") == printed.count("error: 0.00e+00") == 2 and "SMs" in printed
+    assert printed.count("TFLOP/s" if GPU else "not measured") == printed.count("error: 0.00e+00") == 2
+    assert ("SMs" if GPU else "emulated") in printed

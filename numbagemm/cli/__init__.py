@@ -1,0 +1,41 @@
+"""The command line, with a module for each command."""
+
+import argparse
+import sys
+
+from .. import __version__
+from ..planning.choice import KERNELS
+from .check import check
+from .info import info
+from .run import run
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("numbagemm", description="Tensor-core matrix multiplication in pure Python.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+    commands.add_parser("info", help="show the GPU and the kernels that it can run").set_defaults(command=info)
+    command = commands.add_parser("check", help="test every kernel on the GPU, or else emulated on each architecture")
+    command.set_defaults(command=check)
+    command = commands.add_parser("run", help="multiply two matrices, check the result and time it")
+    command.set_defaults(command=run)
+    command.add_argument("files", nargs="*", metavar="FILE", help="a.npy and b.npy; without them, random matrices")
+    command.add_argument(
+        "--shape", type=_shape, metavar="MxNxK", help="of the random product (default: 4096 each, or 256 with no GPU)"
+    )
+    command.add_argument("--dtype", help="of the inputs (default: the files' own, or bfloat16)")
+    command.add_argument("--out-dtype", help="of the result (default: that of the inputs)")
+    command.add_argument("--kernel", help=f"{' or '.join(KERNELS)} (default: the fastest)")
+    command.add_argument("--out", metavar="FILE", help="save the result as a .npy file")
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.command(arguments)
+    except (ValueError, TypeError, RuntimeError, OSError, MemoryError) as error:
+        sys.exit(f"numbagemm: {error}")
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = text.split("x")
+    if len(sizes) != 3 or not all(size.isdecimal() for size in sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not MxNxK; write it like 4096x4096x1024")
+    return tuple(map(int, sizes))

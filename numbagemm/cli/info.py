@@ -1,0 +1,38 @@
+"""`numbagemm info`."""
+
+import argparse
+from importlib import metadata
+
+from .. import __version__, dtypes
+from ..planning.choice import KERNELS
+from ..planning.shapes import describe
+from ..problem import Chip
+from ..runtime import cache, devices
+from ..runtime.cpu import Cpu
+from ..runtime.emulated import StandIn
+from ..views import dense
+
+
+def info(_: argparse.Namespace) -> None:
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("numba-cuda", "numba", "numpy"))
+    print(f"numbagemm {__version__} on {versions}\ncache: {cache.directory()}")
+    try:
+        device = devices.current()
+    except RuntimeError as error:
+        print(f"GPU: none that can run a kernel: {error}")
+        return
+    chip = device.chip
+    if isinstance(device, Cpu):
+        reason = f": {device.reason}" if isinstance(device, StandIn) else ""
+        print(f"GPU: none, so small products run on {chip.name}{reason}")
+    else:
+        print(f"GPU: {chip.name}, {chip.arch}, {chip.sm_count} SMs")
+    for name in KERNELS:
+        served = ", ".join(dtype.name for dtype in dtypes.SUPPORTED.values() if not refusal(name, dtype, chip))
+        print(f"  {name:<6} {served or f'cannot run: {refusal(name, dtypes.FLOAT16, chip)}'}")
+
+
+def refusal(kernel: str, dtype: dtypes.DType, chip: Chip) -> str | None:
+    """Why the kernel cannot multiply plain square matrices of this type."""
+    square = dense((256, 256), dtype)
+    return KERNELS[kernel].refusal(describe(square, square, None, None)[0], chip)

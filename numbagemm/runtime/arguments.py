@@ -1,0 +1,51 @@
+"""A launch's arguments as the bytes that its kernel takes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..isa.descriptors import TensorMap
+from ..launch import Launch, Mapped, Pointer, Scalar, map_arguments
+from .compiler import TENSOR_MAP
+
+
+class Arguments:
+    """They lie end to end, with gaps for the placeholders. `offsets` are those of the kernel's parameters."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._packed = bytearray()
+        self._gaps: list[tuple[int, Any]] = []
+        offsets: list[int] = []
+
+        def pack(argument: Any) -> None:
+            start = len(self._packed)
+            if isinstance(argument, np.generic):
+                self._packed += argument.tobytes()
+            else:
+                self._gaps.append((start, argument))
+                self._packed += bytes(_size(argument))
+            offsets.append(start)
+            if isinstance(argument, Scalar) and argument.dtype.kind == "c":  # two parameters
+                offsets.append(start + argument.dtype.itemsize // 2)
+
+        map_arguments(pack, launch.arguments)
+        self.offsets = np.array(offsets, np.intp)
+
+    def filled(self, values: Mapping[str, Any], encode: Callable[[TensorMap, int], bytes]) -> bytearray:
+        """`values` has the address of each array, and each number."""
+        packed = self._packed.copy()
+        for start, placeholder in self._gaps:
+            value = values[placeholder.name]
+            if isinstance(placeholder, Mapped):
+                filling = encode(placeholder.layout, value)
+            else:
+                filling = (np.uintp(value) if isinstance(placeholder, Pointer) else value).tobytes()
+            packed[start : start + len(filling)] = filling
+        return packed
+
+
+def _size(placeholder: Any) -> int:
+    if isinstance(placeholder, Mapped):
+        return TENSOR_MAP.size
+    return 8 if isinstance(placeholder, Pointer) else int(placeholder.dtype.itemsize)

@@ -1,0 +1,81 @@
+"""What the emulator and Numba's simulator share: host memory, a limit on their work, and a progress line."""
+
+import contextlib
+import ctypes
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..problem import Problem
+from ..views import CPU, View
+from .device import Device
+
+PADDING = 64  # a tile is computed whole, however little of it is wanted
+QUIET_SECONDS = 2
+
+
+class TooLarge(ValueError, RuntimeError):
+    """A bad argument for this device, and perhaps the want of a GPU."""
+
+
+class Poison:
+    """Host memory that holds NaN of every float type."""
+
+    def __init__(self, size: int) -> None:
+        self._bytes = np.full(size + 15, 0xFF, np.uint8)
+        self.address: int = -(-self._bytes.ctypes.data // 16) * 16
+
+
+class Cpu(Device):
+    """It uses NumPy arrays where they lie."""
+
+    ordinal = CPU
+    largest_cube: int
+    way_out: str
+
+    def admit(self, problem: Problem) -> None:
+        m, n, k = (-(-extent // PADDING) * PADDING for extent in (problem.m, problem.n, max(problem.k, 1)))
+        if problem.batches * m * n * k > self.largest_cube**3:
+            raise TooLarge(
+                f"a product of {problem} is too large for {self.chip.name}, which takes up to {self.largest_cube}**3 "
+                f"multiply-adds, with each size rounded up to {PADDING}; multiply smaller arrays, or {self.way_out}"
+            )
+
+    def allocate(self, size: int, stream: int, stream_owner: object = None) -> Poison:
+        return Poison(size)
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        ctypes.memmove(target, source, size)
+
+
+def reachable(array: np.ndarray) -> bool:
+    """Whether a kernel can address its elements as they are."""
+    return array.dtype.isnative and array.flags.aligned and not any(step % array.itemsize for step in array.strides)
+
+
+def spanned(view: View, writable: bool) -> np.ndarray:
+    """The host bytes from its first to its last."""
+    start, end = view.span
+    data = np.frombuffer((ctypes.c_uint8 * (end - start)).from_address(start), np.uint8)
+    data.flags.writeable = writable
+    return data
+
+
+@contextlib.contextmanager
+def progress(activity: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to tell the share that is done. Short work prints nothing."""
+    first = due = time.monotonic() + QUIET_SECONDS
+
+    def show(share: float) -> None:
+        nonlocal due
+        if (now := time.monotonic()) > due:
+            due = now + 1
+            print(f"\rnumbagemm: {activity}, {share:.0%}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if due != first:
+            print(f"\rnumbagemm: {activity}, ended", file=sys.stderr)

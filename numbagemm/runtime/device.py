@@ -1,0 +1,76 @@
+"""What a call needs of the place where it runs: a GPU, the emulator or Numba's simulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Protocol, Self
+
+from ..launch import Launch
+from ..problem import Chip, Problem
+from ..views import View
+
+DEFAULT_STREAM = 0  # the legacy stream, which the handle 1 names too
+
+
+class Allocation(Protocol):
+    """Memory that lasts as long as this object."""
+
+    @property
+    def address(self) -> int: ...
+
+
+class Bound(Protocol):
+    """A kernel with its arrays, numbers and stream."""
+
+    def run(self) -> None: ...
+
+
+class Kernel(Protocol):
+    """A Launch, compiled and loaded on one device."""
+
+    @property
+    def registers(self) -> int: ...
+
+    def bind(self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int) -> Bound: ...
+
+
+class Device(ABC):
+    """Use its methods inside `with device:`. Those that have a body suit a device with no context or streams."""
+
+    chip: Chip
+    ordinal: int
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    def admit(self, problem: Problem) -> None:
+        """Raise if the product is more than this device can do."""
+        return None
+
+    def announce(self) -> None:
+        """Called as a product is about to run."""
+        return None
+
+    @abstractmethod
+    def load(self, launch: Launch) -> Kernel: ...
+
+    @abstractmethod
+    def allocate(self, size: int, stream: int, stream_owner: object = None) -> Allocation:
+        """It is made, and later freed, in the order of `stream`."""
+
+    @abstractmethod
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Either address may be on the host."""
+
+    @abstractmethod
+    def upload(self, array: Any) -> Any:
+        """A copy of a contiguous NumPy array, as the kind of array that this device's users have."""
+
+    def synchronize(self, stream: int) -> None:
+        return None
+
+    def order(self, first: int, second: int) -> None:
+        """Make work queued on `second` from now on wait for what is on `first`."""
+        return None

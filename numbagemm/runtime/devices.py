@@ -1,0 +1,50 @@
+"""Which device runs a call."""
+
+import functools
+from collections.abc import Mapping
+from contextvars import ContextVar
+
+from ..jit.bridge import SIMULATING
+from ..views import CPU, View
+from . import gpu
+from .device import Device
+from .emulated import Emulated, StandIn
+from .simulated import Simulated
+
+EMULATED: ContextVar[Emulated | None] = ContextVar("emulated", default=None)
+"""The device of the innermost `with emulate(...)`."""
+
+_SIMULATED = Simulated()
+
+
+def current() -> Device:
+    """The one for NumPy arrays."""
+    if SIMULATING:
+        return _SIMULATED
+    return EMULATED.get() or _stand_in() or gpu.get(gpu.current_ordinal())
+
+
+@functools.cache
+def _stand_in() -> StandIn | None:
+    try:
+        gpu.current_ordinal()
+    except RuntimeError as error:
+        return StandIn(str(error))
+    return None
+
+
+def holding(view: View) -> Device:
+    return current() if view.device == CPU else gpu.get(view.device)
+
+
+def of(views: Mapping[str, View]) -> Device:
+    """The one for a call that has these device arrays, by name."""
+    if not views:
+        return current()
+    if EMULATED.get():
+        name = next(iter(views))
+        raise TypeError(f"{name} is on a GPU, and calls inside `emulate` take NumPy arrays; pass `to_host({name})`")
+    if len({view.device for view in views.values()}) > 1:
+        places = ", ".join(f"{name} on GPU {view.device}" for name, view in views.items())
+        raise ValueError(f"the arrays are on different GPUs ({places}); copy them to one")
+    return holding(next(iter(views.values())))

@@ -1,0 +1,122 @@
+"""The emulator as a device. It gets the PTX and the bytes of arguments that a GPU would."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .. import emulator
+from ..isa.descriptors import TensorMap
+from ..launch import Launch
+from ..problem import Chip
+from ..views import View
+from . import compiler
+from .arguments import Arguments
+from .cpu import Cpu, progress, spanned
+from .device import Bound
+
+# The capability of each, and the KiB of shared memory that a block may have.
+ARCHITECTURES = {
+    "sm_75": ((7, 5), 64),
+    "sm_80": ((8, 0), 163),
+    "sm_86": ((8, 6), 99),
+    "sm_89": ((8, 9), 99),
+    "sm_90a": ((9, 0), 227),
+    "sm_100a": ((10, 0), 227),
+    "sm_120": ((12, 0), 99),
+}
+DEFAULT_ARCHITECTURE = "sm_90a"
+SM_COUNT = 4  # so few that a persistent block has several tiles of a small product
+
+_program = functools.lru_cache(maxsize=32)(emulator.load)
+
+
+class Emulated(Cpu):
+    largest_cube = 1024
+    way_out = "use a GPU"
+
+    def __init__(self, arch: str, seed: int | None = None) -> None:
+        capability, kibibytes = ARCHITECTURES[arch]
+        self.chip = Chip(f"an emulated {arch}", capability, SM_COUNT)
+        self.seed, self.shared_bytes = seed, kibibytes * 1024
+
+    def load(self, launch: Launch) -> "_Kernel":
+        return _Kernel(self, launch)
+
+    def upload(self, array: Any) -> Any:
+        return array.copy("K")
+
+    def run(
+        self,
+        ptx: str,
+        grid: tuple[int, ...],
+        block: tuple[int, ...],
+        arguments: bytes,
+        arrays: Sequence[np.ndarray],
+        shared_bytes: int,
+        **options: Any,
+    ) -> None:
+        program = _program(ptx)
+        static = sum(variable.size for variable in program.static_shared)
+        if static + shared_bytes > self.shared_bytes:
+            raise ValueError(
+                f"shared_bytes={shared_bytes} and the kernel's own {static} are more than the {self.shared_bytes} "
+                f"that a block has on {self.chip.arch}; ask for less"
+            )
+        with progress("emulating") as show:
+            options |= {"shared_bytes": shared_bytes, "seed": self.seed, "progress": show}
+            emulator.launch(program, grid, block, arguments, arrays, **options)
+
+
+class StandIn(Emulated):
+    """Runs in place of a GPU that is missing, and says so the first time."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(DEFAULT_ARCHITECTURE)
+        self.reason, self.way_out, self.announced = reason, f"use a GPU ({reason})", False
+
+    def announce(self) -> None:
+        if not self.announced:
+            self.announced = True
+            message = f"products will run slowly, on {self.chip.name} on the CPU: {self.reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=_caller_level())
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    frames = inspect.stack(0)[1:]
+    return next(i for i, frame in enumerate(frames, 1) if Path(__file__).parents[1] not in Path(frame.filename).parents)
+
+
+class _Kernel:
+    def __init__(self, device: Emulated, launch: Launch) -> None:
+        self.device, self.launch, self.arguments = device, launch, Arguments(launch)
+        self.ptx = compiler.compiled(launch, device.chip, "ptx").decode()
+
+    @property
+    def registers(self) -> int:
+        return compiler.registers(self.launch, self.device.chip)
+
+    def bind(self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int) -> Bound:
+        launch, addresses = self.launch, {name: view.address for name, view in views.items()}
+        run = functools.partial(
+            self.device.run,
+            self.ptx,
+            (launch.blocks, 1, 1),
+            (launch.program.threads, 1, 1),
+            bytes(self.arguments.filled({**addresses, **scalars}, _encode)),
+            [spanned(view, writable=name == "out") for name, view in views.items()],
+            launch.shared_bytes,
+            cluster=launch.cluster,
+            early=launch.early,
+        )
+        return SimpleNamespace(run=run)
+
+
+def _encode(layout: TensorMap, address: int) -> bytes:
+    return emulator.tensor_map(address, layout.itemsize, layout.shape, layout.strides, layout.box, layout.swizzle)

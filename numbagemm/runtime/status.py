@@ -1,0 +1,15 @@
+"""The driver's status codes as exceptions."""
+
+from typing import Any
+
+from cuda.bindings import driver
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """What a driver call returned after its status, if anything."""
+    status, *values = result
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError("the GPU is out of memory; free some arrays, or multiply in blocks")
+    if status:
+        raise RuntimeError(f"the CUDA driver failed with {status.name}")
+    return values[0] if values else None

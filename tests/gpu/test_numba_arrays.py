@@ -1,0 +1,67 @@
+"""Numba's device arrays and streams."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numba import cuda
+from support import F16, F32, assert_equal, integers, poison
+
+import numbagemm as ng
+
+pytestmark = pytest.mark.gpu
+A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
+
+
+def test_gpu_arrays_are_refused_in_the_emulator_even_by_a_repeated_call():
+    a, b, out = map(ng.to_device, (A, B, poison((48, 40), F16)))
+    ng.matmul(a, b, out)
+    with ng.emulate():
+        with pytest.raises(TypeError, match=r"out is on a GPU.*pass `to_host\(out\)`"):
+            ng.matmul(a, b, out)
+        assert_equal(ng.matmul(ng.to_host(a), ng.to_host(b)), A @ B)
+    assert_equal(ng.matmul(a, b, out), A @ B)
+
+
+def test_the_result_is_an_ordinary_numba_array():
+    result = ng.matmul(cuda.to_device(A), cuda.to_device(B))
+    rows = result[8:16]
+    assert type(result) is type(cuda.to_device(A)) and result.dtype == F16
+    del result
+    gc.collect()
+    ng.matmul(cuda.to_device(A + 1), cuda.to_device(B))  # would reuse the memory, were it free
+    np.testing.assert_array_equal(rows.copy_to_host(), (A @ B)[8:16])
+
+
+@pytest.mark.parametrize("cut", [np.s_[8:], np.s_[::2], np.s_[::-1], np.s_[5:30:3, ::-1], np.s_[7]], ids=str)
+def test_numbas_own_slices(cut):
+    assert_equal(ng.matmul(cuda.to_device(A)[cut], cuda.to_device(B)), A[cut] @ B)
+
+
+def test_a_numba_stream_is_used_and_kept_alive():
+    stream = cuda.stream()
+    for result in ng.matmul(cuda.to_device(A, stream), B), ng.matmul(cuda.to_device(A), B, stream=stream):
+        assert result.stream is stream
+    result, reference = ng.matmul(result, np.eye(40, dtype=F16)), weakref.ref(stream)
+    del stream
+    gc.collect()
+    assert result.stream is reference()
+    assert_equal(result, A @ B)
+
+
+def test_threads_need_no_context_of_their_own():
+    a, b = ng.to_device(A), ng.to_device(B)
+    outs = [ng.to_device(poison((48, 40), F16)) for _ in range(8)]
+    ng.matmul(a, b, outs[0])
+    with ThreadPoolExecutor(8) as pool:
+        for result in pool.map(lambda out: ng.matmul(a, b, out), [*outs, None, None]):
+            assert_equal(result, A @ B)
+
+
+def test_running_out_of_memory_raises_and_the_next_call_works():
+    column = ng.to_device(np.ones((2**20, 1), F32))
+    with pytest.raises(MemoryError, match="out of memory"):
+        ng.matmul(column, column, transpose_b=True)
+    assert_equal(ng.matmul(A, B), A @ B)

@@ -1,0 +1,36 @@
+import functools
+
+import numpy as np
+import pytest
+from simt_cases import SimtCases
+from support import F16, GPU, check, on_device, operands, rounded, wide
+
+import numbagemm as ng
+from numbagemm import dtypes
+from numbagemm.runtime.emulated import ARCHITECTURES
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+@pytest.fixture
+def run():
+    return functools.partial(on_device, kernel="simt")
+
+
+class TestCompiled(SimtCases):
+    @pytest.mark.parametrize("arch", [arch for arch in ARCHITECTURES if arch != "sm_90a"])
+    def test_other_architectures_in_the_emulator(self, run, arch):
+        with ng.emulate(arch, seed=1):
+            check(*operands(70, 9, 40, F16), run)
+            assert f".target {arch}" in ng.plan(*operands(70, 9, 40, F16)).ptx
+
+    def test_many_tiles(self, run):
+        check(*operands(*((1001, 515, 333) if GPU else (130, 70, 33)), F16, layout="TS", stacks=((3,), ())), run)
+
+    @pytest.mark.parametrize("dtype", dtypes.NARROW_FLOATS, ids=str)
+    def test_every_narrow_value_survives(self, dtype):
+        values = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)[:, None]
+        values = values if GPU or dtype.itemsize == 1 else values[::31]
+        result = ng.matmul(values, np.ones((1, 1), dtype), out_dtype=dtype, kernel="simt")
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_array_equal(wide(result), wide(rounded(wide(values), dtype)))
