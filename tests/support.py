@@ -157,3 +157,11 @@ def problem_of(a, b, out=None, c=None, **options):
     return describe(
         *(None if x is None else host_view(x)._replace(device=0).layout for x in (a, b, out, c)), **options
     )[0]
+
+
+def launch(kernel, grid, block, *args, shared_bytes=0):
+    """Runs a `@cuda.jit` kernel on NumPy arrays: on the GPU if there is one, else in the emulator."""
+    if GPU:
+        return kernel[grid, block, 0, shared_bytes](*args)
+    with ng.emulate() as gpu:
+        gpu.launch(kernel, grid, block, *args, shared_bytes=shared_bytes)

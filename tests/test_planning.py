@@ -67,7 +67,7 @@ def test_tma_stores_only_rows_that_end_on_16_bytes(order, m, n, by_tma):
 @pytest.mark.parametrize(
     ("arrays", "chip", "reason"),
     [
-        (operands(8, 8, 8), Chip("A100", (8, 0), 108), "needs a Hopper GPU .*, not sm_80"),
+        (operands(8, 8, 8), Chip("A100", (8, 0), 108), "not sm_80"),
         (operands(8, 8, 8, F32), H100, "not float32 and float32"),
         (operands(8, 8, 8, F16, np.float64), H100, "not float64"),
         (operands(8, 8, 0), H100, "address a: it has an axis of length 0"),

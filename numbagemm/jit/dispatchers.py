@@ -12,7 +12,8 @@ from numba import cuda
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.typing.typeof import typeof
 
-KEPT_OPTIONS = ("fastmath", "launch_bounds")
+# Forcing `lineinfo` would leave it in helpers that Numba caches, which then fail to link with its float16 library.
+KEPT_OPTIONS = ("fastmath", "launch_bounds", "lineinfo")
 
 
 def leaves(kernel: Any, arguments: Sequence[Any]) -> list[np.ndarray | np.generic]:
@@ -31,8 +32,16 @@ def _leaves(name: str, argument: Any) -> Iterator[np.ndarray | np.generic]:
             yield from _leaves(f"{name}[{i}]", field)
     elif isinstance(argument, enum.Enum):
         yield from _leaves(name, argument.value)
-    elif isinstance(argument, np.ndarray | np.number | np.bool | int | float | complex):
-        yield argument if isinstance(argument, np.ndarray) else np.array(argument)[()]
+    elif isinstance(argument, np.ndarray):
+        if not argument.dtype.isnative or argument.dtype.hasobject:
+            raise TypeError(
+                f"{name} is an array of {argument.dtype}, which GPUs lack; convert it to a native number type"
+            )
+        yield argument
+    elif isinstance(argument, int) and not -(2**63) <= argument < 2**64:
+        raise ValueError(f"{name}={argument} does not fit 64 bits; pass a float")
+    elif isinstance(argument, np.number | np.bool | int | float | complex):
+        yield np.array(argument)[()]
     else:
         raise TypeError(f"{name} is a {type(argument).__name__}; pass NumPy arrays, numbers and tuples of them")
 
@@ -55,6 +64,6 @@ def compile_all(kernel: Any, types: tuple[Any, ...], cc: tuple[Any, ...]) -> lis
     device = SimpleNamespace(compute_capability=cc[:2])
     with global_compiler_lock, mock.patch.object(cuda.dispatcher, "get_current_device", lambda: device):
         codes, _ = cuda.compile_all(
-            kernel.py_func, types, device=False, abi="numba", cc=cc, lineinfo=True, debug=False, opt=True, **options
+            kernel.py_func, types, device=False, abi="numba", cc=cc, debug=False, opt=True, **options
         )
     return list(codes)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from cuda.bindings.nvjitlink import nvJitLinkError
 from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 
 from ..jit import dispatchers
@@ -55,10 +56,13 @@ def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
 
 @functools.lru_cache(maxsize=64)
 def users_ptx(kernel: Any, types: tuple[Any, ...], chip: Chip) -> str:
-    """For a `@cuda.jit` kernel, with its source lines marked."""
+    """For a `@cuda.jit` kernel."""
     codes = dispatchers.compile_all(kernel, types, _cc(chip))
     objects = [code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(code) for code in codes]
-    _link(objects, chip, "cubin")  # it is ptxas that knows which instructions a chip has
+    try:
+        _link(objects, chip, "cubin")  # it is ptxas that knows which instructions a chip has
+    except nvJitLinkError as error:
+        raise RuntimeError(f"{kernel.__name__} does not assemble for {chip.arch}: {error}".replace("\0", "")) from None
     return _link(objects, chip, "ptx", lineinfo=True)[0].decode()
 
 

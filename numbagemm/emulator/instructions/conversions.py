@@ -33,6 +33,12 @@ def compare(op: Instruction, name: str, ftz: str | None, type: str) -> Step:
     return op.computes((lambda a, b: holds(flushed(a), flushed(b))) if ftz else holds, "pred", type, type)
 
 
+@opcode(f"set.(?P<name>{'|'.join(COMPARISONS)}).(?P<result>{NUMBER}).(?P<type>{NUMBER})")
+def compare_to_number(op: Instruction, name: str, result: str, type: str) -> Step:
+    true = np.array(-1 if result[0] in "us" else 1).astype(TYPES[result])
+    return op.computes(lambda a, b: COMPARISONS[name](a, b).astype(true.dtype) * true, result, type, type)
+
+
 @opcode(f"selp.(?P<type>{NUMBER})")
 def select(op: Instruction, type: str) -> Step:
     def chosen(a: np.ndarray, b: np.ndarray, first: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What the lanes of a warp do together: shuffles, votes and elections."""
+"""What the lanes of a warp do together: shuffles, votes, matches and elections."""
 
 import numpy as np
 
@@ -58,6 +58,20 @@ def vote(op: Instruction, mode: str | None) -> Step:
         ayes = voters & _ballot(threads, votes(threads))
         outcomes = {"all": ayes == voters, "any": ayes != 0, "uni": (ayes == voters) | (ayes == 0), None: ayes}
         threads.set(d, "b32", outcomes[mode])
+
+    return step
+
+
+@opcode("match.(?P<mode>any|all).sync.(?P<type>b32|b64)")
+def match_values(op: Instruction, mode: str, type: str) -> Step:
+    (d, all_same, *_), values = op.vector(f"{op.operands[0]}|_"), op.reader(op.operands[1], type)
+    members = _members(op)
+
+    def step(threads: Threads) -> None:
+        own, present = values(threads), members(threads) & _ballot(threads)
+        alike = present & sum(_ballot(threads, own == value) * (own == value) for value in np.unique(own))
+        threads.set(all_same, "pred", alike == present)
+        threads.set(d, "b32", alike if mode == "any" else alike * (alike == present))
 
     return step
 
