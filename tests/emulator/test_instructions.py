@@ -45,6 +45,11 @@ LANES = np.arange(32)
         ("add.ftz.f32", "f32 f32 f32", 0, (1e-40, 1e-40)),
         ("fma.rn.f32", "f32 f32 f32 f32", 2**24 + 2, (1 + 2**-23, 1 - 2**-23, 2**24 + 2)),
         ("fma.rn.f64", "f64 f64 f64 f64", INF, (INF, 1, 1)),
+        ("fma.rn.f64", "f64 f64 f64 f64", -INF, (1e200, 1e200, -INF)),
+        ("fma.rn.f64", "f64 f64 f64 f64", -INF, (1e200, -1e200, 1)),
+        ("fma.rn.f64", "f64 f64 f64 f64", 2.0**1023, (2.0**1023, 2, -(2.0**1023))),
+        ("fma.rn.f64", "f64 f64 f64 f64", -0.0, (1e-200, -1e-200, 0.0)),
+        ("fma.rn.f64", "f64 f64 f64 f64", -0.0, (0.0, -1, -0.0)),
         ("min.f32", "f32 f32 f32", 1, (NAN, 1)),
         ("max.f32", "f32 f32 f32", 0.0, (-0.0, 0.0)),
         ("setp.ne.f32", "pred f32 f32", False, (NAN, 1)),
@@ -58,8 +63,9 @@ def test_an_awkward_case(opcode, types, result, operands):
     assert found.tobytes() == np.array(result, dtype_of(types.split()[0])).tobytes()
 
 
-def test_fma_rounds_once():
-    a, b = np.random.default_rng(0).standard_normal((2, 1000))
+@pytest.mark.parametrize("scales", [(1, 1), (1e-160, 1e-150), (1e305, 1e-20), (1e-310, 1e200)], ids=str)
+def test_fma_rounds_once(scales):
+    a, b = (np.random.default_rng(0).standard_normal((1000, 2)) * scales).T
     c = -a * b * np.exp2(np.arange(1000) % 100 - 50)
     exact = [float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in zip(a, b, c, strict=True)]
     assert applied(emulated, "fma.rn.f64", ["f64"] * 4, [a, b, c]).tolist() == exact != (a * b + c).tolist()

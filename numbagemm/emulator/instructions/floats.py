@@ -1,7 +1,9 @@
 """Floating-point arithmetic. The approximate instructions give NumPy's results, which are closer."""
 
+import functools
 from collections.abc import Callable
 
+import numba
 import numpy as np
 
 from ..numbers import FLOAT, flushed, narrowed, saturated, widened
@@ -35,7 +37,6 @@ OPERATIONS: dict[str, Function] = {
     "cos": np.cos,
     "tanh": np.tanh,
 }
-_BELOW_FLOAT32, _HALFWAY = np.array(2**29 - 1, np.uint64), np.array(2**28, np.uint64)  # bits of a float64
 MODIFIERS = "(?P<ftz>.ftz)?(?P<sat>.sat)?"
 
 
@@ -52,6 +53,11 @@ def plain(op: Instruction, name: str, ftz: str | None, sat: str | None, type: st
     return _modified(op, OPERATIONS[name], ftz, sat, type)
 
 
+@opcode(f"fma.rn{MODIFIERS}.(?P<type>f32|f64)")
+def fused(op: Instruction, ftz: str | None, sat: str | None, type: str) -> Step:
+    return _modified(op, _library_fma(type), ftz, sat, type)
+
+
 @opcode(f"(?P<name>add|sub|mul|fma).(?P<rounding>r[nzmp]){MODIFIERS}.(?P<type>b?f16|f32)")
 def rounded_once(op: Instruction, name: str, rounding: str, ftz: str | None, sat: str | None, type: str) -> Step:
     """A product of these types is exact in float64."""
@@ -64,42 +70,20 @@ def rounded_once(op: Instruction, name: str, rounding: str, ftz: str | None, sat
         # Only when rounding down is a sum that cancels -0.
         return narrowed(-_odd_sum(-a, -b) if rounding == "rm" else _odd_sum(a, b), type, rounding)
 
-    def common(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        """Rounding twice does harm only if the first lands halfway between two float32 numbers."""
-        total = widened(a) * widened(b) + widened(c)
-        halfway = total.view(np.uint64) & _BELOW_FLOAT32 == _HALFWAY
-        return function(a, b, c) if np.count_nonzero(halfway) else total.astype(a.dtype)
-
-    return _modified(op, common if (name, rounding, type) == ("fma", "rn", "f32") else function, ftz, sat, type)
+    return _modified(op, function, ftz, sat, type)
 
 
-@opcode("fma.rn.f64")
-def fused(op: Instruction) -> Step:
-    """Boldo and Melquiond's emulation, which is exact unless a part overflows or underflows."""
-
-    def halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scaled = x * (2**27 + 1)
-        high = scaled - (scaled - x)
-        return high, x - high
-
-    def function(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        product, (a_high, a_low), (b_high, b_low) = a * b, halves(a), halves(b)
-        lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-        total, error = _exact_sum(product, c)
-        correction = _odd_sum(error, lost)
-        return np.where(np.isfinite(correction) & (correction != 0), total + correction, total)
-
-    return op.computes(function, "f64", "f64", "f64", "f64")
-
-
-def _exact_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rounded sum, and what it lacks."""
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
+@functools.cache
+def _library_fma(type: str) -> Function:
+    """NumPy has no fma, so this makes a ufunc of the C library's."""
+    number, name = {"f32": (numba.float32, "fmaf"), "f64": (numba.float64, "fma")}[type]
+    fma = numba.types.ExternalFunction(name, number(number, number, number))
+    return numba.vectorize([fma.sig])(lambda a, b, c: fma(a, b, c)).ufunc
 
 
 def _odd_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The sum, with its last bit set if it is inexact. Rounding that to fewer bits is as good as rounding once."""
-    total, error = _exact_sum(a, b)
+    total = a + b
+    from_b = total - a
+    error = (a - (total - from_b)) + (b - from_b)
     return np.where((abs(error) > 0) & (total.view(np.uint64) & 1 == 0), np.nextafter(total, error * np.inf), total)
