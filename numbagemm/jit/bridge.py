@@ -1,4 +1,4 @@
-"""Every use of Numba's extension API and of llvmlite, so that a port changes this file alone."""
+"""Every use of Numba's extension API and of llvmlite, so that a port changes little but this file."""
 
 import functools
 import inspect

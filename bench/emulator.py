@@ -1,0 +1,31 @@
+"""How long the emulator takes once a kernel is compiled. It needs no GPU."""
+
+import statistics
+import timeit
+
+import numpy as np
+
+import numbagemm as ng
+from numbagemm.verify import against_float64
+
+CASES = [
+    ("wgmma", "float16", 256),
+    ("wgmma", "float16", 1024),
+    ("simt", "float32", 256),
+    ("simt", "float64", 256),
+    ("simt", "complex128", 256),
+]
+
+
+def seconds(kernel: str, dtype: str, size: int) -> float:
+    a, b = np.random.default_rng(0).standard_normal((2, size, size)).astype(dtype)
+    with ng.emulate():
+        _, right, _ = against_float64(a, b, ng.matmul(a, b, kernel=kernel), np.promote_types(dtype, np.float32))
+        if not right:
+            raise SystemExit(f"{kernel} is wrong in {dtype} at {size}")
+        return statistics.median(timeit.repeat(lambda: ng.matmul(a, b, kernel=kernel), number=1, repeat=5))
+
+
+if __name__ == "__main__":
+    for kernel, dtype, size in CASES:
+        print(f"{kernel:<6} {dtype:<11} {size:>5}**3 {seconds(kernel, dtype, size):6.2f} s", flush=True)
