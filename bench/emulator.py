@@ -6,6 +6,7 @@ import timeit
 import numpy as np
 
 import numbagemm as ng
+from numbagemm.dtypes import accumulator
 from numbagemm.verify import against_float64
 
 CASES = [
@@ -20,8 +21,8 @@ CASES = [
 def seconds(kernel: str, dtype: str, size: int) -> float:
     a, b = np.random.default_rng(0).standard_normal((2, size, size)).astype(dtype)
     with ng.emulate():
-        _, right, _ = against_float64(a, b, ng.matmul(a, b, kernel=kernel), np.promote_types(dtype, np.float32))
-        if not right:
+        result = ng.matmul(a, b, kernel=kernel)
+        if not against_float64(a, b, result, accumulator(a.dtype, b.dtype, result.dtype)).right:
             raise SystemExit(f"{kernel} is wrong in {dtype} at {size}")
         return statistics.median(timeit.repeat(lambda: ng.matmul(a, b, kernel=kernel), number=1, repeat=5))
 

@@ -7,7 +7,7 @@ that keeps the rules this is the same as finishing at the wait, and any other is
 import numpy as np
 
 from ..clocks import PLAIN
-from ..program import WARP, Instruction, Program, Step
+from ..program import WARP, WARPGROUP, Instruction, Program, Step
 from ..threads import Block, Threads
 
 TOUCHED, FENCED = -2, -1  # by another instruction since the last wgmma.fence, or not
@@ -26,7 +26,7 @@ def _states(block: Block) -> np.ndarray:
 
 
 def agent(group: Threads) -> int:
-    return group.block.clocks.agent(f"a wgmma of warpgroup {group.ids[0] // (4 * WARP)} of {group.block}")
+    return group.block.clocks.agent(f"a wgmma of warpgroup {group.ids[0] // WARPGROUP} of {group.block}")
 
 
 def _columns(group: Threads) -> slice:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..clocks import no_news
 from ..program import WARP, Instruction, Step
-from ..threads import Block, Threads
+from ..threads import ALL_LANES, Block, Threads
 from .table import opcode
 
 
@@ -25,7 +25,7 @@ class Meeting:
         ((block, arrived),) = self.arrived.items()
         # A warp counts as full, however many of its lanes have exited.
         warps = block.threads(arrived).split(WARP) if arrived else []
-        whole = sum(not absent[block] >> int(warp.ids[0]) // WARP * WARP & 2**WARP - 1 for warp in warps)
+        whole = sum(not absent[block] >> int(warp.ids[0]) // WARP * WARP & ALL_LANES for warp in warps)
         return max(self.count - WARP * whole, 0)
 
     def arrive(self, threads: Threads, news: np.ndarray) -> None:
