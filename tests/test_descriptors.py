@@ -1,7 +1,7 @@
 import pytest
 
 from numbagemm.isa.descriptors import TensorMap
-from numbagemm.tiles.operands import OperandTile
+from numbagemm.parts.operands import OperandTile
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from support import BF16, F16, F32, rounded, wide
 
 from numbagemm import dtypes
-from numbagemm.tiles.elements import codec
+from numbagemm.parts.elements import codec
 
 E4M3, E5M2 = dtypes.FP8
 pytestmark = pytest.mark.filterwarnings("ignore:(invalid value|overflow) encountered")

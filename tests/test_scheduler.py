@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import BF16, H100, operands, problem_of
 
 from numbagemm.kernels import wgmma
-from numbagemm.tiles import scheduler
-from numbagemm.tiles.epilogue import Epilogue
-from numbagemm.tiles.store import Store
+from numbagemm.parts import scheduler
+from numbagemm.parts.epilogue import Epilogue
+from numbagemm.parts.store import Store
 
 TEMPLATE = problem_of(*operands(8, 8, 8))
 

@@ -12,9 +12,9 @@ from numba import cuda
 from .. import dtypes
 from ..jit import device, int64, registers, unroll
 from ..launch import Launch
+from ..parts.elements import Codec, Strided, codec, matrix_start, strided
+from ..parts.epilogue import Epilogue, Terms
 from ..problem import Chip, Problem
-from ..tiles.elements import Codec, Strided, codec, matrix_start, strided
-from ..tiles.epilogue import Epilogue, Terms
 
 SIDE = 16  # threads along each side of a block
 DEPTH = 16  # of K in shared memory

@@ -15,11 +15,11 @@ from ..isa import barriers, clusters, conversions, tma, wgmma
 from ..isa.descriptors import SWIZZLES
 from ..jit import device, float32, int32, registers, uint32, unroll
 from ..launch import Launch
+from ..parts.operands import DEPTH_BYTES, SLICE_BYTES, OperandTile, is_k_major, tma_fault
+from ..parts.pipeline import BARRIER_BYTES, Pipeline, Slot
+from ..parts.scheduler import Scheduler, Tile, Tiling
+from ..parts.store import PTX_TYPES, STRIP_ROWS, Store, Target, suits_tma
 from ..problem import STACK_AXES, Chip, Operand, Problem
-from ..tiles.operands import DEPTH_BYTES, SLICE_BYTES, OperandTile, is_k_major, tma_fault
-from ..tiles.pipeline import BARRIER_BYTES, Pipeline, Slot
-from ..tiles.scheduler import Scheduler, Tile, Tiling
-from ..tiles.store import PTX_TYPES, STRIP_ROWS, Store, Target, suits_tma
 
 SHARED_BYTES = 227 * 1024
 GROUP_WARPS, GROUP_ROWS = 4, 64
