@@ -20,7 +20,12 @@ CONSTANTS = {
     "pending": [0, 1],
     "count": [168],
     "bits": [16, 32],
+    "space": ["global", "shared"],
+    "form": ["v4.b32"],
+    "how": ["", ".trans"],
+    "otherwise": ["it_is_wrong"],
 }
+OWN_CONSTANTS = {"ldmatrix": {"count": [4]}}
 MODULES = {path.stem: path.read_text() for path in sorted(linker.PTX_DIRECTORY.glob("*.ptx"))}
 ROUTINES = [(module, routine) for module, source in MODULES.items() for routine in linker.parse(source)]
 
@@ -33,10 +38,11 @@ def assemble(ptx, arch):
     return Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=arch, no_cache=True)).link("cubin").code
 
 
-def instances(routine):
+def instances(module, routine):
     """The routine's arguments in source form, for each sample of its constants."""
     names = [parameter.name for parameter in routine.parameters if parameter.dtype is None]
-    for values in itertools.product(*(CONSTANTS[name] for name in names)):
+    samples = CONSTANTS | OWN_CONSTANTS.get(module, {})
+    for values in itertools.product(*(samples[name] for name in names)):
         constants = dict(zip(names, values, strict=True))
         yield ", ".join(
             f"{p.name}={constants[p.name]!r}"
@@ -51,7 +57,8 @@ def instances(routine):
 @pytest.mark.parametrize(("module", "routine"), ROUTINES, ids=[f"{module}.{r.name}" for module, r in ROUTINES])
 def test_every_routine_assembles_for_its_modules_target(module, routine):
     major, minor, suffix = re.search(r"\.target sm_(\d+)(\d)(a?)", MODULES[module]).groups()
-    calls = [f"    {'x[0] = ' * len(routine.results)}function({arguments})" for arguments in instances(routine)]
+    targets = ", ".join(["x[0]"] * len(routine.results)) or "_"
+    calls = [f"    {targets} = function({arguments})" for arguments in instances(module, routine)]
     scope = {"function": getattr(getattr(isa, module), routine.name), "registers": registers, "np": np}
     exec("\n".join(["def kernel(x):", *calls]), scope)
     ptx = ptx_of(scope["kernel"], (int(major), int(minor), suffix))

@@ -103,9 +103,10 @@ class _Loader:
         return True
 
     def declare(self, statement: Statement, scope: Scope) -> None:
-        if registers := re.fullmatch(r"\.reg ?\.(?:pred|[busf](?:8|16|32|64|16x2)) (.*)", statement.text):
-            for name, count in re.findall(r"([\w$%]+)(?:<(\d+)>)?", registers[1]):
-                scope.update({f"{name}{i}": Register() for i in (range(int(count)) if count else [""])})
+        if registers := re.fullmatch(r"\.reg ?\.(pred|[busf](?:8|16|32|64|16x2)) (.*)", statement.text):
+            for name, count in re.findall(r"([\w$%]+)(?:<(\d+)>)?", registers[2]):
+                names = [f"{name}{i}" for i in range(int(count))] if count else [name]
+                scope.update({each: Register(is_predicate=registers[1] == "pred") for each in names})
         elif match := _VARIABLE.fullmatch(statement.text):
             self.place(match, scope, match["space"])
         else:

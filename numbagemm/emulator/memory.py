@@ -125,10 +125,10 @@ def require_aligned(threads: Threads, addresses: np.ndarray | int, alignment: in
 
 
 def places(
-    threads: Threads, space: str | None, addresses: np.ndarray, size: int
+    threads: Threads, space: str | None, addresses: np.ndarray, size: int, alignment: int = 0
 ) -> Iterator[tuple[Threads, Region, np.ndarray]]:
-    """The threads that access each region, and their offsets in it."""
-    require_aligned(threads, addresses, size)
+    """The threads that access each region, and their offsets in it. `alignment` defaults to `size`."""
+    require_aligned(threads, addresses, alignment or size)
     region, first = locate(threads, space, start := int(addresses[0]), size)
     offsets = addresses - (start - first)
     inside = offsets.view(np.uint64) <= region.size - size
@@ -136,7 +136,7 @@ def places(
         yield threads, region, offsets
     elif here and (elsewhere := threads.where(~inside)):
         yield here, region, offsets[inside]
-        yield from places(elsewhere, space, addresses[~inside], size)
+        yield from places(elsewhere, space, addresses[~inside], size, alignment)
 
 
 def locate_shared(threads: Threads, space: str | None, address: int, size: int, alignment: int) -> tuple[Shared, int]:

@@ -30,6 +30,8 @@ _SPECIAL = re.compile(
 class Register:
     """A name is not enough to tell one, as braces and inlined functions make scopes."""
 
+    is_predicate: bool = False
+
 
 @dataclass(eq=False)
 class Label:

@@ -73,6 +73,13 @@ class Ledger:
     def landed(self, threads: Threads, cells: Cells, agent: int) -> None:
         self.written[cells], self.writers[cells] = self._stamps(threads, agent), agent
 
+    def withhold(self, threads: Threads, cells: Cells) -> None:
+        """Nobody may follow the write that these threads have just made, not even they, until they `deliver` it."""
+        self.written[cells] = NEVER + threads.block.instruction.statement.line
+
+    def deliver(self, threads: Threads, cells: Cells) -> None:
+        self.written[cells] += self.clocks.now[threads.agents] - NEVER
+
     def close(self, threads: Threads) -> None:
         """`threads` are the last of their block to exit, and its shared memory goes with them."""
         known = self.clocks.release(self.block.threads(2**self.block.size - 1).warps)[PLAIN]
@@ -131,6 +138,6 @@ class Ledger:
         return f"shared address {cell * self.cell:#x} of {self.block}"
 
     def _access(self, agent: int, stamp: int) -> str:
-        instructions = self.block.cluster.grid.program.instructions
+        instructions = self.block.cluster.grid.program.instructions[::-1]  # an inlined routine ends with its access
         statement = next(each.statement for each in instructions if each.statement.line == stamp % TICK)
         return f"{self.clocks.name(agent)} at {statement}"

@@ -8,6 +8,9 @@ from numbagemm.emulator import Fault
 
 DATA = np.zeros((64, 16), np.int32)
 SLOT = "mov.u32 r1, tile; mad.lo.u32 r1, thread, 4, r1; xor.b32 r2, r1, 128;"  # its own word, and the other warp's
+# Each thread copies to its own 16 bytes, and r2 is the address of its neighbour's.
+COPY = "mov.u32 r1, tile; mad.lo.u32 r1, thread, 16, r1; xor.b32 r2, r1, 16; cp.async.cg.shared.global [r1], [own], 16"
+COMMIT = "cp.async.commit_group;"
 FIRST_WARP = "setp.lt.u32 p0, thread, 32;"
 
 
@@ -35,6 +38,21 @@ FIRST_WARP = "setp.lt.u32 p0, thread, 32;"
         ("mbarrier.arrive.shared.b64 _, [mbar];", "before it is known to be initialised"),
         (f"{FIRST_WARP} @p0 wgmma.fence.sync.aligned;", "only 32 threads run an instruction that needs all 128"),
         ("shfl.sync.idx.b32 r0, r1, 0, 31, 1;", "not in its own member mask"),
+        (f"{COPY}; {COMMIT} ld.shared.b32 r0, [r1];", "read before it arrived"),
+        (f"{COPY}; cp.async.wait_group 0; ld.shared.b32 r0, [r1];", "read before it arrived"),
+        (f"{COPY}; {COMMIT} cp.async.wait_group 1; bar.sync 0; ld.shared.b32 r0, [r1];", "read before it arrived"),
+        (f"{COPY}; cp.async.wait_all; ld.shared.b32 r0, [r2];", "read before it arrived"),
+        (f"{COPY}; bar.sync 0; cp.async.wait_all; ld.shared.b32 r0, [r2];", "read before it arrived"),
+        (f"{COPY}; st.shared.b32 [r1], thread;", "overwritten while in use"),
+        (f"{COPY}, 17;", "told to read 17"),
+        (f"{COPY.replace('[own]', '[own+8]')};", "misaligned"),
+        (f"{COPY.replace('[own]', '[own+64]')};", "out of bounds"),
+        ("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r0}, [tile+8];", "misaligned"),
+        ("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {r0}, [tile];", "does not know this form"),
+        (
+            "setp.lt.u32 p0, thread, 8; @p0 ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r0}, [tile];",
+            "only 8 threads run an instruction that needs all 32",
+        ),
         ("trap;", "trapped"),
     ],
 )
@@ -58,6 +76,19 @@ def test_each_way_to_meet_orders_two_warps(between, seed):
     start = "setp.eq.u32 p0, thread, 0; @p0 mbarrier.init.shared.b64 [mbar], 64; bar.sync 0;"
     body = f"{start} {SLOT} st.shared.b32 [r1], thread; {between} ld.shared.b32 r0, [r2]; st.b32 [own], r0;"
     np.testing.assert_array_equal(emulated(body, DATA, 64, seed=seed)[:, 0], np.arange(64) ^ 32)
+
+
+@pytest.mark.parametrize(
+    ("rest", "source", "expected"),
+    [
+        (f"; {COMMIT} {COMMIT} cp.async.wait_group 1;", "r1", 0x01010101),
+        (", 3; cp.async.wait_all; bar.warp.sync -1;", "r2", 0x010101),
+        (", p0; cp.async.wait_all;", "r1", np.where(np.arange(64) < 32, 0, 0x01010101)),
+    ],
+)
+def test_a_copy_that_is_waited_for_arrives(rest, source, expected):
+    body = f"{FIRST_WARP} {COPY}{rest} ld.shared.b32 r0, [{source}]; st.b32 [own], r0;"
+    np.testing.assert_array_equal(emulated(body, DATA + 0x01010101, 64)[:, 0], expected)
 
 
 def test_a_seed_fixes_the_order_and_other_seeds_change_it():

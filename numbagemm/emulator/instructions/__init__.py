@@ -1,18 +1,34 @@
 """The semantics of PTX, one family of instructions to a module. Importing one enters its opcodes in the table."""
 
-from . import barriers, control, conversions, floats, integers, mbarriers, moves, stmatrix, tma, warp, wgmma
+from . import (
+    barriers,
+    control,
+    conversions,
+    cp_async,
+    floats,
+    integers,
+    matrices,
+    mbarriers,
+    mma,
+    moves,
+    tma,
+    warp,
+    wgmma,
+)
 from .table import decode
 
 __all__ = [
     "barriers",
     "control",
     "conversions",
+    "cp_async",
     "decode",
     "floats",
     "integers",
+    "matrices",
     "mbarriers",
+    "mma",
     "moves",
-    "stmatrix",
     "tma",
     "warp",
     "wgmma",
