@@ -11,6 +11,7 @@ FLOAT16, FLOAT32, INT8, INT32, INT64 = map(np.dtype, ("float16", "float32", "int
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 NARROW_FLOATS = (FLOAT16, BFLOAT16, *FP8)
+PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}  # those that tensor cores multiply
 
 # By kind, from the least general to the most. A result may be of a later kind, never an earlier.
 KINDS: dict[str, tuple[DType, ...]] = {

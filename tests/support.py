@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ from numbagemm.runtime import devices
 from numbagemm.runtime.cpu import Cpu
 from numbagemm.runtime.memory import host_view
 
+ROOT = Path(__file__).parents[1]
 BF16, F16, F32 = dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32
 LAYOUTS = ["NN", "NT", "TN", "TT"]
 H100 = Chip("H100", (9, 0), 132)
@@ -39,8 +41,14 @@ def sweep(*axes):
 def without_gpu(*arguments, **environment):
     """Runs Python in a process that sees no GPU."""
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
-    root = Path(__file__).parents[1]
-    return subprocess.run([sys.executable, *arguments], env=environment, cwd=root, capture_output=True, text=True)
+    return subprocess.run([sys.executable, *arguments], env=environment, cwd=ROOT, capture_output=True, text=True)
+
+
+def example(page, folder, without=""):
+    """A script of the Python code on a page of the docs."""
+    text, script = (ROOT / page).read_text(encoding="utf-8"), folder / "example.py"
+    script.write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)).replace(without, ""), encoding="utf-8")
+    return script
 
 
 def poison(shape, dtype):

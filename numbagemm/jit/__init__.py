@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .bridge import registers, reinterpret
+from .bridge import registers, reinterpret, target_chip
 from .functions import device, unroll
 
 # Casts, which to mypy leave a number a number. Numba widens every sum to 64 bits, so kernels
@@ -12,7 +12,20 @@ from .functions import device, unroll
 int32: Any = np.int32
 int64: Any = np.int64
 uint32: Any = np.uint32
+uint64: Any = np.uint64
 float32: Any = np.float32
 float64: Any = np.float64
 
-__all__ = ["device", "float32", "float64", "int32", "int64", "registers", "reinterpret", "uint32", "unroll"]
+__all__ = [
+    "device",
+    "float32",
+    "float64",
+    "int32",
+    "int64",
+    "registers",
+    "reinterpret",
+    "target_chip",
+    "uint32",
+    "uint64",
+    "unroll",
+]

@@ -1,7 +1,8 @@
-"""Every use of Numba's extension API and of llvmlite, so that a port changes little but this file."""
+"""Device functions through Numba's extension API, and every use of llvmlite, so that a port changes little else."""
 
 import functools
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,9 +23,10 @@ from numba.cuda.typing.templates import make_intrinsic_template
 vars(np).setdefault("row_stack", np.vstack)
 
 SIMULATING = bool(config.ENABLE_CUDASIM)
+SHARED_ALIGNMENT = 128  # the width of the banks
 
 Codegen = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], ir.Value]
-Typer = Callable[..., tuple[Any, Codegen]]
+Typer = Callable[..., Any]
 
 
 class DeviceFunction:
@@ -34,28 +36,49 @@ class DeviceFunction:
     """
 
     def __init__(self, python: Callable[..., Any], typer: Typer, literals: bool = False) -> None:
-        self.python, self._typer, self._literals = python, typer, literals
+        self.python, self.typer, self._literals = python, typer, literals
         self.__name__, self.__doc__ = python.__name__, python.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.python(*args, **kwargs)
 
-    @functools.cached_property
-    def _numba_type_(self) -> Any:
+    def template(self, key: Any) -> Any:
+        """What makes Numba take this function for `key`."""
         signature = inspect.signature(self.python)
 
-        def definition(context: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Codegen]:
-            return self._typer(*signature.bind(*args, **kwargs).args)
+        def definition(context: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Codegen] | None:
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypingError(f"{self.__name__} takes ({', '.join(signature.parameters)}): {error}") from None
+            bound.apply_defaults()
+            return self.typer(*bound.arguments.values())
 
         context = inspect.Parameter("_context", inspect.Parameter.POSITIONAL_ONLY)
-        parameters = [context, *signature.parameters.values()]
-        vars(definition)["__signature__"] = inspect.Signature(parameters)
+        vars(definition)["__signature__"] = inspect.Signature([context, *signature.parameters.values()])
         definition.__name__ = definition.__qualname__ = self.__name__
-        return types.Function(
-            make_intrinsic_template(
-                self, definition, self.__name__, prefer_literal=self._literals, kwargs={"target": "cuda"}
-            )
+        return make_intrinsic_template(
+            key, definition, self.__name__, prefer_literal=self._literals, kwargs={"target": "cuda"}
         )
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        return _Function(self.template(self))
+
+
+class _Function(types.Function):
+    """It has one template, so an error needs no list of the candidates around it."""
+
+    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
+        template = self.templates[0](context)
+        if not template.prefer_literal:
+            args, kws = tuple(map(types.unliteral, args)), {name: types.unliteral(kws[name]) for name in kws}
+        signature = template.apply(args, kws)
+        self._impl_keys[signature.args] = template.get_impl_key(signature)
+        return signature
+
+
+register_model(_Function)(models.OpaqueModel)
 
 
 def subroutine(python: Callable[..., Any], source: Callable[[], Callable[..., Any]]) -> DeviceFunction:
@@ -102,27 +125,61 @@ def _type_registers(count: Any, dtype: Any) -> tuple[Any, Codegen]:
     result = Registers(dtype.instance_type, _literal("count", count))
 
     def codegen(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        with builder.goto_entry_block():
-            array = builder.alloca(ir.ArrayType(context.get_value_type(result.dtype), result.count))
-        return cgutils.gep_inbounds(builder, array, 0, 0)
+        return cgutils.gep_inbounds(builder, reserve_registers(context, builder, result), 0, 0)
 
     return result(count, dtype), codegen
 
 
+def reserve_registers(context: Any, builder: ir.IRBuilder, kind: Registers) -> ir.Value:
+    """A pointer to the whole array."""
+    with builder.goto_entry_block():
+        return builder.alloca(ir.ArrayType(context.get_value_type(kind.dtype), kind.count))
+
+
+_shared_names = (f"numbagemm_shared_{i}" for i in itertools.count())
+
+
+def reserve_shared(builder: ir.IRBuilder, size: int) -> ir.Value:
+    """The 32-bit address of new static shared memory."""
+    if not size:
+        return ir.IntType(32)(0)
+    array = ir.ArrayType(ir.IntType(8), size)
+    variable = cgutils.add_global_variable(builder.module, array, next(_shared_names), nvvm.ADDRSPACE_SHARED)
+    variable.linkage = "internal"  # Numba links a function once for each way to reach it
+    variable.align, variable.initializer = SHARED_ALIGNMENT, ir.Constant(array, ir.Undefined)
+    return builder.ptrtoint(variable, ir.IntType(32))
+
+
 def _reinterpret(value: Any, dtype: Any) -> Any:
-    """The bits of `value` as a `dtype` of the same size."""
+    """The bits of `value`, a number or a pointer, as a `dtype` of the same size."""
     return value.view(dtype)
 
 
 def _type_reinterpret(value: Any, dtype: Any) -> tuple[Any, Codegen]:
     def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-        return builder.bitcast(values[0], context.get_value_type(dtype.instance_type))
+        convert = builder.ptrtoint if isinstance(value, types.CPointer) else builder.bitcast
+        return convert(values[0], context.get_value_type(dtype.instance_type))
 
     return dtype.instance_type(value, dtype), codegen
 
 
+def _target() -> int:
+    """The chip that the kernel is compiled for: 75 for sm_75. A branch on it is gone before there is PTX."""
+    raise NotImplementedError("only a compiled kernel has a target")
+
+
+def _type_target() -> tuple[Any, Codegen]:
+    def codegen(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
+        name, i32 = context.insert_string_const_addrspace(builder, "__CUDA_ARCH"), ir.IntType(32)
+        reflect = cgutils.get_or_insert_function(builder.module, ir.FunctionType(i32, [name.type]), "__nvvm_reflect")
+        return builder.udiv(builder.call(reflect, [name]), i32(10))
+
+    return types.int32(), codegen
+
+
 registers = DeviceFunction(_registers, _type_registers, literals=True)
 reinterpret = DeviceFunction(_reinterpret, _type_reinterpret)
+target_chip = DeviceFunction(_target, _type_target)
 
 
 def _literal(name: str, argument: Any) -> Any:

@@ -29,14 +29,14 @@ def device(function: Function) -> Function:
     It compiles once for each set of argument types, with no GPU. Called from Python, as Numba's
     simulator does, it runs as written.
     """
+    return cast(Function, for_each_owner(_device_function, function))
+
+
+def for_each_owner(make: Callable[[Any], bridge.DeviceFunction], function: Callable[..., Any]) -> Any:
+    """`make(function)`. For a method, a property that makes one for each distinct `self`."""
     if next(iter(inspect.signature(function).parameters), None) != "self":
-        return cast(Function, _device_function(function))
-
-    @functools.cache
-    def bind(owner: object) -> bridge.DeviceFunction:
-        return _device_function(types.MethodType(function, owner))
-
-    return cast(Function, property(bind))
+        return make(function)
+    return property(functools.cache(lambda owner: make(types.MethodType(function, owner))))
 
 
 def _device_function(function: Callable[..., Any]) -> bridge.DeviceFunction:

@@ -1,0 +1,221 @@
+"""Values whose type carries a Python object, their Kind, and functions that choose their code by it.
+
+A `@generic` function runs while a kernel is compiled. It is given the Kinds of its arguments, raises
+`Mismatch` if they do not go together, and else names the `@device` function that does the work.
+"""
+
+import functools
+import inspect
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numba.cuda import cgutils, types
+from numba.cuda.core.imputils import lower_getattr
+from numba.cuda.datamodel import models
+from numba.cuda.extending import register_model
+from numba.cuda.typing.templates import AttributeTemplate, infer_getattr, infer_global
+
+from .bridge import Codegen, DeviceFunction, Registers, reserve_registers, reserve_shared
+from .functions import for_each_owner
+
+
+class Mismatch(TypeError):
+    """It ends with the line being compiled. Numba would bury an error of its own in a list of overloads."""
+
+    def __init__(self, complaint: str) -> None:
+        places = (getattr(frame.f_locals.get("self"), "loc", None) for frame, _ in traceback.walk_stack(None))
+        super().__init__(complaint + next((f"\n{place.strformat()}" for place in places if place), ""))
+
+
+class Kind:
+    """Subclasses are frozen dataclasses, whose `str` names the value in errors."""
+
+    @property
+    def words(self) -> int:
+        """If not 0, the value is this many 32-bit words, which device functions see as `registers`."""
+        return 0
+
+
+class Declaration:
+    """An object whose attributes a kernel can use, as it can a module's."""
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Module(self)
+
+
+@dataclass(frozen=True)
+class Plain:
+    """What is known of an argument that has no Kind."""
+
+    name: str
+    constant: Any = None  # an int, a type's name, or for a tuple of integers, each one or None
+    dtype: str | None = None  # of a number or an array
+    ndim: int | None = None  # of an array
+    writable: bool = False
+    callable: bool = False
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Lowering(NamedTuple):
+    """`function` gets those arguments that its parameters name, without their Kinds.
+
+    It may also name `out`, the registers of the result, and `shared`, the address of `shared_bytes`
+    that are this call's own. With no function, the result is the first argument under another Kind.
+    """
+
+    function: Any
+    result: Kind | None = None
+    shared_bytes: int = 0
+    late_complaint: str = ""  # about a constant, which until all types are known may yet turn out to be a variable
+
+
+class _Kinded(types.Type):
+    def __init__(self, kind: Kind, payload: Any) -> None:
+        self.kind, self.payload = kind, payload
+        super().__init__(str(kind))
+
+    @property
+    def key(self) -> tuple[Kind, Any]:
+        return self.kind, self.payload
+
+
+@register_model(_Kinded)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kinded: _Kinded) -> None:
+        super().__init__(manager, kinded, manager.lookup(kinded.payload).get_value_type())
+
+
+def generic(function: Callable[..., Lowering]) -> Any:
+    """Make a function, or a method of a frozen dataclass, callable from kernels."""
+    return for_each_owner(_device_function, function)
+
+
+def overloads(operator: Callable[..., Any], function: Callable[..., Lowering]) -> None:
+    """Let `function` serve an operator wherever an operand has a Kind."""
+    arity = len(inspect.signature(function).parameters)
+
+    class Template(_device_function(function).template(operator)):  # type: ignore[misc]
+        def generic(self, args: Any, kws: Any) -> Any:
+            served = len(args) == arity and any(isinstance(argument, _Kinded) for argument in args)
+            return super().generic(args, kws) if served else None
+
+    infer_global(operator, types.Function(Template))
+
+
+def attribute(function: Callable[[Any], Lowering]) -> None:
+    """Make `function` an attribute of every value that has a Kind."""
+    typer = functools.cache(_device_function(function).typer)
+
+    @infer_getattr
+    class Template(AttributeTemplate):
+        key = _Kinded
+
+        def generic_resolve(self, owner: _Kinded, name: str) -> Any:
+            return typer(owner)[0].return_type if name == function.__name__ else None
+
+    def lower(context: Any, builder: Any, owner: _Kinded, value: Any) -> Any:
+        signature, codegen = typer(owner)
+        return codegen(context, builder, signature, [value])
+
+    lower_getattr(_Kinded, function.__name__)(lower)
+
+
+def _device_function(function: Callable[..., Lowering]) -> DeviceFunction:
+    @functools.wraps(function)
+    def python(*_: Any, **__: Any) -> None:
+        raise TypeError(f"{function.__name__} works only inside a compiled `@cuda.jit` kernel; call it there")
+
+    def typer(*arguments: Any) -> tuple[Any, Codegen]:
+        # A tuple stands for *args, and None for an argument that was left out.
+        flat = [each for argument in arguments for each in (argument if isinstance(argument, tuple) else [argument])]
+        lowering = function(*map(_described, flat))
+        given = dict(zip(inspect.signature(function).parameters, map(_numba_type, arguments), strict=True))
+        if lowering.function is None:
+            assert lowering.result
+            result = _Kinded(lowering.result, arguments[0].payload)
+            return result(*given.values()), lambda context, builder, signature, values: values[0]
+        return _typed(lowering, given)
+
+    return DeviceFunction(python, typer, literals=True)
+
+
+def _numba_type(argument: Any) -> Any:
+    return types.StarArgTuple(argument) if isinstance(argument, tuple) else argument or types.none
+
+
+def _described(argument: Any) -> Kind | Plain | None:
+    match argument:
+        case None | types.NoneType():
+            return None
+        case _Kinded():
+            return argument.kind
+        case types.Module():
+            return Plain(f"the declaration {argument.pymod!r}")
+        case types.NumberClass() | types.DType():
+            return Plain(f"the type {_name(argument.dtype)}", _name(argument.dtype))
+        case types.IntegerLiteral():
+            return Plain(str(argument.literal_value), argument.literal_value, "int64")
+        case types.Number() | types.Boolean():
+            return Plain(f"a run-time {argument}", dtype=str(types.unliteral(argument)))
+        case types.Array():
+            name = f"a {argument.ndim}-D {'' if argument.mutable else 'read-only '}array of {_name(argument.dtype)}"
+            return Plain(name, dtype=_name(argument.dtype), ndim=argument.ndim, writable=argument.mutable)
+        case types.BaseTuple() if all(isinstance(field, types.Integer) for field in argument):
+            literals = tuple(getattr(field, "literal_value", None) for field in argument)
+            return Plain(f"{len(argument)} integers", literals)
+    return Plain(str(argument), callable=isinstance(argument, types.Callable))
+
+
+def _name(number_type: Any) -> str:
+    """NumPy's."""
+    return str(number_type).removeprefix("__nv_")
+
+
+def _bare(argument: Any) -> Any:
+    """The type that a device function sees."""
+    if isinstance(argument, _Kinded):
+        return Registers(types.uint32, argument.kind.words) if argument.kind.words else argument.payload
+    if isinstance(argument, types.BaseAnonymousTuple):
+        return types.Tuple([_bare(field) for field in argument])
+    return types.unliteral(argument)
+
+
+def _unwrapped(context: Any, builder: Any, argument: Any, value: Any) -> Any:
+    bare = _bare(argument)
+    if isinstance(argument, _Kinded):
+        if not argument.kind.words:
+            return value
+        builder.store(value, array := reserve_registers(context, builder, bare))
+        return cgutils.gep_inbounds(builder, array, 0, 0)
+    if isinstance(argument, types.BaseAnonymousTuple):
+        fields = zip(argument, cgutils.unpack_tuple(builder, value, len(argument)), strict=True)
+        return context.make_tuple(builder, bare, [_unwrapped(context, builder, *field) for field in fields])
+    return context.cast(builder, value, argument, bare)
+
+
+def _typed(lowering: Lowering, given: dict[str, Any]) -> tuple[Any, Codegen]:
+    function, kind, shared_bytes, complaint = lowering
+    words = kind.words if kind else 0
+    wanted = inspect.signature(function.python).parameters
+    extra = {"out": Registers(types.uint32, words), "shared": types.int32}
+    inner, call = function.typer(*(_bare(given[name]) if name in given else extra[name] for name in wanted))
+    payload = types.UniTuple(types.uint32, words) if words else inner.return_type
+
+    def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        if complaint:
+            raise Mismatch(complaint)
+        pairs = zip(given.items(), values, strict=True)
+        passed = {name: _unwrapped(context, builder, type, value) for (name, type), value in pairs if name in wanted}
+        if words:
+            out = reserve_registers(context, builder, extra["out"])
+            passed["out"] = cgutils.gep_inbounds(builder, out, 0, 0)
+        passed["shared"] = reserve_shared(builder, shared_bytes)
+        returned = call(context, builder, inner, [passed[name] for name in wanted])
+        return builder.load(out) if words else returned
+
+    return (_Kinded(kind, payload) if kind else payload)(*given.values()), codegen

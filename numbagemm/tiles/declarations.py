@@ -1,0 +1,176 @@
+"""What is written outside a kernel: the layout of its warps, and the shapes of its tiles."""
+
+import numbers
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from .. import dtypes
+from ..isa import conversions
+from ..jit import device, int32
+from ..jit.bridge import SHARED_ALIGNMENT
+from ..jit.generics import Declaration, Lowering, Mismatch, generic
+from .fragments import Fragments, Spread
+from .kinds import BLOCK, TYPES, WARP, is_number, require_block
+from .memory import Corner, Shared
+from .transfers import loader
+
+MOST_WARPS, MOST_REGISTERS, MOST_STATIC_BYTES = 32, 255, 48 * 1024
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and int(value) > 0
+
+
+@dataclass(frozen=True)
+class Warps(Declaration):
+    """The warps of a block as a grid, numbered along its rows. Launch blocks of `threads` threads."""
+
+    rows: int
+    cols: int
+
+    def __post_init__(self) -> None:
+        for name in "rows", "cols":
+            if not _is_count(count := getattr(self, name)):
+                raise ValueError(f"{name}={count!r} is not a number of warps; pass a positive integer")
+            vars(self)[name] = int(count)
+        if self.rows * self.cols > MOST_WARPS:
+            raise ValueError(f"rows={self.rows} and cols={self.cols} make too many warps; use up to {MOST_WARPS}")
+
+    @property
+    def threads(self) -> int:
+        return WARP * self.rows * self.cols
+
+
+@dataclass(frozen=True)
+class _Tile(Declaration):
+    dtype: Any
+    shape: tuple[int, int]
+    warps: Warps
+    _: KW_ONLY
+    order: str = "C"
+
+    def __post_init__(self) -> None:
+        if (dtype := dtypes.checked("dtype", self.dtype)) not in TYPES:
+            raise TypeError(f"dtype={dtype} is not a type of tiles; use float16, bfloat16 or float32")
+        if not isinstance(self.shape, tuple | list) or len(self.shape) != 2 or not all(map(_is_count, self.shape)):
+            raise ValueError(f"shape={self.shape!r} is not that of a tile; pass (rows, columns)")
+        if not isinstance(self.warps, Warps):
+            raise TypeError(f"warps={self.warps!r} is not a warp layout; pass `tiles.Warps(rows, cols)`")
+        if self.order not in ("C", "F"):
+            raise ValueError(f'order={self.order!r} is unknown; use "C" for row-major or "F" for column-major')
+        vars(self).update(dtype=dtype, shape=tuple(map(int, self.shape)))
+
+
+@dataclass(frozen=True)
+class RegisterTile(_Tile):
+    """A tile of the whole block, of which each warp keeps a part in registers.
+
+    Args:
+        dtype: float16, bfloat16 or float32.
+        shape: Its rows and columns. Each warp's part has multiples of 8, and an axis of 1 broadcasts.
+        warps: The tile is cut into one part for each.
+        order: "C" for `gemm`'s `a` and sums, "F" for its `b`. It need not be the order of the memory.
+        reuse: With "row", the warps in a row of the layout hold the same whole rows, as `a` needs.
+            With "column", those in a column hold the same whole columns, as `b` needs.
+    """
+
+    _: KW_ONLY
+    reuse: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reuse not in (None, "row", "column"):
+            raise ValueError(f'reuse={self.reuse!r} is unknown; use None, "row" or "column"')
+        for name, length, spread in zip(("rows", "columns"), self.shape, self._kind.spreads, strict=True):
+            if length > 1 and length % (BLOCK * spread.parts):
+                raise ValueError(
+                    f"shape={self.shape} does not give {spread.parts} warp(s) whole blocks of {BLOCK} {name} each; "
+                    f"use a multiple of {BLOCK * spread.parts} {name}, or 1"
+                )
+        if self._kind.words > MOST_REGISTERS:
+            raise ValueError(
+                f"shape={self.shape} needs {self._kind.words} registers in each thread, which has {MOST_REGISTERS}; "
+                "use a smaller tile or more warps"
+            )
+
+    @property
+    def _kind(self) -> Fragments:
+        down = self.warps.rows if self.reuse != "column" and self.shape[0] > 1 else 1
+        across = self.warps.cols if self.reuse != "row" and self.shape[1] > 1 else 1
+        spreads = Spread(down, self.warps.cols if down > 1 else 1), Spread(across)
+        return Fragments(self.dtype, self.shape, self.order == "F", spreads, self.warps.threads)
+
+    @generic
+    def load(self, source: Any) -> Lowering:
+        """From a global or shared tile of its shape and type. Past the edge of an array it holds zeros."""
+        return loader(source, self._kind)
+
+    @generic
+    def full(self, value: Any) -> Lowering:
+        """With this number everywhere."""
+        if not is_number(value):
+            raise Mismatch(f"full: value is {value}; pass a real number")
+        return Lowering(self._fill, self._kind)
+
+    @device
+    def _fill(self, value: Any, out: Any) -> None:
+        self._kind.put(out, 0, value, value)
+        for i in range(self._kind.run_words, self._kind.words):
+            out[i] = out[0]
+
+
+@dataclass(frozen=True)
+class SharedTile(_Tile):
+    """A tile in shared memory, swizzled so that neither copies nor loads have bank conflicts.
+
+    Args:
+        dtype: float16, bfloat16 or float32.
+        shape: Its rows and columns, both multiples of 8.
+        warps: Those that make its copies together.
+        order: "C" or "F". Copies are fastest from an array of the same order.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(length % BLOCK for length in self.shape):
+            raise ValueError(f"shape={self.shape} is not made of blocks of {BLOCK} x {BLOCK}; use multiples of {BLOCK}")
+
+    @property
+    def nbytes(self) -> int:
+        return self.shape[0] * self.shape[1] * self.dtype.itemsize
+
+    @property
+    def _kind(self) -> Shared:
+        pitch = self.shape[self.order == "C"] * self.dtype.itemsize
+        return Shared(self.dtype, self.shape, self.order == "F", pitch, self.warps.threads)
+
+    @generic
+    def allocate(self) -> Lowering:
+        """A new tile in static shared memory: one for each place in the source that calls this."""
+        if self.nbytes > MOST_STATIC_BYTES:
+            raise Mismatch(
+                f"allocate: {self._kind} takes {self.nbytes} bytes, and static shared memory has {MOST_STATIC_BYTES}; "
+                "use a smaller tile"
+            )
+        return Lowering(self._open, self._kind, self.nbytes)
+
+    @generic
+    def at(self, offset: Any) -> Lowering:
+        """The tile that starts `offset` bytes, a multiple of 128, into dynamic shared memory."""
+        whole = is_number(offset) and "int" in offset.dtype
+        if not whole or (offset.constant or 0) < 0 or (offset.constant or 0) % SHARED_ALIGNMENT:
+            raise Mismatch(f"at: offset is {offset}; pass a number of bytes that is a multiple of {SHARED_ALIGNMENT}")
+        return Lowering(self._at, self._kind)
+
+    @device
+    def _open(self, shared: int) -> Corner:
+        require_block(self.warps.threads)
+        return Corner(shared, int32(0))
+
+    @device
+    def _at(self, offset: int) -> Corner:
+        start = conversions.shared_address(cuda.shared.array(0, np.uint8, alignment=SHARED_ALIGNMENT).ctypes.data)
+        return self._open(int32(start + offset))

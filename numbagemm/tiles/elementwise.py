@@ -1,0 +1,177 @@
+"""Maps, arithmetic and casts of register tiles, which broadcast along axes of length 1."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..dtypes import INT32
+from ..jit import device, float32, unroll
+from ..jit.generics import Kind, Lowering, Mismatch, Plain, generic, overloads
+from .fragments import Fragments
+from .kinds import integer, is_number, number_type, require
+
+
+@dataclass(frozen=True)
+class Whole:
+    """An operand that is no tile, and so the same at every place."""
+
+    @device
+    def get(self, value: Any, row: int, col: int) -> Any:
+        return value
+
+
+@dataclass(frozen=True)
+class Map:
+    """All tiles are upright."""
+
+    result: Fragments
+    operands: tuple[Fragments | Whole, ...]
+    function: Any = None  # unless it comes as an argument
+
+    @device
+    def given(self, function: Any, operands: Any, out: Any) -> None:
+        for run in unroll(self.result.runs):
+            self.run(function, operands, out, run)
+
+    @device
+    def unary(self, x: Any, out: Any) -> None:
+        self.given(self.function, (x,), out)
+
+    @device
+    def binary(self, x: Any, y: Any, out: Any) -> None:
+        self.given(self.function, (x, y), out)
+
+    @device
+    def run(self, function: Any, operands: Any, out: Any, run: int) -> None:
+        row, col = run // self.result.across, run % self.result.across * 2
+        first = self.element(function, operands, row, col)
+        second = self.element(function, operands, row, col + 1) if self.result.run_length > 1 else first
+        self.result.put(out, run, first, second)
+
+    @device
+    def element(self, function: Any, operands: Any, row: int, col: int) -> Any:
+        values: Any = ()
+        for i in unroll(self.arity):
+            values = values + (self.operands[i].get(operands[i], row, col),)  # noqa: RUF005, as Numba lacks (*x, y)
+        return function(*values)
+
+    @property
+    def arity(self) -> int:
+        return len(self.operands)
+
+
+def _broadcast(name: str, operands: tuple[Any, ...]) -> Fragments:
+    """The float32 tile that has a place for each element of each operand."""
+    tiles: list[Fragments] = [
+        require(name, "an operand", x, Fragments, "a register tile") for x in operands if isinstance(x, Kind)
+    ]
+    if not tiles:
+        raise Mismatch(f"{name}: no operand is a register tile; pass at least one")
+    return functools.reduce(functools.partial(_both, name), tiles).as_float32
+
+
+def _both(name: str, x: Fragments, y: Fragments) -> Fragments:
+    long = [axis for axis in range(2) if 1 not in (x.shape[axis], y.shape[axis])]
+    if any(x.shape[axis] != y.shape[axis] for axis in long):
+        raise Mismatch(f"{name}: {x} does not broadcast with {y}; each size must be equal or 1")
+    tall, wide = (x if x.shape[axis] > 1 else y for axis in range(2))
+    spreads = tall.spreads[0], wide.spreads[1]
+    alike = (x.column_major, x.threads) == (y.column_major, y.threads) and spreads[0].crosses(spreads[1])
+    if not alike or any(x.spreads[axis] != y.spreads[axis] for axis in long):
+        raise Mismatch(
+            f"{name}: {x} is laid out unlike {y}; declare them with one order, `Warps` and reuse, "
+            "or pass one through a shared tile"
+        )
+    return replace(x, shape=(tall.shape[0], wide.shape[1]), spreads=spreads)
+
+
+def mapping(result: Fragments, operands: tuple[Any, ...], function: Any = None) -> Map:
+    return Map(result.upright, tuple(x.upright if isinstance(x, Fragments) else Whole() for x in operands), function)
+
+
+def require_function(name: str, function: Any) -> None:
+    if not isinstance(function, Plain) or not function.callable:
+        raise Mismatch(f"{name}: function is {function}; pass a lambda, a `math` function or a `@cuda.jit` one")
+
+
+@generic
+def map(function: Any, *operands: Any) -> Lowering:
+    """The float32 tile of `function` at each place. It gets each tile's element there, and other operands whole."""
+    require_function("tiles.map", function)
+    result = _broadcast("tiles.map", operands)
+    return Lowering(mapping(result, operands).given, result)
+
+
+@device
+def same(x: Any) -> Any:
+    return x
+
+
+@generic
+def cast(x: Any, dtype: Any) -> Lowering:
+    """A register tile rounded to float16, bfloat16 or float32, to nearest."""
+    require("tiles.cast", "x", x, Fragments, "a register tile")
+    result = replace(x, dtype=number_type("tiles.cast", "dtype", dtype, getattr(dtype, "constant", None)))
+    return Lowering(None if result == x else mapping(result, (x,), same).unary, result)
+
+
+def require_axis(name: str, axis: Any) -> int:
+    if (value := integer(name, "axis", axis)) not in range(-2, 2):
+        raise Mismatch(f"{name}: axis is {value}; pass 0 or 1")
+    return value % 2
+
+
+@dataclass(frozen=True)
+class _Indices:
+    vector: Fragments
+    axis: int
+
+    @device
+    def fill(self, out: Any) -> None:
+        for run in unroll(self.vector.runs):
+            index = self.vector.place(run)[self.axis]
+            self.vector.put(out, run, index, index + 1)
+
+
+@generic
+def indices(x: Any, axis: Any) -> Lowering:
+    """An int32 tile that broadcasts with `x`: a column of its row numbers for axis 0, else a row of its columns'."""
+    require("tiles.indices", "x", x, Fragments, "a register tile")
+    axis = require_axis("tiles.indices", axis)
+    result = replace(x.collapsed(1 - axis), dtype=INT32)
+    return Lowering(_Indices(result.upright, axis ^ x.column_major).fill, result)
+
+
+@dataclass(frozen=True)
+class _InFloat32:
+    """A Python number would make Numba compute in float64."""
+
+    operation: Callable[[Any, Any], Any]
+
+    @device
+    def apply(self, x: Any, y: Any) -> Any:
+        return self.operation(float32(x), float32(y))
+
+
+def _arithmetic(symbol: str, operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Lowering]:
+    def lower(x: Any, y: Any) -> Lowering:
+        for operand in x, y:
+            if not is_number(operand):
+                require(f"`{symbol}`", "an operand", operand, Fragments, "a register tile or a real number")
+        result = _broadcast(f"`{symbol}`", (x, y))
+        return Lowering(mapping(result, (x, y), _InFloat32(operation).apply).binary, result)
+
+    return lower
+
+
+def _negative(x: Any) -> Lowering:
+    result = _broadcast("`-`", (x,))
+    return Lowering(mapping(result, (x,), operator.neg).unary, result)
+
+
+overloads(operator.neg, _negative)
+for _symbol, _name in {"+": "add", "-": "sub", "*": "mul", "/": "truediv"}.items():
+    for _prefix in "", "i":
+        overloads(getattr(operator, _prefix + _name), _arithmetic(_symbol, getattr(operator, _name)))

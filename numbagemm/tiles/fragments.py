@@ -1,0 +1,129 @@
+"""Register tiles: which thread holds which element.
+
+Each warp has a rectangle of the tile, cut into blocks of 8 x 8. In each block of a row-major tile,
+lane l holds a run of two elements: columns 2 * (l % 4) and the next, of row l // 4. That is how
+tensor cores take `a` and leave their sums, and its transpose is how they take `b`. Along an axis of
+length 1, every lane and warp holds the same.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, PTX_TYPES
+from ..isa import conversions
+from ..jit import device, float32, int32, reinterpret, target_chip, uint32
+from .kinds import BLOCK, WARP, Tile, thread_among
+
+
+class Spread(NamedTuple):
+    """One axis in equal `parts`, of which warp w has number w // step % parts."""
+
+    parts: int = 1
+    step: int = 1
+
+    def crosses(self, other: "Spread") -> bool:
+        """Whether each part of it meets each part of `other` in some warp."""
+        inner, outer = sorted((self, other), key=lambda spread: spread.step)
+        return 1 in (self.parts, other.parts) or outer.step == inner.parts * inner.step
+
+
+@dataclass(frozen=True)
+class Fragments(Tile):
+    spreads: tuple[Spread, Spread]
+    threads: int
+
+    def __str__(self) -> str:
+        rows, cols = (spread.parts for spread in self.spreads)
+        return f"a {self.size} {self.order} register tile (in {rows} x {cols} parts for {self.threads} threads)"
+
+    @property
+    def transposed(self) -> Self:
+        return replace(super().transposed, spreads=self.spreads[::-1])
+
+    def collapsed(self, axis: int) -> Self:
+        """With a length of 1 along `axis`."""
+        if axis:
+            return self.transposed.collapsed(0).transposed
+        return replace(self, shape=(1, self.shape[1]), spreads=(Spread(), self.spreads[1]))
+
+    @property
+    def own(self) -> tuple[int, int]:
+        """The shape of one warp's part."""
+        return self.shape[0] // self.spreads[0].parts, self.shape[1] // self.spreads[1].parts
+
+    @property
+    def down(self) -> int:
+        """Blocks in one warp's part."""
+        return -(-self.own[0] // BLOCK)
+
+    @property
+    def across(self) -> int:
+        return -(-self.own[1] // BLOCK)
+
+    @property
+    def runs(self) -> int:
+        """In each thread, numbered along the rows of blocks."""
+        return self.down * self.across
+
+    @property
+    def run_length(self) -> int:
+        return min(self.upright.shape[1], 2)
+
+    @property
+    def run_words(self) -> int:
+        return -(-self.run_length * self.dtype.itemsize // 4)
+
+    @property
+    def words(self) -> int:
+        return self.runs * self.run_words
+
+    @device
+    def parts(self) -> tuple[int, int]:
+        """Which part is this warp's."""
+        warp = thread_among(self.threads) >> 5
+        row = uint32(warp) // uint32(self.spreads[0].step) % uint32(self.spreads[0].parts)
+        col = uint32(warp) // uint32(self.spreads[1].step) % uint32(self.spreads[1].parts)
+        return int32(row), int32(col)
+
+    @device
+    def place(self, run: int) -> tuple[int, int]:
+        """The row and column where one of this thread's runs starts."""
+        (row, col), lane = self.parts(), thread_among(WARP)
+        row = row * self.own[0] + (lane >> 2) + run // self.across * BLOCK
+        col = col * self.own[1] + 2 * (lane & 3) + run % self.across * BLOCK
+        return int32(row if self.shape[0] > 1 else 0), int32(col if self.shape[1] > 1 else 0)
+
+    @device
+    def leads(self) -> bool:
+        """Of the warps that reuse a part, the first stores it."""
+        if self.spreads[0].parts * self.spreads[1].parts * WARP == self.threads:
+            return True
+        row, col = self.parts()
+        return thread_among(self.threads) >> 5 == row * self.spreads[0].step + col * self.spreads[1].step
+
+    @device
+    def get(self, words: Any, row: int, col: int) -> Any:
+        """This thread's element, as float32 or int32, counting only its own rows and columns. It broadcasts."""
+        col = col if self.shape[1] > 1 else 0
+        run = (row if self.shape[0] > 1 else 0) * self.across + (col >> 1)
+        if self.dtype == FLOAT16:
+            return conversions.widen_half(words[run] >> 16 if col & 1 else words[run] & 0xFFFF)
+        elif self.dtype == BFLOAT16:
+            return reinterpret(uint32(words[run] & 0xFFFF0000 if col & 1 else words[run] << 16), float32)
+        else:
+            return reinterpret(words[run * self.run_words + (col & 1)], self.dtype.type)
+
+    @device
+    def put(self, words: Any, run: int, first: Any, second: Any) -> None:
+        """Round and keep the elements of a run."""
+        if self.dtype.itemsize == 4:
+            words[run * self.run_words + self.run_words - 1] = reinterpret(self.dtype.type(second), uint32)
+            words[run * self.run_words] = reinterpret(self.dtype.type(first), uint32)
+        elif self.dtype == FLOAT16 and target_chip() < 80:
+            words[run] = conversions.pack_halves(float32(first), float32(second))
+        else:
+            words[run] = conversions.pack(float32(first), float32(second), type=PTX_TYPES[self.dtype])
+
+    @property
+    def as_float32(self) -> Self:
+        return replace(self, dtype=FLOAT32)

@@ -1,0 +1,94 @@
+"""What tiles at all three levels have in common, and the checks that operations make of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+from numba import cuda
+
+from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, SUPPORTED, DType
+from ..isa import traps
+from ..jit import device, int32, uint32
+from ..jit.generics import Kind, Mismatch, Plain
+
+WARP = 32
+BLOCK = 8  # rows and columns of the squares that tensor cores and ldmatrix work on
+VECTOR_BYTES = 16
+TYPES = (FLOAT16, BFLOAT16, FLOAT32)
+Wanted = TypeVar("Wanted")
+
+
+@dataclass(frozen=True)
+class Tile(Kind):
+    """Transposing changes only this description, so code is written for row-major tiles alone."""
+
+    dtype: DType
+    shape: tuple[int, int]
+    column_major: bool
+
+    @property
+    def transposed(self) -> Self:
+        return replace(self, shape=self.shape[::-1], column_major=not self.column_major)
+
+    @property
+    def upright(self) -> Self:
+        """It or its transpose, whichever is row-major."""
+        return self.like(self)
+
+    def like(self, other: "Tile") -> Self:
+        """Transposed if `other` must be to stand upright."""
+        return self.transposed if other.column_major else self
+
+    @property
+    def axes(self) -> tuple[int, int]:
+        """Those of the upright tile that are its rows and its columns."""
+        return (1, 0) if self.column_major else (0, 1)
+
+    @property
+    def order(self) -> str:
+        return "column-major" if self.column_major else "row-major"
+
+    @property
+    def size(self) -> str:
+        return f"{self.shape[0]} x {self.shape[1]} {self.dtype}"
+
+
+@device
+def thread_among(threads: int) -> int:
+    """A block may hold several groups of `threads`, which each work on tiles of their own."""
+    return int32(uint32(cuda.threadIdx.x) % uint32(threads))
+
+
+@device
+def require_block(threads: int) -> None:
+    traps.unless(uint32(cuda.blockDim.x) % uint32(threads) == 0, "launch_with_the_threads_of_the_tiles_warps")
+
+
+def require(function: str, name: str, given: Any, kinds: type[Wanted] | Any, wanted: str) -> Wanted:
+    if not isinstance(given, kinds):
+        raise Mismatch(f"{function}: {name} is {given}; pass {wanted}")
+    return given
+
+
+def require_alike(function: str, source: Tile, target: Tile) -> None:
+    if source.shape != target.shape:
+        raise Mismatch(f"{function}: {source} does not fit {target}; give both one shape, or use `.T` or `tiles.split`")
+    if source.dtype != target.dtype:
+        raise Mismatch(
+            f"{function}: {source} does not fit {target}; give both one type, and use `tiles.cast` in registers"
+        )
+
+
+def integer(function: str, name: str, given: Any) -> int:
+    if not isinstance(given, Plain) or type(given.constant) is not int:
+        raise Mismatch(f"{function}: {name} is {given}; pass an integer that is a literal or a global constant")
+    return given.constant
+
+
+def number_type(function: str, name: str, given: Any, type_name: Any) -> DType:
+    if (dtype := SUPPORTED.get(type_name)) is None or dtype not in TYPES:
+        raise Mismatch(f"{function}: {name} is {given}; tiles hold float16, bfloat16 or float32")
+    return dtype
+
+
+def is_number(given: Any) -> bool:
+    return isinstance(given, Plain) and given.ndim is None and "complex" not in (given.dtype or "complex")

@@ -1,0 +1,122 @@
+"""Tiles in global and shared memory: where each element lies, and whether it may be touched."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..jit import device, int32, int64, uint32, uint64
+from .kinds import BLOCK, VECTOR_BYTES, Tile
+
+BANK_BYTES = 128  # all the banks of shared memory, side by side
+
+
+class Window(NamedTuple):
+    """A global tile at run time, with its axes in the order that they had in the array."""
+
+    address: int
+    strides: tuple[int, int]  # in bytes
+    extents: tuple[int, int]  # of what lies inside the array
+    vectors: tuple[bool, bool]  # whether the lines along this axis are made of whole, aligned runs of 16 bytes
+
+
+@dataclass(frozen=True)
+class Global(Tile):
+    """Its true order is that of its strides. A whole matrix has the shape (0, 0)."""
+
+    writable: bool
+
+    space = "global"
+
+    def __str__(self) -> str:
+        return f"a {self.size} global tile" + " (transposed)" * self.column_major
+
+    @device
+    def address(self, tile: Window, row: int, col: int, contiguous: bool) -> int:
+        step = self.dtype.itemsize if contiguous else tile.strides[self.axes[1]]
+        return tile.address + row * tile.strides[self.axes[0]] + col * step
+
+    @device
+    def holds(self, tile: Window, row: int, col: int) -> bool:
+        return (row < tile.extents[self.axes[0]]) & (col < tile.extents[self.axes[1]])
+
+    @device
+    def has_vectors(self, tile: Window) -> bool:
+        return tile.vectors[self.axes[1]]
+
+    @device
+    def piece(self, x: Window, index: Any) -> Window:
+        """The tile of this shape that has this place among those of a larger one."""
+        first, second = int64(index[self.axes[0]]), int64(index[self.axes[1]])
+        first, second = first * self.upright.shape[0], second * self.upright.shape[1]
+        extents = (
+            _inside(first, self.upright.shape[0], x.extents[0]),
+            _inside(second, self.upright.shape[1], x.extents[1]),
+        )
+        return Window(x.address + first * x.strides[0] + second * x.strides[1], x.strides, extents, x.vectors)
+
+
+@device
+def _inside(start: int, size: int, extent: int) -> int:
+    """How much of a piece lies inside the whole. Only a whole array may need 64 bits for that."""
+    integer = type(extent)
+    return int32(min(integer(extent - start), integer(size)) if uint64(start) < uint64(extent) else 0)
+
+
+@device
+def window_of(array: Any) -> Window:
+    address, (rows, cols), (down, across) = int64(array.ctypes.data), array.shape, array.strides
+    by_columns = (down == array.itemsize) & ((address | across | rows * down) & (VECTOR_BYTES - 1) == 0)
+    by_rows = (across == array.itemsize) & ((address | down | cols * across) & (VECTOR_BYTES - 1) == 0)
+    return Window(address, (down, across), (rows, cols), (by_columns, by_rows))
+
+
+class Corner(NamedTuple):
+    """A shared tile at run time."""
+
+    line: int  # the address of the first of its rows, or of its columns if it is column-major
+    byte: int  # where in the lines it starts
+
+
+@dataclass(frozen=True)
+class Shared(Tile):
+    """Its lines lie `pitch` bytes apart. In each, groups of 8 elements swap places by the line's number,
+    so that the 8 lines of a block never meet in a bank."""
+
+    pitch: int
+    threads: int
+
+    space = "shared"
+
+    def __str__(self) -> str:
+        return f"a {self.size} {self.order} shared tile"
+
+    @property
+    def swizzle(self) -> int:
+        return math.gcd(self.pitch, BANK_BYTES)
+
+    @device
+    def address(self, tile: Corner, row: int, col: int, contiguous: bool) -> int:
+        line, byte = (col, row) if self.column_major else (row, col)
+        byte = tile.byte + byte * self.dtype.itemsize
+        swap = ((line & (BLOCK - 1)) * self.swizzle >> 7) * BLOCK * self.dtype.itemsize
+        within = (byte ^ swap) & (self.swizzle - 1)
+        return uint32(tile.line + within + line * self.pitch + (byte & -self.swizzle))
+
+    @device
+    def holds(self, tile: Corner, row: int, col: int) -> bool:
+        return True
+
+    @device
+    def has_vectors(self, tile: Corner) -> bool:
+        return not self.column_major
+
+    @device
+    def piece(self, x: Corner, index: Any) -> Corner:
+        line, byte = int64(index[self.axes[0]]), int64(index[self.axes[1]])
+        return Corner(
+            int32(x.line + line * (self.upright.shape[0] * self.pitch)),
+            int32(x.byte + byte * (self.upright.shape[1] * self.dtype.itemsize)),
+        )
+
+
+Memory = Global | Shared

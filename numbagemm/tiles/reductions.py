@@ -1,0 +1,130 @@
+"""Reductions of the rows or columns of a register tile: in each thread, then its warp, then the block."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from numba import cuda
+
+from ..isa import moves, traps
+from ..jit import device, float32, registers, reinterpret, uint32, unroll
+from ..jit.generics import Lowering, generic
+from .elementwise import require_axis, require_function
+from .fragments import Fragments
+from .kinds import require
+
+ALL_LANES = 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Of an upright tile."""
+
+    source: Fragments
+    axis: int
+
+    @property
+    def result(self) -> Fragments:
+        return self.source.collapsed(self.axis).as_float32
+
+    @property
+    def terms(self) -> int:
+        """That a thread holds of each total."""
+        return self.source.across * self.source.run_length if self.axis else self.source.down
+
+    @property
+    def lanes(self) -> tuple[int, ...]:
+        """The bits of a lane's number that run along the axis."""
+        return () if self.source.shape[self.axis] == 1 else (1, 2) if self.axis else (4, 8, 16)
+
+    @property
+    def steps(self) -> int:
+        return len(self.lanes)
+
+    @property
+    def parts(self) -> int:
+        return self.source.spreads[self.axis].parts
+
+    @property
+    def shared_bytes(self) -> int:
+        """For each warp's totals, if several share a line."""
+        return 4 * self.source.shape[1 - self.axis] * self.parts * (self.parts > 1)
+
+    @device
+    def add(self, x: Any, out: Any, shared: int) -> None:
+        self.given(operator.add, x, out, shared)
+
+    @device
+    def given(self, function: Any, x: Any, out: Any, shared: int) -> None:
+        for run in unroll(self.result.runs):
+            if self.axis:
+                first = second = self.in_warp(function, x, run)
+            else:
+                first, second = self.in_warp(function, x, 2 * run), self.in_warp(function, x, 2 * run + 1)
+            self.result.put(out, run, first, second)
+        if self.parts > 1:
+            self.in_block(function, out, shared)
+
+    @device
+    def in_warp(self, function: Any, x: Any, line: int) -> Any:
+        total = float32(self.source.get(x, line, 0) if self.axis else self.source.get(x, 0, line))
+        for i in unroll(1, self.terms):
+            term = self.source.get(x, line, i) if self.axis else self.source.get(x, i, line)
+            total = float32(function(total, float32(term)))
+        for i in unroll(self.steps):
+            total = float32(function(total, cuda.shfl_xor_sync(ALL_LANES, total, self.lanes[i])))
+        return total
+
+    @device
+    def in_block(self, function: Any, out: Any, shared: int) -> None:
+        threads = cuda.blockDim.x * cuda.blockDim.y * cuda.blockDim.z
+        traps.unless(threads == self.source.threads, "launch_with_exactly_the_threads_of_the_tiles_warps")
+        word = registers(1, uint32)
+        for i in unroll(self.result.words):
+            word[0] = out[i]
+            moves.store(word, self.slot(shared, i, self.source.parts()[self.axis]), 1, "shared", "b32")
+        cuda.syncthreads()
+        for i in unroll(self.result.words):
+            out[i] = reinterpret(self.of_parts(function, shared, i), uint32)
+        cuda.syncthreads()  # a loop may come here again
+
+    @device
+    def slot(self, shared: int, i: int, part: int) -> int:
+        """The address of one part's share of this thread's i-th total."""
+        line = self.result.place(i // self.result.run_words)[1 - self.axis] + i % self.result.run_words
+        return uint32(shared + 4 * (part * self.source.shape[1 - self.axis] + line))
+
+    @device
+    def of_parts(self, function: Any, shared: int, i: int) -> Any:
+        total = _read(self.slot(shared, i, 0))
+        for part in unroll(1, self.parts):
+            total = float32(function(total, _read(self.slot(shared, i, part))))
+        return total
+
+
+@device
+def _read(address: int) -> Any:
+    word = registers(1, uint32)
+    moves.load(word, address, 1, "shared", "b32")
+    return reinterpret(word[0], float32)
+
+
+def _reduction(name: str, x: Any, axis: Any) -> tuple[Reduction, Fragments]:
+    require(name, "x", x, Fragments, "a register tile")
+    reduction = Reduction(x.upright, require_axis(name, axis) ^ x.column_major)
+    return reduction, reduction.result.like(x)
+
+
+@generic
+def reduce(function: Any, x: Any, axis: Any) -> Lowering:
+    """A float32 tile of length 1 along `axis`. `function`, such as `max`, must be associative and commutative."""
+    require_function("tiles.reduce", function)
+    reduction, result = _reduction("tiles.reduce", x, axis)
+    return Lowering(reduction.given, result, reduction.shared_bytes)
+
+
+@generic
+def sum(x: Any, axis: Any) -> Lowering:
+    """A float32 tile of length 1 along `axis`."""
+    reduction, result = _reduction("tiles.sum", x, axis)
+    return Lowering(reduction.add, result, reduction.shared_bytes)

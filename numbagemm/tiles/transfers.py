@@ -1,0 +1,212 @@
+"""Loaders and storers: between registers and either kind of memory."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..isa import ldmatrix, moves
+from ..jit import device, int32, registers, uint32, unroll
+from ..jit.generics import Lowering, Mismatch, generic
+from .fragments import Fragments
+from .kinds import BLOCK, require, require_alike, require_block, thread_among
+from .memory import Global, Memory, Shared
+
+FORMS = {2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}  # by their bytes
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Moves `length` neighbours in a row, packed in words: as one vector, or else one by one.
+
+    What lies outside a global tile's array reads as zero, and is not written.
+    """
+
+    memory: Memory
+    length: int
+
+    @property
+    def size(self) -> int:
+        return self.memory.dtype.itemsize
+
+    @property
+    def words(self) -> int:
+        return -(-self.length * self.size // 4)
+
+    @property
+    def always_vectors(self) -> bool:
+        return isinstance(self.memory, Shared) and not self.memory.column_major
+
+    @device
+    def read(self, tile: Any, row: int, col: int, run: Any, as_vector: bool) -> None:
+        for i in unroll(self.words):
+            run[i] = 0
+        if as_vector:
+            address, wanted = self.memory.address(tile, row, col, True), self.memory.holds(tile, row, col)
+            moves.load(run, address, wanted, self.memory.space, FORMS[self.length * self.size])
+        else:
+            for i in unroll(self.length):
+                run[i * self.size // 4] |= self.read_one(tile, row, int32(col + i)) << i * self.size % 4 * 8
+
+    @device
+    def read_one(self, tile: Any, row: int, col: int) -> int:
+        one = registers(1, uint32)
+        one[0] = 0
+        address, wanted = self.memory.address(tile, row, col, False), self.memory.holds(tile, row, col)
+        moves.load(one, address, wanted, self.memory.space, FORMS[self.size])
+        return one[0]
+
+    @device
+    def write(self, tile: Any, row: int, col: int, run: Any, as_vector: bool) -> None:
+        if as_vector:
+            address, wanted = self.memory.address(tile, row, col, True), self.memory.holds(tile, row, col)
+            moves.store(run, address, wanted, self.memory.space, FORMS[self.length * self.size])
+        else:
+            for i in unroll(self.length):
+                self.write_one(tile, row, int32(col + i), run[i * self.size // 4] >> i * self.size % 4 * 8)
+
+    @device
+    def write_one(self, tile: Any, row: int, col: int, bits: int) -> None:
+        one = registers(1, uint32)
+        one[0] = bits
+        address, wanted = self.memory.address(tile, row, col, False), self.memory.holds(tile, row, col)
+        moves.store(one, address, wanted, self.memory.space, FORMS[self.size])
+
+
+class Holder(Protocol):
+    """A row-major tile of which each thread holds `runs` runs."""
+
+    @property
+    def threads(self) -> int: ...
+    @property
+    def runs(self) -> int: ...
+    @property
+    def run_length(self) -> int: ...
+    def place(self, run: int) -> tuple[int, int]: ...
+    def leads(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One branch, which the whole block takes alike, chooses between vectors and single elements."""
+
+    holder: Holder
+    memory: Memory
+
+    @property
+    def run(self) -> Runs:
+        return Runs(self.memory, self.holder.run_length)
+
+    @device
+    def load(self, source: Any, out: Any) -> None:
+        if self.memory.has_vectors(source):
+            self.load_runs(source, out, True)
+        else:
+            self.load_runs(source, out, False)
+
+    @device
+    def load_runs(self, source: Any, out: Any, as_vectors: bool) -> None:
+        for i in unroll(self.holder.runs):
+            self.load_run(source, out, i, as_vectors)
+
+    @device
+    def load_run(self, source: Any, out: Any, i: int, as_vector: bool) -> None:
+        run, (row, col) = registers(self.run.words, uint32), self.holder.place(i)
+        self.run.read(source, row, col, run, as_vector)
+        for word in unroll(self.run.words):
+            out[i * self.run.words + word] = run[word]
+
+    @device
+    def store(self, source: Any, target: Any) -> None:
+        if self.memory.space == "global":
+            require_block(self.holder.threads)
+        if not self.holder.leads():
+            return
+        if self.memory.has_vectors(target):
+            self.store_runs(source, target, True)
+        else:
+            self.store_runs(source, target, False)
+
+    @device
+    def store_runs(self, source: Any, target: Any, as_vectors: bool) -> None:
+        for i in unroll(self.holder.runs):
+            self.store_run(source, target, i, as_vectors)
+
+    @device
+    def store_run(self, source: Any, target: Any, i: int, as_vector: bool) -> None:
+        run, (row, col) = registers(self.run.words, uint32), self.holder.place(i)
+        for word in unroll(self.run.words):
+            run[word] = source[i * self.run.words + word]
+        self.run.write(target, row, col, run, as_vector)
+
+
+@dataclass(frozen=True)
+class MatrixLoad:
+    """From a 16-bit shared tile of either order, with one ldmatrix for each group of up to four blocks."""
+
+    fragments: Fragments
+    memory: Shared
+    downwards: bool  # a group's registers are then those of one operand `a`, else of operands `b`
+
+    @property
+    def group(self) -> tuple[int, int]:
+        shapes = (2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1)
+        return next(x for x in shapes if self.fragments.down % x[0] == self.fragments.across % x[1] == 0)
+
+    @property
+    def count(self) -> int:
+        return self.group[0] * self.group[1]
+
+    @device
+    def load(self, source: Any, out: Any) -> None:
+        (row, col), lane = self.fragments.parts(), thread_among(BLOCK * self.count)
+        down, across = self.block(lane >> 3)
+        row = row * self.fragments.own[0] + down * BLOCK + (0 if self.memory.column_major else lane & 7)
+        col = col * self.fragments.own[1] + across * BLOCK + (lane & 7 if self.memory.column_major else 0)
+        for top in unroll(0, self.fragments.down, self.group[0]):
+            for left in unroll(0, self.fragments.across, self.group[1]):
+                # The swizzle repeats every block of lines, so all of those share one register for their address.
+                if self.memory.column_major:
+                    address, blocks = self.memory.address(source, int32(row + top * BLOCK), int32(col), True), left
+                else:
+                    address, blocks = self.memory.address(source, int32(row), int32(col + left * BLOCK), True), top
+                self.load_group(address, blocks * BLOCK * self.memory.pitch, out, top * self.fragments.across + left)
+
+    @device
+    def block(self, i: int) -> tuple[int, int]:
+        """The place of a group's i-th."""
+        if self.downwards:
+            return i % self.group[0], i // self.group[0]
+        else:
+            return i // self.group[1], i % self.group[1]
+
+    @device
+    def load_group(self, address: int, offset: int, out: Any, first: int) -> None:
+        blocks = registers(self.count, uint32)
+        ldmatrix.load(blocks, address, offset, self.count, ".trans" if self.memory.column_major else "")
+        for i in unroll(self.count):
+            down, across = self.block(i)
+            out[first + down * self.fragments.across + across] = blocks[i]
+
+
+def loader(source: Any, target: Fragments) -> Lowering:
+    require("load", "source", source, Memory, "a global or shared tile, such as `tiles.split(array, rows, cols)[i, j]`")
+    require_alike("load", source, target)
+    if isinstance(source, Shared) and source.dtype.itemsize == 2:
+        return Lowering(MatrixLoad(target.upright, source.like(target), not target.column_major).load, target)
+    return Lowering(Transfer(target.upright, source.like(target)).load, target)
+
+
+def require_target(function: str, target: Any) -> None:
+    require(
+        function, "target", target, Memory, "a global or shared tile, such as `tiles.split(array, rows, cols)[i, j]`"
+    )
+    if isinstance(target, Global) and not target.writable:
+        raise Mismatch(f"{function}: target is a tile of a read-only array; pass the kernel a writable one")
+
+
+@generic
+def store(source: Any, target: Any) -> Lowering:
+    """Write a register tile to a global or shared tile of its shape and type."""
+    require("tiles.store", "source", source, Fragments, "a register tile, or use `tiles.copy`")
+    require_target("tiles.store", target)
+    require_alike("tiles.store", source, target)
+    return Lowering(Transfer(source.upright, target.like(source)).store)
