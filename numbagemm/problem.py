@@ -8,6 +8,8 @@ from . import dtypes
 from .dtypes import DType
 
 STACK_AXES = 3  # what a tensor map has room for
+# The KiB of shared memory that a block may have, by capability, from the CUDA programming guide. Other chips have 99.
+SHARED_KIBIBYTES = {(7, 5): 64, (8, 0): 163, (8, 7): 163, (9, 0): 227, (10, 0): 227, (10, 3): 227}
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,7 @@ class Chip(NamedTuple):
     def arch(self) -> str:
         major, minor = self.capability
         return f"sm_{major}{minor}{'a' if major in (9, 10) else ''}"
+
+    @property
+    def shared_bytes(self) -> int:
+        return SHARED_KIBIBYTES.get(self.capability, 99) * 1024

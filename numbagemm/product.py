@@ -39,7 +39,7 @@ def matmul(
         beta: Scales `c`. It defaults to 1 if `c` is given, else to 0, and then `c` is never read.
         c: Broadcasts to the result, and defaults to `out`.
         out_dtype: The type of a new result. By default it is that of the inputs.
-        kernel: "wgmma" or "simt". By default it is the fastest that can serve the call.
+        kernel: "wgmma", "mma", "mma_turing", "register_tile" or "simt". By default the fastest that can serve.
         config: Pins a Config of the kernel, such as `plan(...).config`.
         stream: By default, the current stream of the arrays' own library.
     """

@@ -15,7 +15,7 @@ from support import BF16, F16, F32, H100, LAYOUTS, operands, problem_of
 
 from numbagemm import dtypes
 from numbagemm.jit import device, unroll
-from numbagemm.kernels import simt, wgmma
+from numbagemm.kernels import mma, mma_turing, register_tile, simt, wgmma
 from numbagemm.problem import Chip
 from numbagemm.runtime import compiler
 
@@ -64,6 +64,33 @@ def test_simt_compiles_for_every_generation_with_its_sums_in_registers(capabilit
     ptx, _ = compiler.link(launch := simt.launch(problem_of(a, b, out, out), simt.Config(), chip), chip, "ptx")
     assert f".target {chip.arch}".encode() in ptx and b".local" not in ptx and b"call" not in ptx
     assert compiler.link(launch, chip, "cubin")[0].startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "config", "capability", "layout", "instructions"),
+    [
+        (mma, 0, (8, 0), "NN", {"HMMA.16816", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS.E.BYPASS"}),
+        (mma, 1, (8, 6), "TT", {"HMMA.16816", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS.E.BYPASS"}),
+        (mma, 2, (12, 0), "NT", {"HMMA.16816", "LDSM.16.M88.4", "LDGSTS.E.BYPASS"}),
+        (mma_turing, 0, (7, 5), "NN", {"HMMA.1688", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDG.E.128", "STS.128"}),
+        (register_tile, 0, (8, 0), "NT", {"HMMA.16816"}),
+    ],
+)
+def test_kernels_of_tiles_have_no_spill_call_or_path_for_single_elements(
+    kernel, config, capability, layout, instructions, tmp_path
+):
+    chip = Chip("any", capability, 40)
+    launch = kernel.launch(problem_of(*operands(64, 64, 64, F16, layout=layout)), kernel.CONFIGS[config], chip)
+    cubin, log = compiler.link(launch, chip, "cubin")
+    sass = sass_of(cubin, tmp_path)
+    assert " 0 bytes stack frame, 0 bytes spill stores" in log and not re.search(r"\b(RET|LDL|STL|U16)\b", sass)
+    assert not [instruction for instruction in instructions if instruction not in sass]
+
+
+@pytest.mark.parametrize("kernel", [mma, mma_turing, register_tile])
+def test_aligned_sizes_do_not_shape_the_code(kernel):
+    problems = (problem_of(*operands(*shape)) for shape in [(64, 64, 64), (1, 8, 8), (999, 4096, 72)])
+    assert len({kernel.launch(each, kernel.CONFIGS[0], H100).program for each in problems}) == 1
 
 
 @pytest.mark.parametrize("kernel", [wgmma, simt])

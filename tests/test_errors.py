@@ -43,7 +43,7 @@ INTEGERS = {"a": A.astype(int), "b": B.astype(int)}
         ({"a": SimpleNamespace(__array_namespace__=None)}, TypeError, r"no result of that kind .* `to_device\(a\)`"),
         ({"b": None}, TypeError, "b is a NoneType"),
         ({"b": np.ma.array(B)}, TypeError, "b is a masked array"),
-        ({"kernel": "cublas"}, ValueError, "kernel='cublas' is unknown; use None or one of 'wgmma', 'simt'"),
+        ({"kernel": "cublas"}, ValueError, "kernel='cublas' is unknown; use None or one of 'wgmma', 'mma', .* 'simt'"),
         ({"config": {"tile": 64}}, TypeError, "config={'tile': 64} is not a Config"),
         ({"kernel": "wgmma", "config": simt.Config()}, TypeError, "not a Config of the wgmma kernel"),
         ({"stream": "main"}, TypeError, "stream='main' is not a stream"),

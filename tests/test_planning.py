@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from numpy.lib.stride_tricks import as_strided
 from support import BF16, F16, F32, H100, LAYOUTS, fenced, integers, operands, poison, problem_of
 
-from numbagemm.kernels import simt, wgmma
+from numbagemm.kernels import mma, mma_turing, simt, wgmma
 from numbagemm.planning.choice import choose
 from numbagemm.planning.shapes import describe
 from numbagemm.problem import Chip
@@ -16,6 +16,7 @@ from numbagemm.runtime.memory import compacted, host_view
 from numbagemm.views import dense
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+T4, A100 = Chip("T4", (7, 5), 40), Chip("A100", (8, 0), 108)
 
 
 @seeded
@@ -65,23 +66,44 @@ def test_tma_stores_only_rows_that_end_on_16_bytes(order, m, n, by_tma):
 
 
 @pytest.mark.parametrize(
-    ("arrays", "chip", "reason"),
+    ("arrays", "chip", "refuser", "reason", "default"),
     [
-        (operands(8, 8, 8), Chip("A100", (8, 0), 108), "not sm_80"),
-        (operands(8, 8, 8, F32), H100, "not float32 and float32"),
-        (operands(8, 8, 8, F16, np.float64), H100, "not float64"),
-        (operands(8, 8, 0), H100, "address a: it has an axis of length 0"),
-        (operands(8, 8, 8, layout="NS"), H100, "address b: neither its rows nor its columns"),
-        ((np.empty((8, 9), F16), np.empty((9, 8), F16)), H100, "address a: it has a stride of 18 bytes"),
-        ((fenced(integers((8, 8), F16), shift=1),) * 2, H100, "16-byte boundary"),
-        (operands(8, 8, 8, stacks=((2, 1, 2, 1), (2, 1, 2))), H100, "up to 3 stack axes"),
+        (operands(8, 8, 8), A100, "wgmma", "not sm_80", "mma"),
+        (operands(8, 8, 0), H100, "wgmma", "address a: it has an axis of length 0", "mma"),
+        (operands(8, 8, 8, layout="NS"), H100, "wgmma", "address b: neither its rows nor its columns", "mma"),
+        ((np.empty((8, 9), F16), np.empty((9, 8), F16)), H100, "wgmma", "a: it has a stride of 18 bytes", "mma"),
+        ((fenced(integers((8, 8), F16), shift=1),) * 2, H100, "wgmma", "16-byte boundary", "mma"),
+        (operands(8, 8, 8, F16), T4, "mma", "sm_80 or later, not sm_75", "mma_turing"),
+        (operands(8, 8, 8), T4, "mma_turing", "bfloat16 needs sm_80", "simt"),
+        (operands(8, 8, 8, F16, BF16), T4, "register_tile", "bfloat16 needs sm_80", "simt"),
+        (operands(8, 8, 8, F32), H100, "wgmma", "not float32 and float32", "simt"),
+        (operands(8, 8, 8, F16, np.float64), A100, "mma", "not float64", "simt"),
+        (operands(8, 8, 8, stacks=((2, 1, 2, 1), (2, 1, 2))), H100, "mma", "up to 3 stack axes", "simt"),
+        ((np.broadcast_to(F16.type(1), 2**31),) * 2, A100, "mma", "in 32 bits", "simt"),
     ],
 )
-def test_what_wgmma_refuses_goes_to_simt_unless_it_was_asked_for(arrays, chip, reason):
+def test_what_a_kernel_refuses_goes_to_the_next_unless_it_was_asked_for(arrays, chip, refuser, reason, default):
     choice = choose(problem_of(*arrays), chip)
-    assert choice.kernel == "simt" and reason in choice.reasons[0]
-    with pytest.raises(ValueError, match=reason):
-        choose(problem_of(*arrays), chip, "wgmma")
+    assert choice.kernel == default and sum(reason in each for each in choice.reasons) == 1
+    with pytest.raises(ValueError, match=f"kernel='{refuser}' .*{reason}"):
+        choose(problem_of(*arrays), chip, refuser)
+
+
+@pytest.mark.parametrize(
+    ("capability", "kibibytes"),
+    [((7, 5), 64), ((8, 0), 163), ((8, 6), 99), ((8, 9), 99), ((10, 0), 227), ((12, 0), 99)],
+)
+def test_the_default_config_fits_shared_memory_and_grows_with_the_product(capability, kibibytes):
+    squares = [dense((n, n), F16) for n in (256, 8192)]
+    small, large = (choose(describe(x, x, None, None)[0], Chip("any", capability, 64)) for x in squares)
+    assert small.kernel == large.kernel == ("mma_turing" if capability < (8, 0) else "mma")
+    assert (small.config.tile_n, large.config.tile_n) == (64, 256)
+    assert max(small.launch.shared_bytes, large.launch.shared_bytes) <= kibibytes * 1024
+
+
+def test_a_pinned_config_that_does_not_fit_is_refused():
+    with pytest.raises(ValueError, match="needs 147456 bytes of shared memory, and sm_86 has 101376"):
+        choose(problem_of(*operands(8, 8, 8)), Chip("any", (8, 6), 64), "mma", mma.CONFIGS[0])
 
 
 @pytest.mark.parametrize(
@@ -104,6 +126,8 @@ def test_a_row_major_b_avoids_tiles_that_tma_would_fetch_in_slivers():
     [
         *((wgmma.CONFIGS[0], change) for change in [{"tile_m": 96}, {"tile_n": 24}, {"cluster": (2, 2)}]),
         *((wgmma.CONFIGS[0], {"stages": stages}) for stages in (0, 5)),
+        *((mma.CONFIGS[0], change) for change in [{"stages": 1}, {"tile_k": 48}, {"tile_m": 48}, {"warps": (3, 3)}]),
+        (mma_turing.CONFIGS[1], {"tile_n": 256}),
         (simt.Config(), {"tile": 48}),
     ],
 )

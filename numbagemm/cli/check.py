@@ -17,8 +17,8 @@ from ..transfer import to_device, to_host
 from .info import refusal
 
 M, N, K = 200, 136, 88  # several tiles and steps, and no size a multiple of one
-TYPES = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.BFLOAT16)  # each kernel gets the first two that it serves
-ROW = "{:<24} {:<8} {:<10} {}"
+TYPES = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.BFLOAT16)  # each kernel gets the first ones that it serves
+ROW = "{:<24} {:<14} {:<10} {}"
 
 
 def check(_: argparse.Namespace) -> None:
@@ -28,16 +28,16 @@ def check(_: argparse.Namespace) -> None:
     for arch in ARCHITECTURES if isinstance(devices.current(), StandIn) else [None]:
         with emulate(arch) if arch else contextlib.nullcontext():
             chip = devices.current().chip
-            for kernel, dtype in _cases(chip):
+            for kernel, dtype in _cases(chip, types=1 if arch else 2):
                 results.append(_result(kernel, dtype))
                 print(ROW.format(chip.name.removeprefix("an "), kernel, dtype.name, results[-1]), flush=True)
     if failures := len(results) - results.count("ok"):
         raise RuntimeError(f"{failures} of {len(results)} checks failed")
 
 
-def _cases(chip: Chip) -> Iterator[tuple[str, dtypes.DType]]:
+def _cases(chip: Chip, types: int) -> Iterator[tuple[str, dtypes.DType]]:
     for kernel in KERNELS:
-        yield from [(kernel, dtype) for dtype in TYPES if not refusal(kernel, dtype, chip)][:2]
+        yield from [(kernel, dtype) for dtype in TYPES if not refusal(kernel, dtype, chip)][:types]
 
 
 def _result(kernel: str, dtype: dtypes.DType) -> str:

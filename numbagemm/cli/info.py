@@ -29,7 +29,7 @@ def info(_: argparse.Namespace) -> None:
         print(f"GPU: {chip.name}, {chip.arch}, {chip.sm_count} SMs")
     for name in KERNELS:
         served = ", ".join(dtype.name for dtype in dtypes.SUPPORTED.values() if not refusal(name, dtype, chip))
-        print(f"  {name:<6} {served or f'cannot run: {refusal(name, dtypes.FLOAT16, chip)}'}")
+        print(f"  {name:<14} {served or f'cannot run: {refusal(name, dtypes.FLOAT16, chip)}'}")
 
 
 def refusal(kernel: str, dtype: dtypes.DType, chip: Chip) -> str | None:

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from ..dtypes import FLOAT32, DType
+from ..dtypes import PTX_TYPES, DType
 from ..isa import barriers, clusters, conversions, tma, wgmma
 from ..isa.descriptors import SWIZZLES
 from ..jit import device, float32, int32, registers, uint32, unroll
 from ..launch import Launch
 from ..parts.operands import DEPTH_BYTES, SLICE_BYTES, OperandTile, is_k_major, tma_fault
 from ..parts.pipeline import BARRIER_BYTES, Pipeline, Slot
+from ..parts.requirements import require, tensor_core_refusal
 from ..parts.scheduler import Scheduler, Tile, Tiling
-from ..parts.store import PTX_TYPES, STRIP_ROWS, Store, Target, suits_tma
-from ..problem import STACK_AXES, Chip, Operand, Problem
+from ..parts.store import STRIP_ROWS, Store, Target, suits_tma
+from ..problem import Chip, Operand, Problem
 
 SHARED_BYTES = 227 * 1024
 GROUP_WARPS, GROUP_ROWS = 4, 64
@@ -35,16 +36,12 @@ class Config:
     persistent: bool = True  # else there is a block for each tile
 
     def __post_init__(self) -> None:
-        def require(name: str, allowed: Any, wanted: str) -> None:
-            if getattr(self, name) not in allowed:
-                raise ValueError(f"{name}={getattr(self, name)!r} does not suit the wgmma kernel; use {wanted}")
-
-        require("tile_m", (64, 128), "64 or 128")
-        require("tile_n", range(16, 257, 16), "a multiple of 16 up to 256")
-        require("cluster", ((1, 1), (2, 1), (1, 2)), "(1, 1), (2, 1) or (1, 2)")
+        require(self, "tile_m", (64, 128), "64 or 128")
+        require(self, "tile_n", range(16, 257, 16), "a multiple of 16 up to 256")
+        require(self, "cluster", ((1, 1), (2, 1), (1, 2)), "(1, 1), (2, 1) or (1, 2)")
         room = SHARED_BYTES - self.tile_m * max(SWIZZLES)  # less one store buffer for each warp
         most = room // ((self.tile_m + self.tile_n) * DEPTH_BYTES + 2 * BARRIER_BYTES)
-        require("stages", range(1, most + 1), f"1 to {most}, which fit shared memory with this tile")
+        require(self, "stages", range(1, most + 1), f"1 to {most}, which fit shared memory with this tile")
 
 
 CONFIGS = (
@@ -189,19 +186,11 @@ class Hopper:
 
 
 def refusal(problem: Problem, chip: Chip) -> str | None:
-    a, b, out, stack = problem.a, problem.b, problem.out, problem.stack
-    if not chip.runs_ptx:
-        return f"it is built on PTX, which {chip.name} cannot run"
-    if chip.arch != "sm_90a":
+    a, b, stack = problem.a, problem.b, problem.stack
+    if chip.runs_ptx and chip.arch != "sm_90a":
         return f"it needs a Hopper GPU (sm_90a), not {chip.arch}"
-    if a.dtype != b.dtype or a.dtype not in PTX_TYPES:
-        return f"it multiplies two float16 or two bfloat16 arrays, not {a.dtype} and {b.dtype}"
-    if out.dtype not in (*PTX_TYPES, FLOAT32):
-        return f"it stores float16, bfloat16 or float32, not {out.dtype}"
-    if len(stack) > STACK_AXES:
-        return f"it takes up to {STACK_AXES} stack axes that cannot be merged, not {len(stack)}"
-    if problem.batches * -(-problem.m // 16) * -(-problem.n // 16) >= 2**30:
-        return f"it counts tiles in 32 bits, and a result of {(*stack, problem.m, problem.n)} has too many"
+    if reason := tensor_core_refusal(problem, chip):
+        return reason
     for operand, rows, cols in (a, problem.m, problem.k), (b, problem.k, problem.n):
         by_rows, by_cols = tma_fault(operand, stack, rows, cols), tma_fault(operand.transposed, stack, cols, rows)
         if by_rows and by_cols:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda
 
-from ..dtypes import BFLOAT16, FLOAT16, DType
+from ..dtypes import PTX_TYPES, DType
 from ..isa import barriers, conversions, stmatrix, tma
 from ..isa.descriptors import TMA_ALIGNMENT
 from ..jit import device, float32, int32, reinterpret, uint32, unroll
@@ -16,7 +16,6 @@ from .operands import mapped, tma_fault, widest_swizzle
 from .scheduler import Tile
 
 STRIP_ROWS = 16
-PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}
 
 
 def suits_tma(problem: Problem) -> bool:

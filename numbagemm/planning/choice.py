@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from ..kernels import simt, wgmma
+from ..kernels import mma, mma_turing, register_tile, simt, wgmma
 from ..launch import Launch
 from ..problem import Chip, Problem
 
@@ -20,7 +20,13 @@ class KernelModule(Protocol):
     def launch(self, problem: Problem, config: Any, chip: Chip) -> Launch: ...
 
 
-KERNELS: dict[str, KernelModule] = {"wgmma": wgmma, "simt": simt}  # the fastest first
+KERNELS: dict[str, KernelModule] = {  # the fastest first
+    "wgmma": wgmma,
+    "mma": mma,
+    "mma_turing": mma_turing,
+    "register_tile": register_tile,
+    "simt": simt,
+}
 
 
 class Choice(NamedTuple):
@@ -44,12 +50,12 @@ def requested(kernel: Any, config: Any) -> str | None:
 
 
 def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any = None) -> Choice:
-    reasons = []
+    refusals: dict[str, str] = {}  # each said once, by the first kernel to give it
     for name in [kernel] if kernel else KERNELS:
         module = KERNELS[name]
         if refusal := module.refusal(problem, chip):
-            reasons.append(f"kernel={name!r} cannot serve this call: {refusal}")
+            refusals.setdefault(refusal, f"kernel={name!r} cannot serve this call: {refusal}")
             continue
         config, reason = (config, "it was pinned") if config else module.choose(problem, chip)
-        return Choice(name, config, (*reasons, reason), module.launch(problem, config, chip))
-    raise ValueError(f"{reasons[0]}; `matmul` without `kernel` or `config` picks one that can")
+        return Choice(name, config, (*refusals.values(), reason), module.launch(problem, config, chip))
+    raise ValueError(f"{refusals.popitem()[1]}; `matmul` without `kernel` or `config` picks one that can")

@@ -20,15 +20,14 @@ from .arguments import Arguments
 from .cpu import Cpu, progress, spanned
 from .device import Bound
 
-# The capability of each, and the KiB of shared memory that a block may have.
 ARCHITECTURES = {
-    "sm_75": ((7, 5), 64),
-    "sm_80": ((8, 0), 163),
-    "sm_86": ((8, 6), 99),
-    "sm_89": ((8, 9), 99),
-    "sm_90a": ((9, 0), 227),
-    "sm_100a": ((10, 0), 227),
-    "sm_120": ((12, 0), 99),
+    "sm_75": (7, 5),
+    "sm_80": (8, 0),
+    "sm_86": (8, 6),
+    "sm_89": (8, 9),
+    "sm_90a": (9, 0),
+    "sm_100a": (10, 0),
+    "sm_120": (12, 0),
 }
 DEFAULT_ARCHITECTURE = "sm_90a"
 SM_COUNT = 4  # so few that a persistent block has several tiles of a small product
@@ -41,9 +40,7 @@ class Emulated(Cpu):
     way_out = "use a GPU"
 
     def __init__(self, arch: str, seed: int | None = None) -> None:
-        capability, kibibytes = ARCHITECTURES[arch]
-        self.chip = Chip(f"an emulated {arch}", capability, SM_COUNT)
-        self.seed, self.shared_bytes = seed, kibibytes * 1024
+        self.chip, self.seed = Chip(f"an emulated {arch}", ARCHITECTURES[arch], SM_COUNT), seed
 
     def load(self, launch: Launch) -> "_Kernel":
         return _Kernel(self, launch)
@@ -63,10 +60,10 @@ class Emulated(Cpu):
     ) -> None:
         program = _program(ptx)
         static = sum(variable.size for variable in program.static_shared)
-        if static + shared_bytes > self.shared_bytes:
+        if static + shared_bytes > self.chip.shared_bytes:
             raise ValueError(
-                f"shared_bytes={shared_bytes} and the kernel's own {static} are more than the {self.shared_bytes} "
-                f"that a block has on {self.chip.arch}; ask for less"
+                f"shared_bytes={shared_bytes} and the kernel's own {static} are more than the "
+                f"{self.chip.shared_bytes} that a block has on {self.chip.arch}; ask for less"
             )
         with progress("emulating") as show:
             options |= {"shared_bytes": shared_bytes, "seed": self.seed, "progress": show}

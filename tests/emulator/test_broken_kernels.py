@@ -1,12 +1,13 @@
-"""The Hopper kernel with one mistake put into its PTX or its tensor maps. The emulator must catch each."""
+"""Kernels with one mistake put into their PTX or their tensor maps. The emulator must catch each."""
 
 import re
 
 import pytest
-from support import check, operands
+from support import F16, check, operands
 
 import numbagemm as ng
 from numbagemm import emulator
+from numbagemm.kernels import mma, mma_turing
 from numbagemm.kernels.wgmma import Config
 from numbagemm.runtime import emulated
 
@@ -133,3 +134,25 @@ def test_a_wrong_tensor_map(change, error, report, monkeypatch):
     monkeypatch.setattr(emulated, "_encode", encode)
     with pytest.raises(error, match=report):
         multiply()
+
+
+FIRST_BARRIER = r"(?s)\A(.*?)bar\.sync\s+0;"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "pattern", "replacement", "report"),
+    [
+        (mma, "wait_group 1", "wait_group 2", "read before it arrived: .*cp.async"),
+        (mma, r"cp\.async\.commit_group;", "", "read before it arrived"),
+        (mma, FIRST_BARRIER, r"\1", "read before it arrived"),
+        (mma, r"cp\.async\.wait_group 0;", "", "overwritten while in use: .*cp.async"),
+        (mma, r", 16, ignore", ", 16", "out of bounds"),
+        (mma, r"\.trans", "", None),
+        (mma_turing, FIRST_BARRIER, r"\1", "read before it arrived"),
+        (mma_turing, r"(?s)\A(.*)bar\.sync\s+0;", r"\1", "read before it arrived"),
+    ],
+)
+def test_a_mistake_in_a_kernel_built_from_tiles(kernel, pattern, replacement, report, mutate):
+    mutate(pattern, replacement)
+    with ng.emulate("sm_80"), pytest.raises(emulator.Fault if report else AssertionError, match=report or "not equal"):
+        check(*operands(72, 72, 264, F16), config=kernel.CONFIGS[-1])

@@ -11,7 +11,7 @@ from wgmma_cases import ALL_CONFIGS, EDGES, PERSISTENT_IN_THE_EMULATOR
 import numbagemm as ng
 from numbagemm import dtypes
 from numbagemm.isa.descriptors import TensorMap
-from numbagemm.kernels import simt
+from numbagemm.kernels import mma, mma_turing, register_tile, simt
 from numbagemm.runtime import emulated as emulated_device
 from numbagemm.runtime import gpu, launcher
 
@@ -30,6 +30,39 @@ def assert_same_bits(make_arrays, seed=None, **options):
 def test_every_wgmma_config(config, layout):
     for shape, seed in zip(EDGES + PERSISTENT_IN_THE_EMULATOR, itertools.cycle([None, 1])):
         assert_same_bits(lambda shape=shape: operands(*shape, layout=layout), seed, config=config)
+
+
+@pytest.mark.parametrize("config", [*mma.CONFIGS, *mma_turing.CONFIGS, *register_tile.CONFIGS], ids=str)
+def test_every_config_of_the_kernels_built_from_tiles(config):
+    for shape, seed in [((136, 264, 200), None), ((129, 257, 65), 1)]:
+        assert_same_bits(lambda shape=shape: operands(*shape), seed, config=config)
+
+
+@pytest.mark.parametrize("type", ["f16", "bf16"])
+@pytest.mark.parametrize(("k", "a", "b"), [(8, "r0, r1", "r4"), (16, "r0, r1, r2, r3", "r4, r5")])
+def test_mma_takes_each_element_from_the_same_lane_and_register(k, a, b, type):
+    data = integers((64, 32), dtype_of(type)).view(F32)
+    data[:, 8:12] = integers((64, 4), F32)
+    body = f""".reg .f32 c<4>;
+        ld.v4.b32 {{r0, r1, r2, r3}}, [own]; ld.v2.b32 {{r4, r5}}, [own+16]; ld.v4.f32 {{c0, c1, c2, c3}}, [own+32];
+        mma.sync.aligned.m16n8k{k}.row.col.f32.{type}.{type}.f32
+            {{c0, c1, c2, c3}}, {{{a}}}, {{{b}}}, {{c0, c1, c2, c3}};
+        st.v4.f32 [own+32], {{c0, c1, c2, c3}};"""
+    np.testing.assert_array_equal(emulated(body, data, 64)[:, 8:12], on_the_gpu(body, data, 64)[:, 8:12])
+
+
+@pytest.mark.parametrize("how", ["", ".trans"])
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_cp_async_fills_with_zeros_and_ldmatrix_deals_alike(count, how):
+    """Each thread copies from 0 to 16 bytes, and names another's row."""
+    body = f"""
+        mov.u32 r4, tile; mad.lo.u32 r4, thread, 16, r4; rem.u32 r5, thread, 17;
+        cp.async.cg.shared.global [r4], [own], 16, r5; cp.async.wait_all; bar.sync 0; xor.b32 r4, r4, 0x2b0;
+        mov.u32 r1, 0; mov.u32 r2, 0; mov.u32 r3, 0;
+        ldmatrix.sync.aligned.m8n8.x{count}{how}.shared.b16 {{{", ".join(f"r{i}" for i in range(count))}}}, [r4];
+        st.v4.b32 [own+16], {{r0, r1, r2, r3}};"""
+    data = np.random.default_rng(0).integers(0, 2**16, (64, 32), np.uint16)
+    np.testing.assert_array_equal(emulated(body, data, 64), on_the_gpu(body, data, 64))
 
 
 @pytest.mark.parametrize("n", [264, 263])

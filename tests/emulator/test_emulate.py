@@ -31,7 +31,7 @@ def test_the_architecture_decides_the_kernel_until_its_block_ends():
     before = devices.current()
     with ng.emulate("sm_90a"):
         with ng.emulate("sm_80"):
-            assert "simt on an emulated sm_80" in str(ng.plan(A, B))
+            assert "mma on an emulated sm_80" in str(ng.plan(A, B))
             with pytest.raises(ValueError, match="needs a Hopper GPU"):
                 ng.matmul(A, B, kernel="wgmma")
         assert ng.plan(A, B).kernel == "wgmma"
@@ -157,12 +157,14 @@ def test_with_no_gpu_run_emulates_and_says_so():
 def test_with_no_gpu_check_covers_every_architecture():
     run = without_gpu("-m", "numbagemm", "check")
     passed = set(re.findall(r"emulated (\w+) +(\w+) +\w+ +ok", run.stdout))
-    expected = {(f"sm_{arch}", "simt") for arch in (75, 80, 86, 89, "90a", "100a", 120)} | {("sm_90a", "wgmma")}
+    kernels = "mma", "mma_turing", "register_tile", "simt"
+    expected = {(f"sm_{arch}", kernel) for arch in (75, 80, 86, 89, "90a", "100a", 120) for kernel in kernels}
+    expected = expected - {("sm_75", "mma")} | {("sm_90a", "wgmma")}
     assert run.returncode == 0 and passed == expected
 
 
 def test_check_fails_on_a_wrong_result(monkeypatch, capsys):
     monkeypatch.setattr(emulator, "launch", lambda *_, **__: None)
-    with ng.emulate(), pytest.raises(SystemExit, match="4 of 4 checks failed"):
+    with ng.emulate("sm_75"), pytest.raises(SystemExit, match="4 of 4 checks failed"):
         cli.main(["check"])
     assert capsys.readouterr().out.count("FAILED: 27200 of 27200 elements are wrong") == 4

@@ -1,4 +1,4 @@
-"""A Hopper matmul from another compiler, whose habits the emulator cannot share with our kernels."""
+"""Matmuls from another compiler, whose habits the emulator cannot share with our kernels."""
 
 import numpy as np
 import pytest
@@ -42,3 +42,31 @@ def test_tritons_matmul_is_right_in_the_emulator(seed):
     program, shared_bytes = emulator.load(kernel.asm["ptx"]), kernel.metadata.shared
     emulator.launch(program, (2, 3, 1), (32 * WARPS, 1, 1), arguments, arrays, shared_bytes=shared_bytes, seed=seed)
     np.testing.assert_array_equal(wide(out), wide(a) @ wide(b))
+
+
+@triton.jit
+def ampere_matmul(a, b, out, k, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+    rows, cols, depth = tl.arange(0, M)[:, None], tl.arange(0, N)[None, :], tl.arange(0, K)
+    sums = tl.zeros((M, N), tl.float32)
+    for step in range(0, k, K):
+        at = step + depth
+        left, right = tl.load(a + rows * k + at[None, :], at[None, :] < k, 0), b + at[:, None] * N + cols
+        sums = tl.dot(left, tl.load(right, at[:, None] < k, 0), sums)
+    tl.store(out + rows * N + cols, sums)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_tritons_matmul_for_ampere_is_right_in_the_emulator(seed):
+    constants = {"M": 64, "N": 64, "K": 32}
+    signature = {"a": "*fp16", "b": "*fp16", "out": "*fp32", "k": "i32"} | dict.fromkeys(constants, "constexpr")
+    aligned = {(i,): [["tt.divisibility", 16]] for i in range(4)}
+    source = triton.compiler.ASTSource(ampere_matmul, signature, constants, aligned)
+    kernel = triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 80, 32), {"num_stages": 3})
+    assert all(name in kernel.asm["ptx"] for name in ("cp.async.cg", "ldmatrix", ".trans", "mma.sync"))
+
+    a, b, out = integers((64, 208), F16, 1), integers((208, 64), F16, 2), poison((64, 64), np.float32)
+    arguments = np.uint64([x.ctypes.data for x in (a, b, out)]).tobytes() + np.int32(208).tobytes() + bytes(16)
+    arrays = [array.reshape(-1).view(np.uint8) for array in (a, b, out)]
+    program, shared_bytes = emulator.load(kernel.asm["ptx"]), kernel.metadata.shared
+    emulator.launch(program, (1, 1, 1), (128, 1, 1), arguments, arrays, shared_bytes=shared_bytes, seed=seed)
+    np.testing.assert_array_equal(out, wide(a) @ wide(b))

@@ -4,6 +4,7 @@ import pytest
 from support import LAYOUTS
 
 import numbagemm as ng
+from numbagemm.planning.choice import KERNELS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.hopper, pytest.mark.xdist_group("large")]
 torch = pytest.importorskip("torch")
@@ -33,16 +34,24 @@ def test_the_largest_square_and_its_edges(dtype, out_dtype, layout):
     check(16383, 16264, 4099, layout, dtype, out_dtype, kernel="wgmma")
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kernel", ["mma", "mma_turing", "register_tile"])
+def test_many_waves_of_the_kernels_built_from_tiles(kernel, layout):
+    check(8192, 8200, 4104, layout, "float16", kernel=kernel)
+    check(4095, 4097, 4099, layout, "float16", kernel=kernel)
+
+
 def test_the_largest_odd_sizes():
     check(16383, 16381, 16379, "NT", kernel="wgmma")
 
 
-@pytest.mark.parametrize("kernel", ["wgmma", "simt"])
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_more_than_2_to_the_31_elements(kernel):
     check(46341, 46341, 64, kernel=kernel)
     check(46341, 64, 46341, kernel=kernel)
+    check(46344, 64, 46344, kernel=kernel)
 
 
-@pytest.mark.parametrize("kernel", ["wgmma", "simt"])
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_more_than_65535_matrices(kernel):
     check(8, 8, 64, dtype="float16", stack=(65537,), kernel=kernel)

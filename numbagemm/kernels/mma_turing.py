@@ -1,0 +1,71 @@
+"""The Turing kernel: 128-bit loads, two stages in shared memory, ldmatrix and m16n8k8.
+
+sm_75 has no asynchronous copy, so the next stage waits in registers while this one is multiplied.
+"""
+
+from dataclasses import dataclass
+
+from numba import cuda
+
+from .. import tiles
+from ..jit import device, unroll
+from ..launch import Launch
+from ..parts import blocking
+from ..parts.frame import Frame, Work
+from ..parts.stages import Stages, shared_bytes
+from ..problem import Chip, Problem
+from ..tiles.copies import deposit, fetch
+
+SLICE = 8
+
+
+@dataclass(frozen=True)
+class Config(blocking.Blocking):
+    @property
+    def shared_bytes(self) -> int:
+        return shared_bytes(self, stages=2)
+
+
+CONFIGS = (Config(128, 256, 32, (2, 4)), Config(128, 128, 32, (2, 2)), Config(64, 64, 32, (2, 2)))
+
+
+@dataclass(frozen=True)
+class Turing:
+    frame: Frame
+    stages: Stages
+
+    @property
+    def threads(self) -> int:
+        return self.frame.threads
+
+    @device
+    def main(self, work: Work) -> None:
+        tile, a, b, out = self.frame.open(work)
+        stage = self.stages.at(0)
+        next_a, next_b = fetch(a[0, 0], stage[0]), fetch(b[0, 0], stage[1])
+        # Each slice is multiplied while the one after it loads. Before the first come zeros.
+        sums, operands = self.frame.config.sums.full(0), self.stages.zeros()
+        for step in range(a.shape[1]):
+            # All finished reading this stage, two steps ago, before they passed the last barrier.
+            stage = self.stages.at(step & 1)
+            deposit(next_a, stage[0])
+            deposit(next_b, stage[1])
+            cuda.syncthreads()
+            next_a, next_b = fetch(a[0, step + 1], stage[0]), fetch(b[step + 1, 0], stage[1])
+            for i in unroll(self.stages.slices):
+                following = self.stages.load(stage, i)
+                sums, operands = tiles.gemm(operands[0], operands[1], sums), following
+        sums = tiles.gemm(operands[0], operands[1], sums)
+        self.stages.store(self.frame.finish(sums, work, tile), out)
+
+
+refusal = blocking.refusal
+
+
+def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
+    return blocking.choose(CONFIGS, problem, chip)
+
+
+def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
+    frame = Frame.of(problem := blocking.oriented(problem), config)
+    return frame.launch(Turing(frame, Stages(frame, SLICE)), problem, chip)

@@ -1,0 +1,76 @@
+"""What the kernels that are built from `tiles` share on the host: their sizes, and the choice among them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..dtypes import BFLOAT16, FLOAT32, DType
+from ..problem import Chip, Problem
+from ..tiles import RegisterTile, Warps
+from .requirements import require, tensor_core_refusal
+
+MOST_SUMS = 128  # in a thread, whose other registers hold operands
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """A block computes `tile_m` x `tile_n` of the result, `tile_k` of K at a time."""
+
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    warps: tuple[int, int]  # down and across
+
+    def __post_init__(self) -> None:
+        require(self, "warps", ((1, 1), (1, 2), (2, 1), (2, 2), (2, 4), (4, 2)), "1, 2 or 4 a side, such as (2, 4)")
+        require(self, "tile_k", (32, 64), "32 or 64")
+        down, across = self.warps
+        step = max(32, 16 * down)
+        require(self, "tile_m", range(step, 257, step), f"a multiple of {step} up to 256")
+        most = min(MOST_SUMS * 32 * down * across // self.tile_m, 256)
+        require(self, "tile_n", range(32, most + 1, 32), f"a multiple of 32 up to {most}, or more warps")
+
+    @property
+    def shared_bytes(self) -> int:
+        return 0
+
+    def operands(self, dtype: DType, depth: int) -> tuple[RegisterTile, RegisterTile]:
+        """The register tiles of `a` and `b` for `depth` of K."""
+        a = RegisterTile(dtype, (self.tile_m, depth), Warps(*self.warps), reuse="row")
+        return a, RegisterTile(dtype, (depth, self.tile_n), a.warps, order="F", reuse="column")
+
+    @property
+    def sums(self) -> RegisterTile:
+        return RegisterTile(FLOAT32, (self.tile_m, self.tile_n), Warps(*self.warps))
+
+
+Config = TypeVar("Config", bound=Blocking)
+
+
+def refusal(problem: Problem, chip: Chip) -> str | None:
+    if chip.runs_ptx and chip.capability < (8, 0) and BFLOAT16 in (problem.a.dtype, problem.out.dtype):
+        return f"bfloat16 needs sm_80 or later, not {chip.arch}"
+    if max(problem.m, problem.n, problem.k) > 2**31 - 1024:
+        return f"it counts rows and columns in 32 bits, and {problem} has too many"
+    return tensor_core_refusal(problem, chip)
+
+
+# What a row of `a` or a column of `b` costs to bring, in multiply-adds. A guess that suits an H100.
+LINE_COST = 48
+
+
+def choose(configs: Iterable[Config], problem: Problem, chip: Chip) -> tuple[Any, str]:
+    """Of the Configs that fit the chip, the one whose busiest SM finishes first."""
+    problem, fitting = oriented(problem), [config for config in configs if config.shared_bytes <= chip.shared_bytes]
+
+    def tiles(config: Config) -> int:
+        count = problem.batches * -(-problem.m // config.tile_m) * -(-problem.n // config.tile_n)
+        return -(-count // chip.sm_count)
+
+    best = min(fitting, key=lambda x: tiles(x) * (x.tile_m * x.tile_n + LINE_COST * (x.tile_m + x.tile_n)))
+    return best, f"of {len(fitting)} Config(s) it should finish first, with up to {tiles(best)} tile(s) for each SM"
+
+
+def oriented(problem: Problem) -> Problem:
+    """Stores run along rows, so a column-major result is computed as its transpose."""
+    return problem.transposed if problem.out.row_stride == 1 != problem.out.col_stride else problem

@@ -1,0 +1,159 @@
+"""The three kernels that are built from tiles."""
+
+import copy
+import functools
+
+import numpy as np
+import pytest
+from support import (
+    BF16,
+    F16,
+    F32,
+    GPU,
+    LAYOUTS,
+    backing_bytes,
+    check,
+    fenced,
+    integers,
+    on_device,
+    operands,
+    poison,
+    sweep,
+    upload,
+    wide,
+)
+
+import numbagemm as ng
+from numbagemm.kernels import mma, mma_turing, register_tile
+from numbagemm.runtime import compiler, gpu
+from numbagemm.runtime.emulated import ARCHITECTURES
+
+pytestmark = pytest.mark.usefixtures("device")
+
+SMALLEST = {"mma": mma.CONFIGS[-1], "mma_turing": mma_turing.CONFIGS[-1], "register_tile": register_tile.CONFIGS[0]}
+KERNELS = list(SMALLEST)
+ALL_CONFIGS = [
+    *mma.CONFIGS,
+    *mma_turing.CONFIGS,
+    *register_tile.CONFIGS,
+    mma.Config(96, 96, 32, (2, 4), 2),
+    mma.Config(32, 32, 64, (1, 1), 5),
+    mma_turing.Config(64, 160, 64, (4, 2)),
+]
+ODD = [(3, 5, 7), (63, 65, 63), (129, 257, 65)]  # whose elements move one at a time
+
+
+def edges(layout):
+    """Shapes that move in vectors. Only an axis that is contiguous in no array can be odd."""
+    odd_m, odd_k = layout[0] == "N", layout[:2] == "TN"
+    return [(m - odd_m, n, k - odd_k) for m, n, k in [(8, 8, 8), (136, 264, 72), (264, 120, 328)]]
+
+
+def name(value):
+    return f"{type(value).__module__.rpartition('.')[2]}.{value}" if hasattr(value, "tile_m") else str(value)
+
+
+@pytest.fixture(params=KERNELS)
+def run(request):
+    return functools.partial(on_device, config=SMALLEST[request.param])
+
+
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS), ids=name)
+def test_every_config_and_layout(config, layout):
+    for shape in edges(layout) + [(1000, 1512, 1096)] * bool(GPU):
+        check(*operands(*shape, F16, layout=layout), config=config)
+
+
+@pytest.mark.parametrize(("config", "layout"), sweep([*SMALLEST.values(), mma.CONFIGS[0]], LAYOUTS), ids=name)
+def test_odd_sizes(config, layout):
+    for shape in ODD:
+        check(*operands(*shape, F16, layout=layout), config=config)
+
+
+@pytest.mark.parametrize(("kernel", "dtype", "out_dtype"), sweep(KERNELS, [BF16, F16], [F32, BF16, F16]), ids=str)
+def test_every_type_with_alpha_and_c(kernel, dtype, out_dtype):
+    for m, n, k in edges("NN"):
+        c = fenced(integers((m, n), F32, 3), "R")
+        check(*operands(m, n, k, dtype, out_dtype), config=SMALLEST[kernel], alpha=0.5, beta=-2, c=c)
+
+
+@pytest.mark.parametrize(("kernel", "layout"), sweep(KERNELS, ["RSS", "SNR", "NTT"]))
+def test_any_strides_and_alignment_in_place(kernel, layout):
+    a, b, out = (
+        fenced(integers(shape, F16, i), order, shift=i == 1)
+        for i, (shape, order) in enumerate(zip([(72, 40), (40, 136), (72, 136)], layout, strict=True))
+    )
+    check(a, b, out, config=SMALLEST[kernel], beta=2)
+
+
+def test_stacks_and_broadcasts(run):
+    for stacks in ((5,), (5,)), ((), (3,)), ((2, 1, 4), (3, 1)):
+        check(*operands(70, 72, 40, F16, stacks=stacks), run)
+    a, b, out = operands(70, 72, 40, F16)
+    check(np.broadcast_to(a[0], a.shape), np.broadcast_to(b[0], b.shape), out, run)
+
+
+@pytest.mark.parametrize("kernel", ["mma", *(pytest.param(kernel, marks=pytest.mark.wide) for kernel in KERNELS[1:])])
+def test_vectors_and_no_k(kernel):
+    run = functools.partial(on_device, config=SMALLEST[kernel])
+    vector, matrix = fenced(integers((200,), F16)), fenced(integers((200, 200), F16))
+    check(vector, matrix, fenced(poison((200,), F16)), run)
+    check(matrix, vector, fenced(poison((200,), F16)), run)
+    check(*operands(9, 16, 0, F16), run)
+
+
+def test_nan_and_infinity_stay_where_they_belong(run):
+    a, b, out = operands(32, 64, 40, F16)
+    a[2:], a[1, 0], b[0] = np.nan, np.inf, 1
+    check(a, b, out, run, beta=0, c=fenced(poison(out.shape, F16)))
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_random_numbers_are_summed_in_float32_the_same_way_each_time(kernel):
+    m, n, k, repeats = (520, 776, 8192, 20) if GPU else (64, 64, 2048, 2)
+    a, b = (np.random.default_rng(0).standard_normal(shape).astype(F16) for shape in ((m, k), (k, n)))
+    arrays = ng.to_device(a), ng.to_device(b)
+    results = [ng.to_host(ng.matmul(*arrays, out_dtype=F32, kernel=kernel)) for _ in range(repeats)]
+    exact = wide(a) @ wide(b)
+    assert np.linalg.norm(results[0] - exact) < 2e-5 * np.linalg.norm(exact)
+    assert all(np.array_equal(result, results[0]) for result in results)
+
+
+def on_architectures(*names):
+    return [(kernel, arch) for kernel in KERNELS for arch in names if (kernel, arch) != ("mma", "sm_75")]
+
+
+@pytest.mark.parametrize(("kernel", "arch"), on_architectures("sm_75", "sm_80", "sm_86", "sm_120"))
+def test_other_architectures_in_the_emulator(kernel, arch):
+    """The second shape gets the largest Config that fits the chip."""
+    with ng.emulate(arch, seed=1):
+        check(*operands(63, 65, 63, F16), kernel=kernel)
+        m, n = (71, 72) if kernel == "register_tile" else (255, 504)
+        check(*(arrays := operands(m, n, 200, F16)), kernel=kernel)
+        assert f".target {arch}" in ng.plan(*arrays, kernel=kernel).ptx
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("kernel", "arch"), on_architectures("sm_75", "sm_80"))
+def test_ptx_for_an_older_chip_on_this_gpu(kernel, arch, layout, monkeypatch):
+    if GPU.capability < ARCHITECTURES[arch]:
+        pytest.skip("the GPU is older still")
+    older, compiled, loaded = copy.copy(gpu.get(0)), compiler.compiled, []
+    older.chip = GPU._replace(capability=ARCHITECTURES[arch], sm_count=4)
+
+    def as_ptx(launch, chip, target):
+        loaded.append(compiled(launch, chip, "ptx") + b"\0")
+        return loaded[-1]
+
+    def run(a, b, out):
+        target, memory = upload(out)
+        arrays = upload(a)[0], upload(b)[0], target
+        ng.plan(*arrays, kernel=kernel)(*arrays)  # unlike `matmul`, a new plan remembers no launch
+        backing_bytes(out)[:] = memory.copy_to_host()
+
+    monkeypatch.setattr(gpu, "get", lambda _: older)
+    monkeypatch.setattr(compiler, "compiled", as_ptx)
+    for shape in [*edges(layout), ODD[-1], (1000, 1512, 1096)]:
+        check(*operands(*shape, F16, layout=layout), run)
+    assert loaded and all(f".target {arch}".encode() in ptx for ptx in loaded)
