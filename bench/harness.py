@@ -19,6 +19,7 @@ from report import RIVALS
 
 import numbagemm as ng
 
+HEALTHY_HOPPER = 730  # TFLOP/s
 ROTATED_BYTES = 150e6  # three times L2
 BURST_SECONDS, REST_SECONDS, BURST_ROUNDS = 0.002, 0.03, 12
 SUSTAINED_SECONDS, SUSTAINED_ROUNDS = 0.6, 3
@@ -34,6 +35,8 @@ class Workload:
     m: int
     n: int
     k: int
+    out_dtype: str = ""  # if not that of the inputs
+    beta: float = 0  # how much of `out` is added to the product
 
     @property
     def flop(self) -> int:
@@ -68,7 +71,7 @@ def operands(work: Workload) -> list[Operands]:
     sets: list[Operands] = []
     while len(sets) < 2 or len(sets) * sum(tensor.nbytes for tensor in sets[0].tensors) <= ROTATED_BYTES:
         a, b = matrix(work.m, work.k, work.layout[0]), matrix(work.k, work.n, work.layout[1])
-        tensors = a, b, matrix(work.m, work.n, "N")
+        tensors = a, b, matrix(work.m, work.n, "N").to(getattr(torch, work.out_dtype or work.dtype))
         sets.append(Operands(tensors, tuple(map(ng.to_device, tensors))))
     return sets
 
@@ -91,20 +94,31 @@ def rivals() -> dict[str, Contender]:
 
 def race(work: Workload, contenders: dict[str, Contender], sustained: bool = False) -> dict[str, dict[str, float]]:
     """Each contender's median seconds a call, in a burst and perhaps sustained, and its error."""
-    gc.collect()  # a compile leaves an earlier race's graphs in a cycle, and freeing one would break a capture
     sets = operands(work)
-    once = _elapsed(_graph(rival(RIVALS[0]), sets, len(sets)), 1) / len(sets)
+    a, b, out = sets[0].tensors
+    exact, errors = a.double() @ b.double() + work.beta, {}
+
+    def check(name: str, graph: Any) -> None:
+        out.fill_(1 if work.beta else math.nan)
+        contenders[name](sets[0]) if work.beta else graph.replay()  # a graph may add to one `out` twice
+        errors[name] = _error(name, work, out, exact)
+
+    times = timed(contenders, sets, check, sustained)
+    return {name: {"error": errors[name]} | times[name] for name in contenders}
+
+
+def timed(
+    contenders: dict[str, Contender], sets: list[Operands], check: Callable[[str, Any], None], sustained: bool = False
+) -> dict[str, dict[str, float]]:
+    """`check` is given each contender's name and graph first. The last contender sets the length of a burst."""
+    gc.collect()  # a compile leaves an earlier race's graphs in a cycle, and freeing one would break a capture
+    once = _elapsed(_graph([*contenders.values()][-1], sets, len(sets)), 1) / len(sets)
     calls = len(sets) * max(1, round(BURST_SECONDS / once / len(sets))) if once < BURST_SECONDS / 2 else 1
     graphs = {name: _graph(contender, sets, calls) for name, contender in contenders.items()}
-
-    a, b, out = sets[0].tensors
-    exact = a.double() @ b.double()
-    results = {}
     for name, graph in graphs.items():
-        out.fill_(math.nan)
-        graph.replay()
-        results[name] = {"error": _error(name, work, out, exact)}
+        check(name, graph)
 
+    results: dict[str, dict[str, float]] = {name: {} for name in graphs}
     modes = {"burst": (BURST_ROUNDS, 1, max(REST_SECONDS, 10 * once))}
     if sustained:
         modes["sustained"] = (SUSTAINED_ROUNDS, math.ceil(SUSTAINED_SECONDS / (calls * once)), 0)
@@ -152,12 +166,13 @@ def _error(name: str, work: Workload, out: Any, exact: Any) -> float:
     return float(difference.norm() / exact.norm())
 
 
-def health(least: float) -> float:
-    """cuBLAS's TFLOP/s at 8192 cubed in bfloat16. A card below `least` is not worth timing."""
-    work = Workload("health", "", "bfloat16", "NT", 1, 8192, 8192, 8192)
+def health() -> float:
+    """cuBLAS's TFLOP/s at 8192 cubed. A Hopper that falls short is not worth timing."""
+    capability = torch.cuda.get_device_capability()
+    work = Workload("health", "", "bfloat16" if capability >= (8, 0) else "float16", "NT", 1, 8192, 8192, 8192)
     speed = work.flop / min(result["burst"] for result in race(work, rivals()).values()) / 1e12
-    if speed < least:
-        sys.exit(f"cuBLAS reaches {speed:.0f} TFLOP/s, and a healthy card {least:.0f}; use another card")
+    if capability == (9, 0) and speed < HEALTHY_HOPPER:
+        sys.exit(f"cuBLAS reaches {speed:.0f} TFLOP/s, and a healthy card {HEALTHY_HOPPER}; use another card")
     return speed
 
 

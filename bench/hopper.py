@@ -17,7 +17,6 @@ from rich.progress import track
 
 from numbagemm.kernels.wgmma import Config
 
-HEALTHY_TFLOPS = 730
 SUITES = ("large", "prefill", "mid", "decode", "ragged", "deep", "batched")  # the 16-bit ones
 EXTRAS = ("ladder", "overheads")
 LADDER = {
@@ -43,7 +42,7 @@ def main() -> None:
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         sys.exit("this benchmark needs a Hopper GPU")
 
-    results = harness.provenance(arguments.commit) | {"health": harness.health(HEALTHY_TFLOPS)}
+    results = harness.provenance(arguments.commit) | {"health": harness.health()}
     races = [
         ("shapes", work, {"numbagemm": harness.ours()})
         for suite in parts

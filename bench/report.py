@@ -47,7 +47,9 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 def tables(results: Row) -> dict[str, str]:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     made = {
-        "run": f"{results['card']}, driver {results['driver']}, commit {results['commit']}; {versions}. "
+        results.get(
+            "title", "run"
+        ): f"{results['card']}, driver {results['driver']}, commit {results['commit']}; {versions}. "
         f"cuBLAS reached {results['health']:.0f} TFLOP/s in the health check."
     }
     if "shapes" in results:
@@ -74,11 +76,23 @@ def tables(results: Row) -> dict[str, str]:
             ["Step", *(f"{shape(row)}, TFLOP/s" for row in ladder)],
             ([name or "cuBLAS", *(tflops(row, name) for row in ladder)] for name in (*steps, None)),
         )
+    for section in "mma", "turing", "attention":
+        if rows := results.get(section):
+            made[section] = _side_by_side(rows)
     if "first call" in results:
         rows = [[f"`{name}`", f"{time * 1e6:.1f} us"] for name, time in results["repeated call"].items()]
         rows += [[f"First call, {state}", f"{time:.2f} s"] for state, time in results["first call"].items()]
         made["overheads"] = table(["Call", "Host time"], rows)
     return made
+
+
+def _side_by_side(rows: list[Row]) -> str:
+    """The TFLOP/s of each contender, the faster of the two rivals standing for both."""
+    names = dict.fromkeys(None if name in RIVALS else name for row in rows for name in row["times"])
+    return table(
+        ["TFLOP/s", *(name or "cuBLAS" for name in names)],
+        ([row["name"], *(tflops(row, x) if (x or RIVALS[0]) in row["times"] else "" for x in names)] for row in rows),
+    )
 
 
 def plot(results: Row, path: Path) -> None:

@@ -1,15 +1,17 @@
 import re
 import runpy
-from pathlib import Path
 
 import pytest
+from numba import cuda
+from support import example
+
+import numbagemm as ng
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used)")
 
 
 def run_example(page, folder, without=""):
-    text = (Path(__file__).parents[1] / page).read_text(encoding="utf-8")
-    script = folder / "example.py"
-    script.write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)).replace(without, ""), encoding="utf-8")
-    runpy.run_path(str(script))
+    runpy.run_path(str(example(page, folder, without)))
 
 
 @pytest.mark.parametrize(
@@ -28,3 +30,34 @@ def test_the_example_runs(page, printed, tmp_path, capsys):
 def test_the_emulators_example_races_without_its_barrier(tmp_path):
     with pytest.raises(RuntimeError, match=r"(?s)read before it arrived: .*example\.py:10\).*example\.py:12\)"):
         run_example("docs/emulator.md", tmp_path, without="cuda.syncthreads()")
+
+
+@pytest.fixture
+def emulated_launches(monkeypatch):
+    """Sends `kernel[grid, block](...)` to the emulator."""
+
+    def on(arch):
+        def configured(kernel, shape):
+            def launch(*args):
+                with ng.emulate(arch, seed=0) as gpu:
+                    gpu.launch(kernel, *shape, *args)
+
+            return launch
+
+        monkeypatch.setattr(cuda.dispatcher.CUDADispatcher, "__getitem__", configured)
+
+    return on
+
+
+@pytest.mark.parametrize("arch", [pytest.param(None, marks=pytest.mark.gpu), "sm_75", "sm_86"])
+def test_the_tutorial(arch, emulated_launches, tmp_path, capsys):
+    if arch:
+        emulated_launches(arch)
+    run_example("docs/tutorial.md", tmp_path)
+    assert capsys.readouterr().out == "gemm: True\nmlp: True\nattention: True\n"
+
+
+def test_the_emulator_reports_a_barrier_that_the_tutorial_lacks(emulated_launches, tmp_path):
+    emulated_launches("sm_80")
+    with pytest.raises(RuntimeError, match="read before it arrived"):
+        run_example("docs/tutorial.md", tmp_path, without="cuda.syncthreads()")
