@@ -52,7 +52,7 @@ def compiled(kernel, array=MATRIX, cc=(8, 0), device=False):
         (lambda x: tiles.store(SHARED.allocate(), SHARED.allocate()), "pass a register tile, or use `tiles.copy`"),
         (lambda x: tiles.copy(tiles.split(x, 8, 8)[0, 0], tiles.split(x, 8, 8)[0, 1]), "both global"),
         (lambda x: tiles.copy_async(SHARED.allocate(), SHARED.allocate()), "pass a global tile"),
-        (lambda x: tiles.split(x, len(x), 8), "rows is a run-time int64; pass an integer that is a literal"),
+        (lambda x: tiles.split(x, len(x), 8), "rows is a run-time int64; pass an integer made of literals"),
         (lambda x: tiles.split(x, 8, 12), "cols is 12; pass a multiple of 8, or 1"),
         (lambda x: tiles.split(x[None], 8, 8), "source is a 3-D array"),
         (lambda x: tiles.split(SHARED.allocate(), 24, 8), "rows is 24, which does not divide"),
@@ -70,6 +70,14 @@ def compiled(kernel, array=MATRIX, cc=(8, 0), device=False):
         (lambda x: tiles.map(abs, 1), "no operand is a register tile"),
         (lambda x: tiles.cast(C.full(0), np.float64), "dtype is the type float64; tiles hold"),
         (lambda x: tiles.sum(C.full(0), 2), "axis is 2; pass 0 or 1"),
+        (lambda x: tiles.map(abs, C.full(0), (1, (C.full(0),))), "an operand is a tuple of tiles"),
+        (lambda x: tiles.split(x[0], 16, 16), "source is a 1-D array of float16, for tiles of 16 x 16"),
+        (lambda x: A.full(0) @ B.full(0), "use `tiles.gemm"),
+        (lambda x: C.full(0) ** 2, "use `tiles.map"),
+        (lambda x: C.full(0) > 0, "use `tiles.map"),
+        (lambda x: max(C.full(0), 0), "use `tiles.map"),
+        (lambda x: tiles.wait(WARPS.rows - 3), "pending is -1"),
+        (lambda x: SHARED.at(SHARED.nbytes + 8), "offset is 2056"),
         (lambda x: tiles.wait(-1), "pending is -1"),
         (lambda x: HUGE.allocate(), "takes 65536 bytes"),
         (lambda x: SHARED.at(64), "offset is 64; pass a number of bytes that is a multiple of 128"),
@@ -92,6 +100,25 @@ def test_an_index_that_only_starts_negative_is_no_mistake():
             previous = i
 
     assert "st.global" in compiled(kernel)
+
+
+def test_assigning_to_a_tile_points_to_store():
+    def kernel(x):
+        tiles.split(x, 32, 16)[0, 0] = A.full(0)
+
+    with pytest.raises(TypeError, match=r"use `tiles\.store"):
+        compiled(kernel)
+
+
+def test_a_size_that_a_loop_changes_is_no_constant():
+    def kernel(x):
+        rows = WARPS.rows * 8
+        for _ in range(len(x)):
+            tiles.split(x, rows + 8, 8)
+            rows += 8
+
+    with pytest.raises(TypeError, match="rows is a run-time int64"):
+        compiled(kernel)
 
 
 def test_an_array_of_another_type_and_a_read_only_one():

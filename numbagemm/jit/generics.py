@@ -56,6 +56,7 @@ class Plain:
     ndim: int | None = None  # of an array
     writable: bool = False
     callable: bool = False
+    holds_kinds: bool = False  # of a tuple
 
     def __str__(self) -> str:
         return self.name
@@ -168,7 +169,11 @@ def _described(argument: Any) -> Kind | Plain | None:
         case types.BaseTuple() if all(isinstance(field, types.Integer) for field in argument):
             literals = tuple(getattr(field, "literal_value", None) for field in argument)
             return Plain(f"{len(argument)} integers", literals)
-    return Plain(str(argument), callable=isinstance(argument, types.Callable))
+    return Plain(str(argument), callable=isinstance(argument, types.Callable), holds_kinds=_holds_kinds(argument))
+
+
+def _holds_kinds(argument: Any) -> bool:
+    return isinstance(argument, _Kinded) or (isinstance(argument, types.BaseTuple) and any(map(_holds_kinds, argument)))
 
 
 def _name(number_type: Any) -> str:

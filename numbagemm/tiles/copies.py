@@ -7,6 +7,7 @@ from typing import Any
 from ..isa import cp_async
 from ..jit import device, int32, registers, target_chip, uint32, unroll
 from ..jit.generics import Lowering, Mismatch, generic
+from ..jit.literals import Folded
 from .kinds import VECTOR_BYTES, Tile, integer, require, require_alike, thread_among
 from .memory import Global, Memory, Shared
 from .transfers import Runs, Transfer, require_target
@@ -150,7 +151,7 @@ class _Wait:
 
 
 @generic
-def wait(pending: Any) -> Lowering:
+def wait(pending: Folded) -> Lowering:
     """Block until all but the last `pending` groups of this thread's copies have landed."""
     if (count := integer("tiles.wait", "pending", pending)) < 0:
         raise Mismatch(f"tiles.wait: pending is {count}; pass 0 or more")

@@ -12,6 +12,7 @@ from ..isa import conversions
 from ..jit import device, int32
 from ..jit.bridge import SHARED_ALIGNMENT
 from ..jit.generics import Declaration, Lowering, Mismatch, generic
+from ..jit.literals import Folded
 from .fragments import Fragments, Spread
 from .kinds import BLOCK, TYPES, WARP, is_number, require_block
 from .memory import Corner, Shared
@@ -158,7 +159,7 @@ class SharedTile(_Tile):
         return Lowering(self._open, self._kind, self.nbytes)
 
     @generic
-    def at(self, offset: Any) -> Lowering:
+    def at(self, offset: Folded) -> Lowering:
         """The tile that starts `offset` bytes, a multiple of 128, into dynamic shared memory."""
         whole = is_number(offset) and "int" in offset.dtype
         if not whole or (offset.constant or 0) < 0 or (offset.constant or 0) % SHARED_ALIGNMENT:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..dtypes import INT32
-from ..jit import device, float32, unroll
+from ..jit import device, unroll
 from ..jit.generics import Kind, Lowering, Mismatch, Plain, generic, overloads
+from ..jit.literals import Folded
 from .fragments import Fragments
 from .kinds import integer, is_number, number_type, require
 
@@ -82,7 +83,7 @@ def _both(name: str, x: Fragments, y: Fragments) -> Fragments:
     if not alike or any(x.spreads[axis] != y.spreads[axis] for axis in long):
         raise Mismatch(
             f"{name}: {x} is laid out unlike {y}; declare them with one order, `Warps` and reuse, "
-            "or pass one through a shared tile"
+            "or store one and load it again"
         )
     return replace(x, shape=(tall.shape[0], wide.shape[1]), spreads=spreads)
 
@@ -100,6 +101,8 @@ def require_function(name: str, function: Any) -> None:
 def map(function: Any, *operands: Any) -> Lowering:
     """The float32 tile of `function` at each place. It gets each tile's element there, and other operands whole."""
     require_function("tiles.map", function)
+    if any(isinstance(operand, Plain) and operand.holds_kinds for operand in operands):
+        raise Mismatch("tiles.map: an operand is a tuple of tiles; pass each tile as an operand of its own")
     result = _broadcast("tiles.map", operands)
     return Lowering(mapping(result, operands).given, result)
 
@@ -136,7 +139,7 @@ class _Indices:
 
 
 @generic
-def indices(x: Any, axis: Any) -> Lowering:
+def indices(x: Any, axis: Folded) -> Lowering:
     """An int32 tile that broadcasts with `x`: a column of its row numbers for axis 0, else a row of its columns'."""
     require("tiles.indices", "x", x, Fragments, "a register tile")
     axis = require_axis("tiles.indices", axis)
@@ -145,14 +148,15 @@ def indices(x: Any, axis: Any) -> Lowering:
 
 
 @dataclass(frozen=True)
-class _InFloat32:
-    """A Python number would make Numba compute in float64."""
+class _Narrow:
+    """A Python number would make Numba compute in 64 bits."""
 
     operation: Callable[[Any, Any], Any]
+    type: Any
 
     @device
     def apply(self, x: Any, y: Any) -> Any:
-        return self.operation(float32(x), float32(y))
+        return self.operation(self.type(x), self.type(y))
 
 
 def _arithmetic(symbol: str, operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Lowering]:
@@ -161,17 +165,25 @@ def _arithmetic(symbol: str, operation: Callable[[Any, Any], Any]) -> Callable[[
             if not is_number(operand):
                 require(f"`{symbol}`", "an operand", operand, Fragments, "a register tile or a real number")
         result = _broadcast(f"`{symbol}`", (x, y))
-        return Lowering(mapping(result, (x, y), _InFloat32(operation).apply).binary, result)
+        if symbol != "/" and all("int" in str(operand.dtype) for operand in (x, y)):
+            result = replace(result, dtype=INT32)
+        return Lowering(mapping(result, (x, y), _Narrow(operation, result.dtype.type).apply).binary, result)
 
     return lower
 
 
 def _negative(x: Any) -> Lowering:
-    result = _broadcast("`-`", (x,))
+    result = x if isinstance(x, Fragments) and x.dtype == INT32 else _broadcast("`-`", (x,))
     return Lowering(mapping(result, (x,), operator.neg).unary, result)
 
 
+def _needs_map(x: Any, y: Any) -> Lowering:
+    raise Mismatch("tiles have only `+`, `-`, `*` and `/`; use `tiles.map(function, x, y)` for the rest")
+
+
 overloads(operator.neg, _negative)
+for _operation in operator.pow, operator.lt, operator.le, operator.gt, operator.ge, max, min:
+    overloads(_operation, _needs_map)
 for _symbol, _name in {"+": "add", "-": "sub", "*": "mul", "/": "truediv"}.items():
     for _prefix in "", "i":
         overloads(getattr(operator, _prefix + _name), _arithmetic(_symbol, getattr(operator, _name)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..jit import device
 from ..jit.generics import Kind, Lowering, Mismatch, Plain, attribute, generic, overloads
+from ..jit.literals import Folded
 from .kinds import BLOCK, Tile, integer, number_type, require
 from .memory import Global, Memory, Shared, window_of
 
@@ -44,7 +45,7 @@ def _of_column(source: Any) -> Any:
 
 
 @generic
-def split(source: Any, rows: Any, cols: Any) -> Lowering:
+def split(source: Any, rows: Folded, cols: Folded) -> Lowering:
     """An iterator whose `[i, j]` is the `rows` x `cols` tile in row i and column j of `source`.
 
     `source` is a 2-D array, or a global or shared tile. A 1-D array is one row, or one column if `cols` is 1.
@@ -52,6 +53,11 @@ def split(source: Any, rows: Any, cols: Any) -> Lowering:
     shape = integer("tiles.split", "rows", rows), integer("tiles.split", "cols", cols)
     opening = None
     if isinstance(source, Plain) and source.ndim in (1, 2):
+        if source.ndim == 1 and 1 not in shape:
+            raise Mismatch(
+                f"tiles.split: source is {source}, for tiles of {shape[0]} x {shape[1]}; "
+                "make rows or cols 1, which broadcasts, or pad it with zeros by passing `source[None, :]`"
+            )
         opening = _of_matrix if source.ndim == 2 else _of_column if shape[1] == 1 else _of_row
         source = Global(number_type("tiles.split", "source", source, source.dtype), (0, 0), False, source.writable)
     require("tiles.split", "source", source, Memory, "a 1-D or 2-D array, or a global or shared tile")
@@ -77,7 +83,12 @@ def _item(x: Any, index: Any) -> Lowering:
     return Lowering(x.piece.piece, x.piece, late_complaint=complaint)
 
 
+def _assignment(x: Any, index: Any, value: Any) -> Lowering:
+    raise Mismatch("a tile cannot be assigned to; use `tiles.store(value, tiles_of_array[row, column])`")
+
+
 overloads(operator.getitem, _item)
+overloads(operator.setitem, _assignment)
 
 
 @dataclass(frozen=True)

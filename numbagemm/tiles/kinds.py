@@ -80,7 +80,7 @@ def require_alike(function: str, source: Tile, target: Tile) -> None:
 
 def integer(function: str, name: str, given: Any) -> int:
     if not isinstance(given, Plain) or type(given.constant) is not int:
-        raise Mismatch(f"{function}: {name} is {given}; pass an integer that is a literal or a global constant")
+        raise Mismatch(f"{function}: {name} is {given}; pass an integer made of literals and global constants")
     return given.constant
 
 

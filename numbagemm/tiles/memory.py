@@ -28,7 +28,7 @@ class Global(Tile):
     space = "global"
 
     def __str__(self) -> str:
-        return f"a {self.size} global tile" + " (transposed)" * self.column_major
+        return f"a {self.size} global tile" + " (transposed)" * self.column_major + " (read-only)" * (not self.writable)
 
     @device
     def address(self, tile: Window, row: int, col: int, contiguous: bool) -> int:
@@ -88,7 +88,10 @@ class Shared(Tile):
     space = "shared"
 
     def __str__(self) -> str:
-        return f"a {self.size} {self.order} shared tile"
+        line = self.pitch // self.dtype.itemsize
+        return f"a {self.size} {self.order} shared tile" + f" (cut from lines of {line})" * (
+            line > self.upright.shape[1]
+        )
 
     @property
     def swizzle(self) -> int:

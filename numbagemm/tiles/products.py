@@ -1,12 +1,13 @@
 """`gemm`: the product of register tiles, on tensor cores."""
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..dtypes import FLOAT32, PTX_TYPES
 from ..isa import mma
 from ..jit import device, target_chip, unroll
-from ..jit.generics import Lowering, Mismatch, generic
+from ..jit.generics import Lowering, Mismatch, generic, overloads
 from .fragments import Fragments
 from .kinds import BLOCK, require
 
@@ -70,6 +71,13 @@ def gemm(a: Any, b: Any, c: Any = None) -> Lowering:
     if c != result:
         raise Mismatch(f"tiles.gemm: c is {c}, and the product is {result}; declare c like the product")
     return Lowering(product.added_to, result)
+
+
+def _no_matmul(a: Any, b: Any) -> Lowering:
+    raise Mismatch("tiles have no `@`; use `tiles.gemm(a, b)`")
+
+
+overloads(operator.matmul, _no_matmul)
 
 
 def _result(a: Any, b: Any) -> Fragments:

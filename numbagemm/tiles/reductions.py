@@ -9,6 +9,7 @@ from numba import cuda
 from ..isa import moves, traps
 from ..jit import device, float32, registers, reinterpret, uint32, unroll
 from ..jit.generics import Lowering, generic
+from ..jit.literals import Folded
 from .elementwise import require_axis, require_function
 from .fragments import Fragments
 from .kinds import require
@@ -116,7 +117,7 @@ def _reduction(name: str, x: Any, axis: Any) -> tuple[Reduction, Fragments]:
 
 
 @generic
-def reduce(function: Any, x: Any, axis: Any) -> Lowering:
+def reduce(function: Any, x: Any, axis: Folded) -> Lowering:
     """A float32 tile of length 1 along `axis`. `function`, such as `max`, must be associative and commutative."""
     require_function("tiles.reduce", function)
     reduction, result = _reduction("tiles.reduce", x, axis)
@@ -124,7 +125,7 @@ def reduce(function: Any, x: Any, axis: Any) -> Lowering:
 
 
 @generic
-def sum(x: Any, axis: Any) -> Lowering:
+def sum(x: Any, axis: Folded) -> Lowering:
     """A float32 tile of length 1 along `axis`."""
     reduction, result = _reduction("tiles.sum", x, axis)
     return Lowering(reduction.add, result, reduction.shared_bytes)

@@ -177,6 +177,23 @@ def test_arithmetic_maps_and_indices_broadcast(dtype, order):
     assert_holds(u, down[:, 0] + 1)
 
 
+def test_sizes_may_be_expressions_of_constants_and_indices_stay_integers():
+    held, width, far = RegisterTile(F32, (16, 16), SQUARE), np.int64(32), 2**25
+
+    @cuda.jit
+    def kernel(table, out):
+        half = width // 2
+        for i in range(2):
+            outs, x = tiles.split(out, held.shape[0], cols=half), held.full(0)
+            places = -(far - (tiles.indices(x, held.warps.rows - 2) * 16 + tiles.indices(x, 1))) + i
+            tiles.store(tiles.map(lambda j, table, far: table[j + far], places, table, far), outs[i, 0])
+        tiles.store(x + tiles.indices(x, 1) / 2, tiles.split(out, half, half)[2, 0])
+
+    launch(kernel, 1, SQUARE.threads, fenced(np.arange(257, dtype=F32)), out := results((48, 16)))
+    places = np.arange(256).reshape(16, 16)
+    assert_holds(out, np.vstack([places, places + 1, places % 16 / 2]))
+
+
 def test_casts_round_to_nearest_even():
     held = RegisterTile(F32, (8, 8), Warps(1, 1))
 

@@ -1,0 +1,63 @@
+"""Integer arguments that are worked out before typing. To Numba, `STAGES - 2` is a run-time value."""
+
+import contextlib
+import inspect
+import numbers
+from typing import Annotated, Any
+
+from numba.cuda.core import ir
+from numba.cuda.core.rewrites import Rewrite, register_rewrite
+
+from .bridge import DeviceFunction
+
+Folded = Annotated[Any, "an expression of globals arrives as a literal"]
+NOT_CONSTANT = (LookupError, AttributeError, TypeError, ArithmeticError)  # Numba reports those that are mistakes
+
+
+def _value(function: Any, variable: Any) -> Any:
+    source = function.get_definition(variable)
+    if isinstance(source, ir.const_types + ir.global_types + ir.freevar_types):
+        return source.value
+    match source.op:
+        case "getattr":
+            return getattr(_value(function, source.value), source.attr)
+        case "getitem":
+            return _value(function, source.value)[_value(function, source.index)]
+        case "static_getitem":
+            return _value(function, source.value)[source.index]
+        case "binop":
+            return source.fn(_value(function, source.lhs), _value(function, source.rhs))
+    raise LookupError(source)
+
+
+def _folded_arguments(function: Any, call: Any) -> list[Any]:
+    with contextlib.suppress(*NOT_CONSTANT):
+        if isinstance(callee := _value(function, call.func), DeviceFunction):
+            signature = inspect.signature(callee.python)
+            given = signature.bind(*call.args, **dict(call.kws)).arguments
+            return [given[name] for name in given if signature.parameters[name].annotation is Folded]
+    return []
+
+
+@register_rewrite("before-inference")
+class _Folding(Rewrite):
+    def match(self, function: Any, block: Any, *_: Any) -> bool:
+        self.function, self.block = function, block
+        for statement in block.find_insts(ir.assign_types):
+            if isinstance(call := statement.value, ir.expr_types) and call.op == "call":
+                for variable in _folded_arguments(function, call):
+                    with contextlib.suppress(*NOT_CONSTANT):
+                        literal = isinstance(function.get_definition(variable), ir.const_types)
+                        if not literal and isinstance(value := _value(function, variable), numbers.Integral):
+                            self.found = statement, variable, int(value)
+                            return True
+        return False
+
+    def apply(self) -> Any:
+        statement, variable, value = self.found
+        call, literal = statement.value, self.block.scope.make_temp(variable.loc)
+        self.function._definitions[literal.name] = [constant := ir.Const(value, variable.loc)]
+        self.block.body.insert(self.block.body.index(statement), ir.Assign(constant, literal, variable.loc))
+        call.args = [literal if given is variable else given for given in call.args]
+        call.kws = [(name, literal if given is variable else given) for name, given in call.kws]
+        return self.block
