@@ -50,8 +50,8 @@ class Turing:
             stage = self.stages.at(step & 1)
             deposit(next_a, stage[0])
             deposit(next_b, stage[1])
-            cuda.syncthreads()
             next_a, next_b = fetch(a[0, step + 1], stage[0]), fetch(b[step + 1, 0], stage[1])
+            cuda.syncthreads()  # after the loads, or ptxas puts some off until just before their use
             for i in unroll(self.stages.slices):
                 following = self.stages.load(stage, i)
                 sums, operands = tiles.gemm(operands[0], operands[1], sums), following
