@@ -154,6 +154,13 @@ def test_with_no_gpu_run_emulates_and_says_so():
     assert large.returncode == 1 and "too large" in large.stderr and len(large.stderr.splitlines()) == 1
 
 
+def test_with_no_gpu_check_emulates_the_kernels_of_an_architecture():
+    code = "from numbagemm.cli.check import check; check.__globals__['ARCHITECTURES'] = ['sm_89']; check(None)"
+    passed = re.findall(r"emulated sm_89 +(\w+) +\w+ +ok", without_gpu("-c", code).stdout)
+    assert passed == ["mma", "mma_turing", "register_tile", "simt"]
+
+
+@pytest.mark.wide
 def test_with_no_gpu_check_covers_every_architecture():
     run = without_gpu("-m", "numbagemm", "check")
     passed = set(re.findall(r"emulated (\w+) +(\w+) +\w+ +ok", run.stdout))
