@@ -106,10 +106,11 @@ class Fragments(Tile):
         """This thread's element, as float32 or int32, counting only its own rows and columns. It broadcasts."""
         col = col if self.shape[1] > 1 else 0
         run = (row if self.shape[0] > 1 else 0) * self.across + (col >> 1)
+        # Each arm has its own cast: on Python 3.11, Numba would join a uint64 and an int64 as float64.
         if self.dtype == FLOAT16:
-            return conversions.widen_half(words[run] >> 16 if col & 1 else words[run] & 0xFFFF)
+            return conversions.widen_half(uint32(words[run] >> 16) if col & 1 else uint32(words[run] & 0xFFFF))
         elif self.dtype == BFLOAT16:
-            return reinterpret(uint32(words[run] & 0xFFFF0000 if col & 1 else words[run] << 16), float32)
+            return reinterpret(uint32(words[run] & 0xFFFF0000) if col & 1 else uint32(words[run] << 16), float32)
         else:
             return reinterpret(words[run * self.run_words + (col & 1)], self.dtype.type)
 
