@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from ..jit.bridge import DeviceFunction, Operand, assembly
+from ..jit.bridge.assembly import Operand, assembly
+from ..jit.bridge.calls import DeviceFunction
 
 _PACKAGE = Path(__file__).parents[1]
 # The wheel holds the modules inside the package, and a checkout beside it.

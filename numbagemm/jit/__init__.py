@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .bridge import registers, reinterpret, target_chip
+from .bridge.intrinsics import registers, reinterpret, target_chip
 from .functions import device, unroll
 
 # Casts, which to mypy leave a number a number. Numba widens every sum to 64 bits, so kernels

@@ -15,7 +15,7 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from . import bridge
+from .bridge.calls import DeviceFunction, subroutine
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,15 +32,15 @@ def device(function: Function) -> Function:
     return cast(Function, for_each_owner(_device_function, function))
 
 
-def for_each_owner(make: Callable[[Any], bridge.DeviceFunction], function: Callable[..., Any]) -> Any:
+def for_each_owner(make: Callable[[Any], DeviceFunction], function: Callable[..., Any]) -> Any:
     """`make(function)`. For a method, a property that makes one for each distinct `self`."""
     if next(iter(inspect.signature(function).parameters), None) != "self":
         return make(function)
     return property(functools.cache(lambda owner: make(types.MethodType(function, owner))))
 
 
-def _device_function(function: Callable[..., Any]) -> bridge.DeviceFunction:
-    return bridge.subroutine(function, functools.cache(lambda: specialise(function)))
+def _device_function(function: Callable[..., Any]) -> DeviceFunction:
+    return subroutine(function, functools.cache(lambda: specialise(function)))
 
 
 def specialise(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,7 +17,8 @@ from numba.cuda.datamodel import models
 from numba.cuda.extending import register_model
 from numba.cuda.typing.templates import AttributeTemplate, infer_getattr, infer_global
 
-from .bridge import Codegen, DeviceFunction, Registers, reserve_registers, reserve_shared
+from .bridge.calls import Codegen, DeviceFunction
+from .bridge.intrinsics import Registers, reserve_registers, reserve_shared
 from .functions import for_each_owner
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from numba.cuda.core import ir
 from numba.cuda.core.rewrites import Rewrite, register_rewrite
 
-from .bridge import DeviceFunction
+from .bridge.calls import DeviceFunction
 
 Folded = Annotated[Any, "an expression of globals arrives as a literal"]
 NOT_CONSTANT = (LookupError, AttributeError, TypeError, ArithmeticError)  # Numba reports those that are mistakes

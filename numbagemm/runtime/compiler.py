@@ -9,7 +9,8 @@ from cuda.bindings.nvjitlink import nvJitLinkError
 from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 
 from ..jit import dispatchers
-from ..jit.bridge import SIMULATING, Opaque, PointerTo, compile_kernel
+from ..jit.bridge import SIMULATING
+from ..jit.bridge.entry import Opaque, PointerTo, compile_kernel
 from ..jit.functions import specialise
 from ..launch import Launch, Mapped, Pointer, map_arguments
 from ..problem import Chip

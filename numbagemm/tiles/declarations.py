@@ -10,7 +10,7 @@ from numba import cuda
 from .. import dtypes
 from ..isa import conversions
 from ..jit import device, int32
-from ..jit.bridge import SHARED_ALIGNMENT
+from ..jit.bridge.intrinsics import SHARED_ALIGNMENT
 from ..jit.generics import Declaration, Lowering, Mismatch, generic
 from ..jit.literals import Folded
 from .fragments import Fragments, Spread

@@ -1,0 +1,91 @@
+"""A kernel's body, and the entry point that calls it."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import cuda
+from numba.cuda import types
+from numba.cuda.cudadrv import nvvm
+from numba.cuda.np.numpy_support import from_dtype
+
+
+class PointerTo(NamedTuple):
+    """A kernel parameter that the kernel indexes like a flat array."""
+
+    dtype: np.dtype[Any]
+
+
+class Opaque(NamedTuple):
+    """A kernel parameter of `size` bytes passed by value. The kernel gets its address."""
+
+    size: int
+    alignment: int
+
+
+def compile_kernel(
+    name: str, body: Callable[..., Any], parameters: tuple[Any, ...], threads: int, cc: Any
+) -> tuple[bytes, str]:
+    """LTO-IR for `body`, and NVVM IR for an entry point that says what Numba cannot.
+
+    `parameters` are dtypes, `PointerTo`s and `Opaque`s, in tuples and NamedTuples to any depth.
+    The entry point takes them in order, flattened, and a complex number as two.
+    """
+    leaves: list[Any] = []
+
+    def numba_type(parameter: Any) -> Any:
+        if isinstance(parameter, np.dtype):
+            parts = [np.finfo(parameter).dtype] * 2 if parameter.kind == "c" else [parameter]
+            leaves.extend(map(from_dtype, parts))
+            return from_dtype(parameter)
+        if isinstance(parameter, PointerTo):
+            leaves.append(types.CPointer(from_dtype(parameter.dtype)))
+            return leaves[-1]
+        if isinstance(parameter, Opaque):
+            leaves.append(parameter)
+            return types.int64
+        return types.BaseTuple.from_types([numba_type(field) for field in parameter], type(parameter))
+
+    signature = types.void(*map(numba_type, parameters))
+    code, _ = cuda.compile(
+        body, signature, abi="c", abi_info={"abi_name": "body"}, output="ltoir",
+        cc=cc, forceinline=True, debug=False, opt=True,
+    )  # fmt: skip
+    return code, _entry_point(name, leaves, threads)
+
+
+def _entry_point(name: str, leaves: list[Any], threads: int) -> str:
+    from numba.cuda.descriptor import cuda_target  # which the simulator lacks
+
+    module = ir.Module(name)
+    module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
+    nvvm.add_ir_version(module)
+    fields = [
+        ir.ArrayType(ir.IntType(8), leaf.size).as_pointer()
+        if isinstance(leaf, Opaque)
+        else cuda_target.target_context.get_argument_type(leaf)
+        for leaf in leaves
+    ]
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), fields), name)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    i32 = ir.IntType(32)
+    values, by_value = list(entry.args), []
+    for i, leaf in enumerate(leaves):
+        if isinstance(leaf, Opaque):
+            entry.args[i].add_attribute("byval")
+            entry.args[i].attributes.align = leaf.alignment
+            values[i] = builder.ptrtoint(values[i], ir.IntType(64))
+            by_value.append(i32(i + 1))
+    returns = ir.IntType(8).as_pointer()  # Numba's None
+    builder.call(ir.Function(module, ir.FunctionType(returns, [x.type for x in values]), "body"), values)
+    builder.ret_void()
+
+    nvvm.set_cuda_kernel(entry)
+    annotations = {"maxntidx": i32(threads), "minctasm": i32(1)}  # `setmaxnreg` needs both
+    if by_value:
+        annotations["grid_constant"] = module.add_metadata(by_value)
+    for key, value in annotations.items():
+        module.add_named_metadata("nvvm.annotations", [entry, key, value])
+    return re.sub(r"byval\(.*?\)", "byval", str(module))  # NVVM reads LLVM 7, where it has no type
