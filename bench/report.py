@@ -46,10 +46,9 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 def tables(results: Row) -> dict[str, str]:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    title = results.get("title", "run")
     made = {
-        results.get(
-            "title", "run"
-        ): f"{results['card']}, driver {results['driver']}, commit {results['commit']}; {versions}. "
+        title: f"{results['card']}, driver {results['driver']}, commit {results['commit']}; {versions}. "
         f"cuBLAS reached {results['health']:.0f} TFLOP/s in the health check."
     }
     if "shapes" in results:

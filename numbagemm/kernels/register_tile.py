@@ -23,16 +23,15 @@ class InRegisters:
     frame: Frame
     a: tiles.RegisterTile
     b: tiles.RegisterTile
-    sums: tiles.RegisterTile
 
     @property
     def threads(self) -> int:
-        return self.sums.warps.threads
+        return self.frame.threads
 
     @device
     def main(self, work: Work) -> None:
         tile, a, b, out = self.frame.open(work)
-        sums = self.sums.full(0)
+        sums = self.frame.config.sums.full(0)
         for k in range(a.shape[1]):
             sums = tiles.gemm(self.a.load(a[0, k]), self.b.load(b[k, 0]), sums)
         tiles.store(self.frame.finish(sums, work, tile), out)
@@ -47,4 +46,4 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
 
 def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     frame = Frame.of(problem := blocking.oriented(problem), config)
-    return frame.launch(InRegisters(frame, *config.operands(frame.a.dtype, config.tile_k), config.sums), problem, chip)
+    return frame.launch(InRegisters(frame, *config.operands(frame.a.dtype, config.tile_k)), problem, chip)

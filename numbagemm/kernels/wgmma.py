@@ -20,9 +20,9 @@ from ..parts.pipeline import BARRIER_BYTES, Pipeline, Slot
 from ..parts.requirements import require, tensor_core_refusal
 from ..parts.scheduler import Scheduler, Tile, Tiling
 from ..parts.store import STRIP_ROWS, Store, Target, suits_tma
-from ..problem import Chip, Operand, Problem
+from ..problem import SHARED_KIBIBYTES, Chip, Operand, Problem
 
-SHARED_BYTES = 227 * 1024
+SHARED_BYTES = SHARED_KIBIBYTES[9, 0] * 1024
 GROUP_WARPS, GROUP_ROWS = 4, 64
 LOADER_REGISTERS, MULTIPLIER_REGISTERS = 40, 232  # three warpgroups start with 168 each
 

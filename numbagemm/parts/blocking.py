@@ -8,6 +8,7 @@ from ..dtypes import BFLOAT16, FLOAT32, DType
 from ..problem import Chip, Problem
 from ..tiles import RegisterTile, Warps
 from .requirements import require, tensor_core_refusal
+from .scheduler import Scheduler
 
 MOST_SUMS = 128  # in a thread, whose other registers hold operands
 
@@ -33,6 +34,10 @@ class Blocking:
     @property
     def shared_bytes(self) -> int:
         return 0
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return Scheduler(self.tile_m, self.tile_n, 1, 1)
 
     def operands(self, dtype: DType, depth: int) -> tuple[RegisterTile, RegisterTile]:
         """The register tiles of `a` and `b` for `depth` of K."""
@@ -64,8 +69,8 @@ def choose(configs: Iterable[Config], problem: Problem, chip: Chip) -> tuple[Any
     problem, fitting = oriented(problem), [config for config in configs if config.shared_bytes <= chip.shared_bytes]
 
     def tiles(config: Config) -> int:
-        count = problem.batches * -(-problem.m // config.tile_m) * -(-problem.n // config.tile_n)
-        return -(-count // chip.sm_count)
+        rows, cols = config.scheduler.patches(problem)
+        return -(-problem.batches * rows * cols // chip.sm_count)
 
     best = min(fitting, key=lambda x: tiles(x) * (x.tile_m * x.tile_n + LINE_COST * (x.tile_m + x.tile_n)))
     return best, f"of {len(fitting)} Config(s) it should finish first, with up to {tiles(best)} tile(s) for each SM"

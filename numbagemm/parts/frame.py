@@ -16,7 +16,7 @@ from ..tiles.memory import Global, Window
 from .blocking import Blocking
 from .elements import Strided, matrix_start, strided
 from .epilogue import Epilogue, Terms
-from .scheduler import Scheduler, Tile, Tiling
+from .scheduler import Tile, Tiling
 
 
 class Work(NamedTuple):
@@ -79,10 +79,6 @@ class Frame:
         return cls(config, *matrices, Epilogue.of(problem))
 
     @property
-    def scheduler(self) -> Scheduler:
-        return Scheduler(self.config.tile_m, self.config.tile_n, 1, 1)
-
-    @property
     def threads(self) -> int:
         return self.config.sums.warps.threads
 
@@ -94,14 +90,14 @@ class Frame:
             )
         a, b, out = map(strided, (problem.a, problem.b, problem.out))
         m, n, k = map(int32, (problem.m, problem.n, problem.k))
-        tiling = self.scheduler.tiling(problem, chip.sm_count)
+        tiling = self.config.scheduler.tiling(problem, chip.sm_count)
         work = Work(a, b, out, m, n, k, tiling, self.epilogue.terms(problem))
         return Launch(program, (work,), int(tiling.patches), shared_bytes=self.config.shared_bytes)
 
     @device
     def open(self, work: Work) -> tuple[Tile, Any, Any, Any]:
         """This block's tile; iterators along K of its rows of `a` and its columns of `b`; and its part of `out`."""
-        tile = self.scheduler.locate(work.tiling, int32(cuda.blockIdx.x), int32(0))
+        tile = self.config.scheduler.locate(work.tiling, int32(cuda.blockIdx.x), int32(0))
         a = self.a.open(work.a, tile.stack, tile.row, int32(0), work.m, work.k)
         b = self.b.open(work.b, tile.stack, int32(0), tile.col, work.k, work.n)
         out = self.out.open(work.out, tile.stack, tile.row, tile.col, work.m, work.n)
