@@ -168,8 +168,11 @@ def problem_of(a, b, out=None, c=None, **options):
 
 
 def launch(kernel, grid, block, *args, shared_bytes=0):
-    """Runs a `@cuda.jit` kernel on NumPy arrays: on the GPU if there is one, else in the emulator."""
-    if GPU:
-        return kernel[grid, block, 0, shared_bytes](*args)
-    with ng.emulate() as gpu:
-        gpu.launch(kernel, grid, block, *args, shared_bytes=shared_bytes)
+    """Runs a `@cuda.jit` kernel on the GPU if there is one, else in the emulator. Arrays keep layout and fence."""
+    if not GPU:
+        with ng.emulate(seed=0) as gpu:
+            return gpu.launch(kernel, grid, block, *args, shared_bytes=shared_bytes)
+    uploaded = {i: upload(arg) for i, arg in enumerate(args) if isinstance(arg, np.ndarray)}
+    kernel[grid, block, 0, shared_bytes](*(uploaded[i][0] if i in uploaded else arg for i, arg in enumerate(args)))
+    for i, (_, memory) in uploaded.items():
+        backing_bytes(args[i])[:] = memory.copy_to_host()

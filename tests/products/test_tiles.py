@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, GPU, backing_bytes, fenced, integers, poison, sweep, upload, wide
+from support import BF16, F16, F32, backing_bytes, fenced, integers, launch, poison, sweep, wide
 
 import numbagemm as ng
 from numbagemm import tiles
@@ -14,17 +14,6 @@ from numbagemm.tiles import RegisterTile, SharedTile, Warps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Grid size")
 SQUARE = Warps(2, 2)
-
-
-def launch(kernel, grid, block, *arrays, shared_bytes=0):
-    """With the strides, alignment and surroundings that the arrays have here."""
-    if not GPU:
-        with ng.emulate(seed=0) as gpu:
-            return gpu.launch(kernel, grid, block, *arrays, shared_bytes=shared_bytes)
-    uploaded = [upload(array) for array in arrays]
-    kernel[grid, block, 0, shared_bytes](*(array for array, _ in uploaded))
-    for array, (_, memory) in zip(arrays, uploaded, strict=True):
-        backing_bytes(array)[:] = memory.copy_to_host()
 
 
 def results(shape, dtype=F32, order="N"):
