@@ -4,7 +4,6 @@ python bench/mma.py [part ...] [--reference 10_vectorized_mma.cuh] [--json resul
 """
 
 import argparse
-import json
 import os
 import re
 import subprocess
@@ -14,9 +13,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import command
 import harness
 import numpy as np
-import report
 import torch
 from cuda.core import Device, LaunchConfig, ObjectCode, launch
 from harness import Contender, Operands, Workload
@@ -125,29 +124,22 @@ def attention(names: dict[str, Any], heads: int, length: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", metavar="part", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--reference", type=Path, help="the CUDA C++ kernel to race mma_turing against; needs nvcc")
-    parser.add_argument("--json", type=Path, default=Path("results.json"))
-    parser.add_argument("--commit", help="the commit to record, where git cannot tell")
-    arguments = parser.parse_args()
-    parts = arguments.parts or PARTS
-    if unknown := set(parts) - set(PARTS):
-        parser.error(f"unknown part {unknown.pop()}; use any of {', '.join(PARTS)}")
+    arguments = command.parse(parser, PARTS)
     if arguments.reference and not arguments.reference.is_file():
         parser.error(f"--reference {arguments.reference} is not a file; pass the kernel's header")
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU")
 
     results = {"title": "mma run"} | harness.provenance(arguments.commit) | {"health": harness.health()}
-    if "mma" in parts:
+    if "mma" in arguments.parts:
         results["mma"] = products()
-    if "turing" in parts:
+    if "turing" in arguments.parts:
         results["turing"] = turing(arguments.reference)
-    if "attention" in parts:
+    if "attention" in arguments.parts:
         names = tutorial()
         results["attention"] = [attention(names, *case) for case in HEADS_AND_LENGTHS]
-    arguments.json.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
-    report.show(arguments.json)
+    command.publish(results, arguments.json)
 
 
 if __name__ == "__main__":
