@@ -1,10 +1,11 @@
 """Tensor-core matrix multiplication in pure Python, for Numba, CuPy, PyTorch and NumPy arrays."""
 
-from . import tiles
+from . import spectral, tiles
 from .emulation import emulate
 from .plans import plan
 from .product import matmul
 from .transfer import to_device, to_host
+from .tuning import tune
 
 __version__ = "0.1.0"
-__all__ = ["emulate", "matmul", "plan", "tiles", "to_device", "to_host"]
+__all__ = ["emulate", "matmul", "plan", "spectral", "tiles", "to_device", "to_host", "tune"]

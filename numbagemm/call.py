@@ -1,69 +1,59 @@
-"""One call from start to end: check, plan, move data, launch, and return the result."""
+"""One call from start to end: view its arrays, move data, launch, and return the result."""
 
 import functools
-import numbers
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 
 from . import dtypes
-from .planning.choice import Choice, choose
-from .planning.shapes import describe
-from .problem import Problem
+from .launch import SCRATCH, Job
 from .runtime import cpu, devices, memory
 from .runtime.device import Bound, Device, Kernel
 from .runtime.libraries import LIBRARIES, stream_handle
 from .views import CPU, HOST, View, dense
 
-
-class Options(NamedTuple):
-    """What stays the same from one call of a plan to the next."""
-
-    transposes: tuple[bool, bool]
-    out_dtype: dtypes.DType | None
-    kernel: str | None
-    config: Any
-    scaled: bool = False  # compile `alpha` in even while it is 1
+REMEMBERED_CALLS = 1024
 
 
-class Call:
-    """Making one checks the arguments and plans. Only `run` touches memory.
+class Call(ABC):
+    """Making one checks the arguments and plans. Only `run` and `rehearsal` touch memory.
 
     It keeps addresses and not arrays, so it serves again for any arrays with the same views.
+    Among their names, `out` is the result and `c` is added to it.
     """
 
-    def __init__(self, options: Options, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any) -> None:
-        alpha = _number("alpha", alpha)
-        beta = _number("beta", int(c is not None) if beta is None else beta)
-        if beta and c is None:
-            if out is None:
-                raise ValueError(f"beta={beta} has nothing to scale; pass `c`, or `out` to add to it")
-            c = out
+    # What a subclass works out from `layouts`.
+    job: Job
+    result: View
+    scalars: Mapping[str, Any]
 
-        if out is None and not LIBRARIES[type(a)].can_imitate(a):
-            raise TypeError(f"a is a {type(a).__name__}, and no result of that kind can be made; pass `to_device(a)`")
-
+    def __init__(self, given: Mapping[str, Any], model: str, stream: Any, unread: Collection[str] = ()) -> None:
+        """A new result is of the kind of the array `model`. Those that are `unread` are only checked."""
+        if "out" not in given and not LIBRARIES[type(given[model])].can_imitate(given[model]):
+            raise TypeError(
+                f"{model} is a {type(given[model]).__name__}, and no result of that kind can be made; "
+                f"pass `to_device({model})`"
+            )
         self._stand_ins: list[Any] = []  # for arrays that could not be viewed as they came
-        given = {"out": out, "a": a, "b": b, "c": c}
-        found = {name: self._settled(name, x) for name, x in given.items() if x is not None or name in ("a", "b")}
-        on_device = {name: view for name, view in found.items() if isinstance(view, View) and (beta or name != "c")}
+        found = {name: self._settled(name, array) for name, array in given.items()}
+        on_device = {name: view for name, view in found.items() if isinstance(view, View) and name not in unread}
         self.device = devices.of(on_device)
-        self.views = {name: x if isinstance(x, View) else self._host_view(name, x) for name, x in found.items()}
-        layouts = [self.views[name].layout if name in self.views else None for name in ("a", "b", "out", "c")]
-        if c is not None and not beta:  # checked like any other, and never read
-            describe(*layouts, options.transposes, options.out_dtype)
-            layouts[-1] = None
-            del self.views["c"]
-        scaled = options.scaled or alpha != 1
-        self.problem, self.result = describe(*layouts, options.transposes, options.out_dtype, scaled)
-        self._scalars = _scalars(alpha, beta, self.problem.accumulator, self.result.dtype)
+        views = {name: x if isinstance(x, View) else self._host_view(name, x) for name, x in found.items()}
+        self.layouts = {name: view.layout for name, view in views.items()}
+        self.views = {name: view for name, view in views.items() if name not in unread}
 
         homes = {view.stream: name for name, view in on_device.items()}  # each stream, and an array that is on it
-        self._stream = next(filter(None, homes), 0) if stream is None else stream_handle(stream)
-        self._stream_array, self._other_streams = homes.get(self._stream, "a"), homes.keys() - {self._stream}
-        self._planned = (self.problem, self.device, options.kernel, options.config)
+        self.stream = next(filter(None, homes), 0) if stream is None else stream_handle(stream)
+        self._model, self._stream_array = model, homes.get(self.stream, model)
+        self._other_streams = homes.keys() - {self.stream}
         self.copies = {name: why for name, view in self.views.items() if (why := self._needs_copy(name, view))}
         self.replay: Bound | None = None  # set by `run`, if one launch is all that the call takes
+
+    @abstractmethod
+    def admit(self) -> None:
+        """Raise if the work is more than the device can do."""
 
     def _settled(self, name: str, given: Any) -> np.ndarray | View:
         """A NumPy array, or the view of a device array."""
@@ -94,49 +84,70 @@ class Call:
         in_place = name == "c" and view[:4] == out[:4] and 0 not in out.strides
         return "overlaps out" if not in_place and view.overlaps(out) else None
 
-    @property
-    def choice(self) -> Choice:
-        return _choice(*self._planned)
-
     @functools.cached_property
-    def kernel(self) -> Kernel:
-        """Compiles, if no cache has it."""
-        return _kernel(*self._planned)
+    def kernels(self) -> tuple[Kernel, ...]:
+        """Compiles, if no cache has them."""
+        return _kernels(self.job, self.device)
 
-    def run(self, a: Any, b: Any, out: Any, c: Any, stream: Any) -> Any:
+    def run(self, given: Mapping[str, Any], stream: Any) -> Any:
         """Takes the arguments that made the call, or others with the same views."""
         with self.device as device:
-            device.admit(self.problem)
-            kernel = None if 0 in self.result.shape else self.kernel
+            self.admit()
+            kernels = () if 0 in self.result.shape else self.kernels
             device.announce()
-            for other in self._other_streams:
-                device.order(other, self._stream)
-
-            views, scratch = self.views.copy(), {}  # which is freed on return, in stream order
-            for name in self.copies.keys() - {"out"}:
-                views[name], scratch[name] = memory.duplicate(device, views[name], self._stream)
-            result = out
-            if by_copy := "out" in self.copies or (out is None and isinstance(a, np.ndarray)):
-                scratch["out"] = device.allocate(self.result.span[1], self._stream)
-                views["out"] = View(scratch["out"].address, *self.result[1:])
+            views, scratch = self._inputs()  # which is freed on return, in stream order
+            result = out = given.get("out")
+            model = given[self._model]
+            if by_copy := "out" in self.copies or (out is None and isinstance(model, np.ndarray)):
+                views["out"], scratch["out"] = memory.blank(device, self._placed_result, self.stream)
             elif out is None:
-                source = {"a": a, "b": b, "c": c}[self._stream_array]
+                source = given[self._stream_array]
                 owner = LIBRARIES[type(source)].stream_owner(source) if stream is None else stream
-                result, address = LIBRARIES[type(a)].empty(self.result, device, self._stream, owner)
+                result, address = LIBRARIES[type(model)].empty(self.result, device, self.stream, owner)
                 views["out"] = View(address, *self.result[1:])
 
-            if kernel:
-                launch = kernel.bind(views, self._scalars, self._stream)
+            for launch in self._bound(kernels, views, scratch):
                 launch.run()
                 if out is not None and not scratch and not self._other_streams:
                     self.replay = launch
             # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
             if stream is None or self._stand_ins:
                 for other in self._other_streams:
-                    device.order(self._stream, other)
+                    device.order(self.stream, other)
             if by_copy:
-                return _delivered(memory.download(device, views["out"], self._stream), out)
+                return _delivered(memory.download(device, views["out"], self.stream), out)
         return result
+
+    def rehearsal(self) -> Callable[[Job], list[Bound]]:
+        """Gives the launches of a variant of the job, which write to scratch memory. That lives as long as this."""
+        views, scratch = self._inputs()
+        views["out"], scratch["out"] = memory.blank(self.device, self._placed_result, self.stream)
+        return lambda job: self._bound(_kernels(job, self.device), views, scratch)
+
+    @property
+    def _placed_result(self) -> View:
+        """A layout's address counts only if it is on a device."""
+        return self.result._replace(device=self.device.ordinal)
+
+    def _inputs(self) -> tuple[dict[str, View], dict[Any, Any]]:
+        """The views once the device can read them all, and the memory of any copies."""
+        for other in self._other_streams:
+            self.device.order(other, self.stream)
+        views, scratch = self.views.copy(), {}
+        for name in self.copies.keys() - {"out"}:
+            views[name], scratch[name] = memory.duplicate(self.device, views[name], self.stream)
+        return views, scratch
+
+    def _bound(self, kernels: tuple[Kernel, ...], views: dict[str, View], scratch: dict[Any, Any]) -> list[Bound]:
+        if kernels and (size := kernels[0].launch.scratch_bytes):
+            views[SCRATCH], scratch[kernels] = memory.blank(self.device, dense((size,), dtypes.INT8), self.stream)
+        return [kernel.bind(views, self.scalars, self.stream) for kernel in kernels]
+
+
+def remember(calls: dict[Any, Call], key: Any, call: Call) -> None:
+    if len(calls) >= REMEMBERED_CALLS:
+        calls.clear()
+    calls[key] = call
 
 
 def _delivered(result: np.ndarray, out: np.ndarray | None) -> Any:
@@ -147,33 +158,6 @@ def _delivered(result: np.ndarray, out: np.ndarray | None) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _choice(problem: Problem, device: Device, kernel: str | None, config: Any) -> Choice:
-    return choose(problem, device.chip, kernel, config)
-
-
-@functools.lru_cache(maxsize=1024)
-def _kernel(problem: Problem, device: Device, kernel: str | None, config: Any) -> Kernel:
-    return device.load(_choice(problem, device, kernel, config).launch)
-
-
-def _number(name: str, value: Any) -> Any:
-    number = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(number, numbers.Complex):
-        raise TypeError(f"{name}={value!r} is not a number; pass a Python or NumPy scalar")
-    return number
-
-
-@functools.lru_cache(maxsize=1024)
-def _scalars(alpha: Any, beta: Any, accumulator: dtypes.DType, result: dtypes.DType) -> dict[str, Any]:
-    """Both as the type that the kernel computes in."""
-    scalars = {}
-    for name, value in ("alpha", alpha), ("beta", beta):
-        whole = accumulator.kind == "i"
-        if accumulator.kind != "c" and (value.imag or (whole and value.real % 1 != 0)):
-            kind = "complex" if value.imag else "float"
-            raise ValueError(f"{name}={value} cannot scale a result of {result}; ask for a {kind} result")
-        if whole:
-            scalars[name] = np.uint64(int(value.real) % 2**64).astype(accumulator)
-        else:
-            scalars[name] = accumulator.type(value if accumulator.kind == "c" else value.real)
-    return scalars
+def _kernels(job: Job, device: Device) -> tuple[Kernel, ...]:
+    launch = job.launch(device.chip)
+    return tuple(device.load(each) for each in (launch, launch.then) if each)

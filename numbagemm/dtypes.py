@@ -7,17 +7,18 @@ import numpy as np
 
 DType = np.dtype[Any]
 
-FLOAT16, FLOAT32, INT8, INT32, INT64 = map(np.dtype, ("float16", "float32", "int8", "int32", "int64"))
+FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
+INT8, INT32, INT64 = map(np.dtype, ("int8", "int32", "int64"))
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 NARROW_FLOATS = (FLOAT16, BFLOAT16, *FP8)
-PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}  # those that tensor cores multiply
+PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}  # the 16-bit types that tensor cores multiply
 
 # By kind, from the least general to the most. A result may be of a later kind, never an earlier.
 KINDS: dict[str, tuple[DType, ...]] = {
     "bool": (np.dtype(bool),),
     "integer": tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)),
-    "float": (*NARROW_FLOATS, FLOAT32, np.dtype("float64")),
+    "float": (*NARROW_FLOATS, FLOAT32, FLOAT64),
     "complex": (np.dtype("complex64"), np.dtype("complex128")),
 }
 SUPPORTED = {dtype.name: dtype for members in KINDS.values() for dtype in members}

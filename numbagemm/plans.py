@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .call import Call, Options
+from .multiplication import Multiplication, Options, checked_options
 from .problem import Operand, Problem
-from .product import Product, checked_options
+from .product import Product
 from .runtime import compiler
 
 
@@ -26,7 +26,7 @@ def plan(
 ) -> "Plan":
     """Choose and compile the kernel that `matmul` would run for these arguments, and run nothing."""
     options = checked_options(transpose_a, transpose_b, out_dtype, kernel, config)._replace(scaled=alpha is not None)
-    call = Call(options, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream)
+    call = Multiplication(options, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream)
     return Plan(call, options, alpha, beta, has_c=c is not None)
 
 
@@ -38,12 +38,13 @@ class Plan:
         config: Its Config.
     """
 
-    def __init__(self, call: Call, options: Options, alpha: Any, beta: Any, has_c: bool) -> None:
-        self.kernel: str = call.choice.kernel
-        self.config: Any = call.choice.config
-        self._choice, self._problem, self._chip = call.choice, call.problem, call.device.chip
+    def __init__(self, call: Multiplication, options: Options, alpha: Any, beta: Any, has_c: bool) -> None:
+        self._problem, self._chip = call.problem, call.device.chip
+        self._choice = call.job.choice(self._chip)
+        self.kernel: str = self._choice.kernel
+        self.config: Any = self._choice.config
         with call.device:
-            self._registers = call.kernel.registers
+            self._registers = call.kernels[0].registers
         self._copies = call.copies
         self._alpha, self._beta, self._has_c = alpha, beta, has_c
         pinned = options._replace(kernel=self.kernel, config=self.config, out_dtype=call.result.dtype)
@@ -104,7 +105,7 @@ class _PlannedProduct(Product):
         super().__init__(options)
         self._planned = planned
 
-    def prepare(self, *arguments: Any) -> Call:
+    def prepare(self, *arguments: Any) -> Multiplication:
         call = super().prepare(*arguments)
         for (planned, orders), (given, others) in zip(_orders(self._planned), _orders(call.problem), strict=True):
             if planned.dtype != given.dtype or not set(orders) & set(others):

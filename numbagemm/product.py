@@ -1,15 +1,13 @@
 """`matmul`, and the memory of earlier calls that makes a repeated one cheap."""
 
 import functools
+import inspect
 from typing import Any
 
-from . import dtypes
-from .call import Call, Options
-from .planning.choice import requested
+from .call import Call, remember
+from .multiplication import Multiplication, Options, arrays, checked_options
 from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES, stream_handle
-
-REMEMBERED_CALLS = 1024
 
 
 def matmul(
@@ -39,7 +37,7 @@ def matmul(
         beta: Scales `c`. It defaults to 1 if `c` is given, else to 0, and then `c` is never read.
         c: Broadcasts to the result, and defaults to `out`.
         out_dtype: The type of a new result. By default it is that of the inputs.
-        kernel: "wgmma", "mma", "mma_turing", "register_tile" or "simt". By default the fastest that can serve.
+        kernel: "wgmma", "mma", "mma_turing", "register_tile", "dmma" or "simt". By default the fastest.
         config: Pins a Config of the kernel, such as `plan(...).config`.
         stream: By default, the current stream of the arrays' own library.
     """
@@ -49,6 +47,18 @@ def matmul(
         product = None
     product = product or Product(checked_options(transpose_a, transpose_b, out_dtype, kernel, config))
     return product.run(a, b, out, c, alpha, beta, stream)
+
+
+def _call(*args: Any, **options: Any) -> Call:
+    """What `matmul` would run, for `tune`."""
+    bound = inspect.signature(matmul).bind(*args, **options)
+    bound.apply_defaults()
+    a, b, out, transpose_a, transpose_b, alpha, beta, c, out_dtype, kernel, config, stream = bound.arguments.values()
+    checked = checked_options(transpose_a, transpose_b, out_dtype, kernel, config)
+    return Multiplication(checked, a, b, out, c, alpha, beta, stream)
+
+
+vars(matmul)["_call"] = _call
 
 
 class Product:
@@ -76,26 +86,16 @@ class Product:
         if call is None:
             call = self.prepare(a, b, out, c, alpha, beta, stream)
             if key:
-                if len(self._calls) >= REMEMBERED_CALLS:
-                    self._calls.clear()
-                self._calls[key] = call
+                remember(self._calls, key, call)
         elif call.replay:
             call.replay.run()
             return out
-        return call.run(a, b, out, c, stream)
+        return call.run(arrays(a, b, out, c), stream)
 
-    def prepare(self, *arguments: Any) -> Call:
-        return Call(self.options, *arguments)
+    def prepare(self, *arguments: Any) -> Multiplication:
+        return Multiplication(self.options, *arguments)
 
 
 @functools.lru_cache(maxsize=64)
 def _product(*options: Any) -> Product:
     return Product(checked_options(*options))
-
-
-def checked_options(transpose_a: Any, transpose_b: Any, out_dtype: Any, kernel: Any, config: Any) -> Options:
-    for name, flag in ("transpose_a", transpose_a), ("transpose_b", transpose_b):
-        if flag not in (False, True):
-            raise TypeError(f"{name}={flag!r} is not a flag; pass True or False")
-    dtype = None if out_dtype is None else dtypes.checked("out_dtype", out_dtype)
-    return Options((bool(transpose_a), bool(transpose_b)), dtype, requested(kernel, config), config)

@@ -1,9 +1,14 @@
 import contextlib
+import copy
 
 import pytest
 from support import GPU
 
 import numbagemm as ng
+from numbagemm import product
+from numbagemm.runtime import compiler, gpu
+from numbagemm.runtime.emulated import ARCHITECTURES
+from numbagemm.spectral import calls
 
 
 def pytest_addoption(parser):
@@ -24,3 +29,29 @@ def device():
     """The GPU if there is one, else the emulator."""
     with contextlib.nullcontext() if GPU else ng.emulate():
         yield
+
+
+@pytest.fixture
+def as_older_chip(monkeypatch):
+    """Makes the GPU pass for an older one, whose PTX the driver compiles. The test must load some."""
+    compiled, loaded = compiler.compiled, []
+
+    def as_ptx(launch, chip, target):
+        loaded.append(compiled(launch, chip, "ptx") + b"\0")
+        assert f".target {chip.arch}".encode() in loaded[-1] and chip.sm_count == 4
+        return loaded[-1]
+
+    def pretend(arch):
+        if GPU.capability < ARCHITECTURES[arch]:
+            pytest.skip("the GPU is older still")
+        older = copy.copy(gpu.get(0))
+        older.chip = GPU._replace(capability=ARCHITECTURES[arch], sm_count=4)
+        monkeypatch.setattr(gpu, "get", lambda _: older)
+        monkeypatch.setattr(compiler, "compiled", as_ptx)
+        # Neither may replay a launch for the other.
+        monkeypatch.setattr(calls, "_calls", {})
+        product._product.cache_clear()
+
+    yield pretend
+    product._product.cache_clear()
+    assert loaded or compiler.compiled is compiled

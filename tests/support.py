@@ -21,7 +21,7 @@ from numbagemm.runtime.cpu import Cpu
 from numbagemm.runtime.memory import host_view
 
 ROOT = Path(__file__).parents[1]
-BF16, F16, F32 = dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32
+BF16, F16, F32, F64 = dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64
 LAYOUTS = ["NN", "NT", "TN", "TT"]
 H100 = Chip("H100", (9, 0), 132)
 GPU = None if isinstance(devices.current(), Cpu) else devices.current().chip

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, H100, LAYOUTS, operands, problem_of
+from support import BF16, F16, F32, F64, H100, LAYOUTS, operands, problem_of
 
 from numbagemm import dtypes
 from numbagemm.jit import device, unroll
-from numbagemm.kernels import mma, mma_turing, register_tile, simt, wgmma
+from numbagemm.kernels import dmma, mma, mma_turing, register_tile, simt, wgmma
 from numbagemm.problem import Chip
 from numbagemm.runtime import compiler
 
@@ -85,6 +85,14 @@ def test_kernels_of_tiles_have_no_spill_call_or_path_for_single_elements(
     sass = sass_of(cubin, tmp_path)
     assert " 0 bytes stack frame, 0 bytes spill stores" in log and not re.search(r"\b(RET|LDL|STL|U16)\b", sass)
     assert not [instruction for instruction in instructions if instruction not in sass]
+
+
+def test_dmma_has_no_spill_and_moves_no_operand_between_registers(tmp_path):
+    launch = dmma.launch(problem_of(*operands(64, 64, 64, F64)), dmma.CONFIGS[0], H100)
+    cubin, log = compiler.link(launch, H100, "cubin")
+    sass = sass_of(cubin, tmp_path)
+    loop = sass[sass.index("DMMA.16x8x8") : sass.rindex("DMMA.16x8x8")]
+    assert " 0 bytes stack frame, 0 bytes spill stores" in log and loop.count("MOV") < loop.count("DMMA")
 
 
 @pytest.mark.parametrize("kernel", [mma, mma_turing, register_tile])

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from numpy.lib.stride_tricks import as_strided
-from support import BF16, F16, F32, H100, LAYOUTS, fenced, integers, operands, poison, problem_of
+from support import BF16, F16, F32, F64, H100, LAYOUTS, fenced, integers, operands, poison, problem_of
 
-from numbagemm.kernels import mma, mma_turing, simt, wgmma
+from numbagemm.kernels import dmma, mma, mma_turing, simt, wgmma
 from numbagemm.planning.choice import choose
 from numbagemm.planning.shapes import describe
 from numbagemm.problem import Chip
@@ -78,6 +78,9 @@ def test_tma_stores_only_rows_that_end_on_16_bytes(order, m, n, by_tma):
         (operands(8, 8, 8, F16, BF16), T4, "register_tile", "bfloat16 needs sm_80", "simt"),
         (operands(8, 8, 8, F32), H100, "wgmma", "not float32 and float32", "simt"),
         (operands(8, 8, 8, F16, np.float64), A100, "mma", "not float64", "simt"),
+        (operands(8, 8, 8, F64), T4, "dmma", "of sm_80 or sm_90, not sm_75", "simt"),
+        (operands(8, 8, 8, F32, F64), H100, "dmma", "float64 alone, and a is float32", "simt"),
+        (operands(8, 8, 8, F64), A100, "mma", "not float64 and float64", "dmma"),
         (operands(8, 8, 8, stacks=((2, 1, 2, 1), (2, 1, 2))), H100, "mma", "up to 3 stack axes", "simt"),
         ((np.broadcast_to(F16.type(1), 2**31),) * 2, A100, "mma", "in 32 bits", "simt"),
     ],
@@ -129,6 +132,8 @@ def test_a_row_major_b_avoids_tiles_that_tma_would_fetch_in_slivers():
         *((mma.CONFIGS[0], change) for change in [{"stages": 1}, {"tile_k": 48}, {"tile_m": 48}, {"warps": (3, 3)}]),
         (mma_turing.CONFIGS[1], {"tile_n": 256}),
         (simt.Config(), {"tile": 48}),
+        (dmma.CONFIGS[0], {"tile_n": 256}),
+        (dmma.CONFIGS[0], {"tile_k": 64}),
     ],
 )
 def test_an_impossible_config_is_refused_by_field(config, change):
@@ -148,3 +153,18 @@ def test_a_host_array_is_compacted_without_repeating_a_broadcast():
     array = np.broadcast_to(fenced(integers((4, 5), F32), "S"), (1000, 4, 5))
     start, end = host_view(compact := compacted(array)).span
     assert end - start == 80 and np.array_equal(compact, array)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "index", "split"),
+    [(8192, 8192, 512, 0, False), (1024, 1024, 1024, 1, False), (32, 32, 4_000_000, 2, True)],
+)
+def test_float64_tiles_fill_the_chip_and_k_is_split_only_if_they_cannot(m, n, k, index, split):
+    kernel, config, _, launch = choose(describe(dense((m, k), F64), dense((k, n), F64), None, None)[0], H100)
+    assert (kernel, dmma.CONFIGS.index(config), bool(launch.then), bool(launch.scratch_bytes)) == (
+        "dmma",
+        index,
+        split,
+        split,
+    )
+    assert launch.blocks >= H100.sm_count

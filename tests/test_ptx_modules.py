@@ -25,7 +25,7 @@ CONSTANTS = {
     "how": ["", ".trans"],
     "otherwise": ["it_is_wrong"],
 }
-OWN_CONSTANTS = {"ldmatrix": {"count": [4]}}
+OWN_CONSTANTS = {"ldmatrix": {"count": [4]}, "dmma": {"k": [4, 8, 16]}}
 MODULES = {path.stem: path.read_text() for path in sorted(linker.PTX_DIRECTORY.glob("*.ptx"))}
 ROUTINES = [(module, routine) for module, source in MODULES.items() for routine in linker.parse(source)]
 
@@ -40,14 +40,15 @@ def assemble(ptx, arch):
 
 def instances(module, routine):
     """The routine's arguments in source form, for each sample of its constants."""
-    names = [parameter.name for parameter in routine.parameters if parameter.dtype is None]
+    names = [parameter.name for parameter in routine.parameters if parameter.constant]
     samples = CONSTANTS | OWN_CONSTANTS.get(module, {})
     for values in itertools.product(*(samples[name] for name in names)):
         constants = dict(zip(names, values, strict=True))
+        counts = {"a": constants["k"] // 2, "b": constants["k"] // 4} if "k" in constants else {}
         yield ", ".join(
             f"{p.name}={constants[p.name]!r}"
-            if p.dtype is None
-            else f"registers({constants.get('n', 8) // 2}, np.{p.dtype})"
+            if p.constant
+            else f"registers({counts.get(p.name, constants.get('n', 8) // 2)}, np.{p.dtype or 'uint32'})"
             if p.array
             else f"np.{p.dtype}(x[{i}])"
             for i, p in enumerate(routine.parameters)

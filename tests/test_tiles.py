@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.cuda.core.errors import TypingError
-from support import BF16, F16, F32
+from support import BF16, F16, F32, F64
 
 from numbagemm import tiles
 from numbagemm.tiles import RegisterTile, SharedTile, Warps
@@ -68,7 +68,7 @@ def compiled(kernel, array=MATRIX, cc=(8, 0), device=False):
         (lambda x: tiles.map(C.full(0), abs), "function is a 32 x 32"),
         (lambda x: tiles.map(abs, SHARED.allocate()), "an operand is a 32 x 32 float16 row-major shared tile"),
         (lambda x: tiles.map(abs, 1), "no operand is a register tile"),
-        (lambda x: tiles.cast(C.full(0), np.float64), "dtype is the type float64; tiles hold"),
+        (lambda x: tiles.cast(C.full(0), np.int8), "dtype is the type int8; tiles hold"),
         (lambda x: tiles.sum(C.full(0), 2), "axis is 2; pass 0 or 1"),
         (lambda x: tiles.map(abs, C.full(0), (1, (C.full(0),))), "an operand is a tuple of tiles"),
         (lambda x: tiles.split(x[0], 16, 16), "source is a 1-D array of float16, for tiles of 16 x 16"),
@@ -122,8 +122,8 @@ def test_a_size_that_a_loop_changes_is_no_constant():
 
 
 def test_an_array_of_another_type_and_a_read_only_one():
-    with pytest.raises(TypeError, match="source is a 2-D array of float64; tiles hold"):
-        compiled(lambda x: tiles.split(x, 8, 8), cuda.float64[:, :])
+    with pytest.raises(TypeError, match="source is a 2-D array of int64; tiles hold"):
+        compiled(lambda x: tiles.split(x, 8, 8), cuda.int64[:, :])
     with pytest.raises(TypeError, match="read-only"):
         compiled(lambda x: tiles.store(C.full(0), tiles.split(x, 32, 32)[0, 0]), READ_ONLY)
 
@@ -177,3 +177,11 @@ def test_the_swizzle_is_a_permutation_that_spreads_each_block_over_the_banks(col
     assert all(len(set(block % 128)) == block.size for block in blocks)
     if (vectors := Vectors.of(kind)).across * vectors.run_length == cols:
         assert all(len(set(run % 128)) == run.size for run in addresses.reshape(-1, 8 * height))
+
+
+@pytest.mark.parametrize("cols", [16, 32, 128])
+def test_half_a_warp_reads_float64_in_either_direction_with_no_conflict(cols):
+    addresses = SharedTile(F64, (8, cols), WARPS)._kind.address(Corner(0, 0), *np.ogrid[:8, :cols], True)
+    assert sorted(addresses.flat) == list(range(0, 64 * cols, 8))
+    for part in addresses[:2, 8:16], addresses[4:, 4:8], addresses[1::2, :4]:
+        assert len(set(part.ravel() % 128)) == 16

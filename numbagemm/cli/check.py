@@ -17,7 +17,7 @@ from ..transfer import to_device, to_host
 from .info import refusal
 
 M, N, K = 200, 136, 88  # several tiles and steps, and no size a multiple of one
-TYPES = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.BFLOAT16)  # each kernel gets the first ones that it serves
+TYPES = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.BFLOAT16, dtypes.FLOAT64)  # a kernel gets the first that it serves
 ROW = "{:<24} {:<14} {:<10} {}"
 
 

@@ -29,7 +29,8 @@ def info(_: argparse.Namespace) -> None:
         print(f"GPU: {chip.name}, {chip.arch}, {chip.sm_count} SMs")
     for name in KERNELS:
         served = ", ".join(dtype.name for dtype in dtypes.SUPPORTED.values() if not refusal(name, dtype, chip))
-        print(f"  {name:<14} {served or f'cannot run: {refusal(name, dtypes.FLOAT16, chip)}'}")
+        usual = dtypes.FLOAT64 if name == "dmma" else dtypes.FLOAT16
+        print(f"  {name:<14} {served or f'cannot run: {refusal(name, usual, chip)}'}")
 
 
 def refusal(kernel: str, dtype: dtypes.DType, chip: Chip) -> str | None:

@@ -12,9 +12,9 @@ import numpy as np
 
 from .. import dtypes
 from ..emulation import emulate
+from ..multiplication import checked_options
 from ..planning.shapes import describe
 from ..plans import plan
-from ..product import checked_options
 from ..runtime import devices
 from ..runtime.cpu import Cpu
 from ..runtime.device import DEFAULT_STREAM, Device

@@ -4,6 +4,7 @@ A routine is a PTX `.func` with `.reg` parameters. Two additions make it a templ
 
 - `.const name` is a parameter fixed at compile time, spelt `${name}` in the body.
 - `.reg .f32 name<>` is an array of `registers`, changed in place. `name` lists them all.
+  With no type, it takes registers of any.
 """
 
 import inspect
@@ -30,7 +31,7 @@ _ROUTINE = re.compile(
         ^\{ (?P<body>(?s:.*?)) ^\}""",
     re.MULTILINE | re.VERBOSE,
 )
-_OPERAND = re.compile(r"(?:\.const|\.reg\s+\.([bsuf])(16|32|64))\s+(\w+)(<>)?")
+_OPERAND = re.compile(r"(?:\.const|\.reg(?=\s+\w+<>)|\.reg\s+\.([bsuf])(16|32|64))\s+(\w+)(<>)?")
 # An identifier that is no part of an opcode, a special register or a `${constant}`.
 _IDENTIFIER = re.compile(r"(?<![\w.%])(?<!::)(?<!\$\{)[A-Za-z_]\w*(?![\w.])")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .bridge.intrinsics import registers, reinterpret, target_chip
+from .bridge.intrinsics import pointer, registers, reinterpret, target_chip
 from .functions import device, unroll
 
 # Casts, which to mypy leave a number a number. Numba widens every sum to 64 bits, so kernels
@@ -22,6 +22,7 @@ __all__ = [
     "float64",
     "int32",
     "int64",
+    "pointer",
     "registers",
     "reinterpret",
     "target_chip",

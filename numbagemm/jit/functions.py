@@ -2,8 +2,8 @@
 
 In a `@device` method, `self` is a compile-time constant, as are a module's UPPER_CASE names. Before
 Numba sees the source, each expression made of constants is replaced by its value, an `if` on one
-keeps only the branch taken, and `for i in unroll(n)` is written out. Line numbers survive, so
-errors point into the real file.
+keeps only the branch taken, and `for i in unroll(n)` is written out, as a loop or inside `tuple(...)`.
+Line numbers survive, so errors point into the real file.
 """
 
 import ast
@@ -103,9 +103,23 @@ class _Folder(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> Any:
         match node:
             case ast.For(ast.Name(index), ast.Call(ast.Name("unroll")) as values, body):
-                return [
-                    statement
-                    for value in self.evaluate(values)
-                    for statement in _Folder({**self.constants, index: value}, self.scope).block(copy.deepcopy(body))
-                ] or ast.Pass()
+                copies = (folder.block(copy.deepcopy(body)) for folder in self.for_each(index, values))
+                return [statement for statements in copies for statement in statements] or ast.Pass()
         return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        match node:
+            case ast.Call(
+                ast.Name("tuple"),
+                [
+                    ast.GeneratorExp(
+                        item, [ast.comprehension(ast.Name(index), ast.Call(ast.Name("unroll")) as values, [])]
+                    )
+                ],
+            ):
+                items = [folder.visit(copy.deepcopy(item)) for folder in self.for_each(index, values)]
+                return ast.copy_location(ast.Tuple(items, ast.Load()), node)
+        return self.generic_visit(node)
+
+    def for_each(self, index: str, values: ast.expr) -> list["_Folder"]:
+        return [_Folder({**self.constants, index: value}, self.scope) for value in self.evaluate(values)]

@@ -11,10 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba.cuda import cgutils, types
 from numba.cuda.core.imputils import lower_getattr
 from numba.cuda.datamodel import models
 from numba.cuda.extending import register_model
+from numba.cuda.np.numpy_support import from_dtype
 from numba.cuda.typing.templates import AttributeTemplate, infer_getattr, infer_global
 
 from .bridge.calls import Codegen, DeviceFunction
@@ -35,8 +37,12 @@ class Kind:
 
     @property
     def words(self) -> int:
-        """If not 0, the value is this many 32-bit words, which device functions see as `registers`."""
+        """If not 0, the value is this many words, which device functions see as `registers`."""
         return 0
+
+    @property
+    def word(self) -> Any:
+        return np.uint32
 
 
 class Declaration:
@@ -182,10 +188,14 @@ def _name(number_type: Any) -> str:
     return str(number_type).removeprefix("__nv_")
 
 
+def _registers(kind: Kind) -> Registers:
+    return Registers(from_dtype(np.dtype(kind.word)), kind.words)
+
+
 def _bare(argument: Any) -> Any:
     """The type that a device function sees."""
     if isinstance(argument, _Kinded):
-        return Registers(types.uint32, argument.kind.words) if argument.kind.words else argument.payload
+        return _registers(argument.kind) if argument.kind.words else argument.payload
     if isinstance(argument, types.BaseAnonymousTuple):
         return types.Tuple([_bare(field) for field in argument])
     return types.unliteral(argument)
@@ -208,9 +218,9 @@ def _typed(lowering: Lowering, given: dict[str, Any]) -> tuple[Any, Codegen]:
     function, kind, shared_bytes, complaint = lowering
     words = kind.words if kind else 0
     wanted = inspect.signature(function.python).parameters
-    extra = {"out": Registers(types.uint32, words), "shared": types.int32}
+    extra = {"out": _registers(kind or Kind()), "shared": types.int32}
     inner, call = function.typer(*(_bare(given[name]) if name in given else extra[name] for name in wanted))
-    payload = types.UniTuple(types.uint32, words) if words else inner.return_type
+    payload = types.UniTuple(extra["out"].dtype, words) if words else inner.return_type
 
     def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
         if complaint:

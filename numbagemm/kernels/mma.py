@@ -5,7 +5,7 @@ later stage. So the tensor cores have work at every barrier, and no burst of cop
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from numba import cuda
 
@@ -14,21 +14,14 @@ from ..jit import device, int32, unroll
 from ..launch import Launch
 from ..parts import blocking
 from ..parts.frame import Frame, Work
-from ..parts.requirements import require
-from ..parts.stages import Stages, shared_bytes
+from ..parts.stages import Staged, Stages, shared_bytes
 from ..problem import Chip, Problem
 
 SLICE = 16
 
 
 @dataclass(frozen=True)
-class Config(blocking.Blocking):
-    stages: int
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self, "stages", range(2, 9), "2 to 8")
-
+class Config(Staged):
     @property
     def shared_bytes(self) -> int:
         return shared_bytes(self, self.stages)
@@ -65,9 +58,18 @@ class Share:
 class Ampere:
     frame: Frame
     stages: Stages
-    count: int  # of stages
     a: Share
     b: Share
+
+    @classmethod
+    def of(cls, frame: Frame, depth: int) -> Self:
+        stages = Stages(frame, depth)
+        return cls(frame, stages, Share(stages.a, stages.slices), Share(stages.b, stages.slices))
+
+    @property
+    def count(self) -> int:
+        assert isinstance(self.frame.config, Staged)
+        return self.frame.config.stages
 
     @property
     def threads(self) -> int:
@@ -76,26 +78,39 @@ class Ampere:
     @device
     def main(self, work: Work) -> None:
         tile, a, b, out = self.frame.open(work)
-        for step in range(self.count - 1):
-            for i in range(self.stages.slices):
-                self.copy(a[0, step], b[step, 0], self.stages.at(step), i)
-            tiles.commit()
+        self.fill(a, b)
         # Each slice is multiplied while the one after it loads. Before the first come zeros.
         sums, operands = self.frame.config.sums.full(0), self.stages.zeros()
         current, spent = int32(0), int32(self.count - 1)
         for step in range(int32(self.count - 1), int32(a.shape[1] + self.count - 1)):
-            # After the barrier every thread's copies to `current` have landed, and nobody reads `spent`.
-            tiles.wait(self.count - 2)
-            cuda.syncthreads()
+            self.wait_for_stage()
             for i in unroll(self.stages.slices):
                 following = self.stages.load(self.stages.at(current), i)
                 self.copy(a[0, step], b[step, 0], self.stages.at(spent), i)  # past the end of K, zeros
                 sums, operands = tiles.gemm(operands[0], operands[1], sums), following
             tiles.commit()
-            current, spent = int32(0 if current == self.count - 1 else current + 1), current
+            current, spent = self.after(current), current
         sums = tiles.gemm(operands[0], operands[1], sums)
         tiles.wait(0)
         self.stages.store(self.frame.finish(sums, work, tile), out)
+
+    @device
+    def fill(self, a: Any, b: Any) -> None:
+        """Start the copies to all stages but the last."""
+        for step in range(self.count - 1):
+            for i in range(self.stages.slices):
+                self.copy(a[0, step], b[step, 0], self.stages.at(step), i)
+            tiles.commit()
+
+    @device
+    def wait_for_stage(self) -> None:
+        """After it, every thread's copies to the next stage have landed, and nobody reads the one before."""
+        tiles.wait(self.count - 2)
+        cuda.syncthreads()
+
+    @device
+    def after(self, stage: int) -> int:
+        return int32(0 if stage == self.count - 1 else stage + 1)
 
     @device
     def copy(self, a: Any, b: Any, stage: tuple[Any, Any], share: int) -> None:
@@ -115,6 +130,4 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
 
 def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     frame = Frame.of(problem := blocking.oriented(problem), config)
-    stages = Stages(frame, SLICE)
-    shares = Share(stages.a, stages.slices), Share(stages.b, stages.slices)
-    return frame.launch(Ampere(frame, stages, config.stages, *shares), problem, chip)
+    return frame.launch(Ampere.of(frame, SLICE), problem, chip)

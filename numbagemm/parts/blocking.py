@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ..dtypes import BFLOAT16, FLOAT32, DType
 from ..problem import Chip, Problem
@@ -10,7 +10,7 @@ from ..tiles import RegisterTile, Warps
 from .requirements import require, tensor_core_refusal
 from .scheduler import Scheduler
 
-MOST_SUMS = 128  # in a thread, whose other registers hold operands
+SUM_BYTES = 512  # the most in a thread, whose other registers hold operands
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,17 @@ class Blocking:
     tile_k: int
     warps: tuple[int, int]  # down and across
 
+    accumulator: ClassVar[DType] = FLOAT32
+    depths: ClassVar[tuple[int, int]] = (32, 64)
+    tiles_in_block: ClassVar[int] = 1
+
     def __post_init__(self) -> None:
         require(self, "warps", ((1, 1), (1, 2), (2, 1), (2, 2), (2, 4), (4, 2)), "1, 2 or 4 a side, such as (2, 4)")
-        require(self, "tile_k", (32, 64), "32 or 64")
+        require(self, "tile_k", self.depths, f"{self.depths[0]} or {self.depths[1]}")
         down, across = self.warps
         step = max(32, 16 * down)
         require(self, "tile_m", range(step, 257, step), f"a multiple of {step} up to 256")
-        most = min(MOST_SUMS * 32 * down * across // self.tile_m, 256)
+        most = min(SUM_BYTES // self.accumulator.itemsize * 32 * down * across // self.tile_m, 256)
         require(self, "tile_n", range(32, most + 1, 32), f"a multiple of 32 up to {most}, or more warps")
 
     @property
@@ -46,7 +50,7 @@ class Blocking:
 
     @property
     def sums(self) -> RegisterTile:
-        return RegisterTile(FLOAT32, (self.tile_m, self.tile_n), Warps(*self.warps))
+        return RegisterTile(self.accumulator, (self.tile_m, self.tile_n), Warps(*self.warps))
 
 
 Config = TypeVar("Config", bound=Blocking)
@@ -55,9 +59,13 @@ Config = TypeVar("Config", bound=Blocking)
 def refusal(problem: Problem, chip: Chip) -> str | None:
     if chip.runs_ptx and chip.capability < (8, 0) and BFLOAT16 in (problem.a.dtype, problem.out.dtype):
         return f"bfloat16 needs sm_80 or later, not {chip.arch}"
+    return size_refusal(problem) or tensor_core_refusal(problem, chip)
+
+
+def size_refusal(problem: Problem) -> str | None:
     if max(problem.m, problem.n, problem.k) > 2**31 - 1024:
         return f"it counts rows and columns in 32 bits, and {problem} has too many"
-    return tensor_core_refusal(problem, chip)
+    return None
 
 
 # What a row of `a` or a column of `b` costs to bring, in multiply-adds. A guess that suits an H100.

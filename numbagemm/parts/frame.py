@@ -16,7 +16,7 @@ from ..tiles.memory import Global, Window
 from .blocking import Blocking
 from .elements import Strided, matrix_start, strided
 from .epilogue import Epilogue, Terms
-from .scheduler import Tile, Tiling
+from .scheduler import Tile, Tiling, divide
 
 
 class Work(NamedTuple):
@@ -26,6 +26,7 @@ class Work(NamedTuple):
     m: int
     n: int
     k: int
+    depth: int  # of a part, if K is split
     tiling: Tiling
     terms: Terms
 
@@ -64,25 +65,26 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Frame:
-    """There is a block for each tile of the result."""
+    """Each tile of the result has a block, or a share of one."""
 
     config: Blocking
     a: Matrix
     b: Matrix
     out: Matrix
     epilogue: Epilogue
+    split: bool  # whether the first stack axis counts parts of K
 
     @classmethod
-    def of(cls, problem: Problem, config: Blocking) -> "Frame":
+    def of(cls, problem: Problem, config: Blocking, split: bool = False) -> "Frame":
         m, n, k = problem.m, problem.n, problem.k
         matrices = Matrix.of(problem.a, m, k), Matrix.of(problem.b, k, n), Matrix.of(problem.out, m, n)
-        return cls(config, *matrices, Epilogue.of(problem))
+        return cls(config, *matrices, Epilogue.of(problem), split)
 
     @property
     def threads(self) -> int:
         return self.config.sums.warps.threads
 
-    def launch(self, program: Program, problem: Problem, chip: Chip) -> Launch:
+    def launch(self, program: Program, problem: Problem, chip: Chip, depth: int = 0) -> Launch:
         if self.config.shared_bytes > chip.shared_bytes:
             raise ValueError(
                 f"config={self.config} needs {self.config.shared_bytes} bytes of shared memory, and {chip.arch} has "
@@ -91,15 +93,25 @@ class Frame:
         a, b, out = map(strided, (problem.a, problem.b, problem.out))
         m, n, k = map(int32, (problem.m, problem.n, problem.k))
         tiling = self.config.scheduler.tiling(problem, chip.sm_count)
-        work = Work(a, b, out, m, n, k, tiling, self.epilogue.terms(problem))
-        return Launch(program, (work,), int(tiling.patches), shared_bytes=self.config.shared_bytes)
+        work = Work(a, b, out, m, n, k, int32(depth), tiling, self.epilogue.terms(problem))
+        blocks = -(-int(tiling.patches) // self.config.tiles_in_block)
+        return Launch(program, (work,), blocks, shared_bytes=self.config.shared_bytes)
+
+    @device
+    def patch(self) -> int:
+        """The number of this thread's tile."""
+        if self.config.tiles_in_block == 1:
+            return int32(cuda.blockIdx.x)
+        else:
+            return int32(cuda.blockIdx.x * self.config.tiles_in_block + divide(cuda.threadIdx.x, self.threads)[0])
 
     @device
     def open(self, work: Work) -> tuple[Tile, Any, Any, Any]:
         """This block's tile; iterators along K of its rows of `a` and its columns of `b`; and its part of `out`."""
-        tile = self.config.scheduler.locate(work.tiling, int32(cuda.blockIdx.x), int32(0))
-        a = self.a.open(work.a, tile.stack, tile.row, int32(0), work.m, work.k)
-        b = self.b.open(work.b, tile.stack, int32(0), tile.col, work.k, work.n)
+        tile = self.config.scheduler.locate(work.tiling, self.patch(), int32(0))
+        k = min(work.depth, int32(work.k - tile.stack[0] * work.depth)) if self.split else work.k
+        a = self.a.open(work.a, tile.stack, tile.row, int32(0), work.m, k)
+        b = self.b.open(work.b, tile.stack, int32(0), tile.col, k, work.n)
         out = self.out.open(work.out, tile.stack, tile.row, tile.col, work.m, work.n)
         return (
             tile,

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba import cuda
 
@@ -33,6 +33,16 @@ def divide(dividend: int, divisor: int) -> tuple[int, int]:
     """`divmod` in 32 unsigned bits. In 64 it is a call to a slow routine."""
     quotient = int32(uint32(dividend) // uint32(divisor))
     return quotient, int32(dividend - quotient * divisor)
+
+
+@device
+def place_in_stack(batch: int, stack: Any) -> tuple[int, int, int]:
+    """Most stacks have one axis, and need no division."""
+    outer = middle = int32(0)
+    if batch >= stack[2]:
+        middle, batch = divide(batch, stack[2])
+        outer, middle = divide(middle, stack[1])
+    return outer, middle, batch
 
 
 @dataclass(frozen=True)
@@ -75,11 +85,10 @@ class Scheduler:
     @device
     def locate(self, tiling: Tiling, patch: int, rank: int) -> Tile:
         """The tile of this patch that falls to the block of this rank."""
-        outer = middle = inner = int32(0)
+        stack = int32(0), int32(0), int32(0)
         if patch >= tiling.rows * tiling.cols:
             batch, patch = divide(patch, int32(tiling.rows * tiling.cols))
-            batch, inner = divide(batch, tiling.stack[2])
-            outer, middle = divide(batch, tiling.stack[1])
+            stack = place_in_stack(batch, tiling.stack)
         band, patch = divide(patch, int32(tiling.band * tiling.cols))
         top = int32(band * tiling.band)
         col, row = divide(patch, min(tiling.band, int32(tiling.rows - top)))
@@ -89,5 +98,5 @@ class Scheduler:
         return Tile(
             int32(((top + row) * self.cluster_m + down) * self.tile_m),
             int32((col * self.cluster_n + across) * self.tile_n),
-            (outer, middle, inner),
+            stack,
         )

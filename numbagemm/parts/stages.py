@@ -1,4 +1,4 @@
-"""Stages of `a` and `b` in shared memory, for the kernels that read them with ldmatrix."""
+"""Stages of `a` and `b` in shared memory, for the kernels that read them into registers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +9,21 @@ from .. import tiles
 from ..jit import device, int32
 from .blocking import Blocking
 from .frame import Frame, Matrix
+from .requirements import require
 
 
 def shared_bytes(config: Blocking, stages: int) -> int:
     """For the stages, and after them a 16-bit result."""
     return 2 * max(stages * (config.tile_m + config.tile_n) * config.tile_k, config.tile_m * config.tile_n)
+
+
+@dataclass(frozen=True)
+class Staged(Blocking):
+    stages: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self, "stages", range(2, 9), "2 to 8")
 
 
 @dataclass(frozen=True)
@@ -58,8 +68,8 @@ class Stages:
     @device
     def load(self, stage: tuple[Any, Any], i: int) -> tuple[Any, Any]:
         """Slice `i` of both operands, in registers."""
-        a = self.fragments[0].load(tiles.split(stage[0], self.a.shape[0], self.depth)[0, i])
-        return a, self.fragments[1].load(tiles.split(stage[1], self.depth, self.b.shape[1])[i, 0])
+        a = self.fragments[0]._load_factor(tiles.split(stage[0], self.a.shape[0], self.depth)[0, i])
+        return a, self.fragments[1]._load_factor(tiles.split(stage[1], self.depth, self.b.shape[1])[i, 0])
 
     @device
     def store(self, result: Any, out: Any) -> None:

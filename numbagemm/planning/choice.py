@@ -1,15 +1,20 @@
 """Which kernel and Config serve a Problem."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ..kernels import mma, mma_turing, register_tile, simt, wgmma
+from ..kernels import dmma, mma, mma_turing, register_tile, simt, wgmma
 from ..launch import Launch
 from ..problem import Chip, Problem
 
 
 class KernelModule(Protocol):
     @property
-    def Config(self) -> type: ...
+    def Config(self) -> Any: ...
+
+    @property
+    def CONFIGS(self) -> Sequence[Any]: ...
 
     def refusal(self, problem: Problem, chip: Chip) -> str | None:
         """Why it cannot serve the problem on this chip."""
@@ -25,6 +30,7 @@ KERNELS: dict[str, KernelModule] = {  # the fastest first
     "mma": mma,
     "mma_turing": mma_turing,
     "register_tile": register_tile,
+    "dmma": dmma,
     "simt": simt,
 }
 
@@ -49,6 +55,7 @@ def requested(kernel: Any, config: Any) -> str | None:
     raise TypeError(f"config={config!r} is not a Config of {owner}; take one from `plan(...).config`")
 
 
+@functools.lru_cache(maxsize=1024)
 def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any = None) -> Choice:
     refusals: dict[str, str] = {}  # each said once, by the first kernel to give it
     for name in [kernel] if kernel else KERNELS:
@@ -59,3 +66,22 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
         config, reason = (config, "it was pinned") if config else module.choose(problem, chip)
         return Choice(name, config, (*refusals.values(), reason), module.launch(problem, config, chip))
     raise ValueError(f"{refusals.popitem()[1]}; `matmul` without `kernel` or `config` picks one that can")
+
+
+class Request(NamedTuple):
+    """The Job of a product."""
+
+    problem: Problem
+    kernel: str | None
+    config: Any
+
+    def choice(self, chip: Chip) -> Choice:
+        return choose(self.problem, chip, self.kernel, self.config)
+
+    def launch(self, chip: Chip) -> Launch:
+        return self.choice(chip).launch
+
+    def variants(self, chip: Chip) -> dict[Any, "Request"]:
+        kernel, own, *_ = self.choice(chip)
+        fitting = (x for x in KERNELS[kernel].CONFIGS if getattr(x, "shared_bytes", 0) <= chip.shared_bytes)
+        return {config: Request(self.problem, kernel, config) for config in (own, *fitting)}

@@ -29,18 +29,20 @@ def describe(
     stack = result.shape[: len(result.shape) - core]
     if out and not _fits(shape, out.shape, core):
         raise ValueError(f"out has shape {out.shape}, and the product has shape {shape}; pass an out of that shape")
-    if c and not _broadcasts(c.shape, result.shape):
+    if c and not broadcasts(c.shape, result.shape):
         raise ValueError(f"c has shape {c.shape}, and must broadcast to the result's shape {result.shape}")
 
     m, k = (1, *a.shape)[-2:]
     n = b.shape[-1] if len(b.shape) > 1 else 1
     strides = {
-        "a": _strides("a", a, (*stack, m, k)),
-        "b": _strides("b", b, (*stack, k, n)) if len(b.shape) > 1 else [*_strides("b", b, (*stack, k)), 0],
+        "a": element_strides("a", a, (*stack, m, k)),
+        "b": element_strides("b", b, (*stack, k, n))
+        if len(b.shape) > 1
+        else [*element_strides("b", b, (*stack, k)), 0],
     }
     for name, view in ("out", result), ("c", c):
         if view:
-            strides[name] = _strides(name, view, result.shape)
+            strides[name] = element_strides(name, view, result.shape)
             if len(b.shape) == 1:
                 strides[name].append(0)
             if len(a.shape) == 1:
@@ -103,17 +105,17 @@ def _product_shape(a: View, b: View) -> tuple[int, ...]:
     return (*stack, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
-def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+def broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(extent in (1, wanted) for extent, wanted in pairs)
 
 
 def _fits(shape: tuple[int, ...], out: tuple[int, ...], core: int) -> bool:
     """As in NumPy, the inputs may broadcast to a larger stack in `out`."""
-    return _broadcasts(shape, out) and shape[len(shape) - core :] == out[len(out) - core :]
+    return broadcasts(shape, out) and shape[len(shape) - core :] == out[len(out) - core :]
 
 
-def _strides(name: str, view: View, shape: tuple[int, ...]) -> list[int]:
+def element_strides(name: str, view: View, shape: tuple[int, ...]) -> list[int]:
     """In elements, once broadcast to `shape`."""
     size = view.dtype.itemsize
     axes = list(zip(view.shape, view.strides, strict=True))

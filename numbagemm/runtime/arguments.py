@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..isa.descriptors import TensorMap
-from ..launch import Launch, Mapped, Pointer, Scalar, map_arguments
+from ..launch import Fixed, Launch, Mapped, Pointer, Scalar, map_arguments
 from .compiler import TENSOR_MAP
 
 
@@ -19,6 +19,8 @@ class Arguments:
         offsets: list[int] = []
 
         def pack(argument: Any) -> None:
+            if isinstance(argument, Fixed):
+                return
             start = len(self._packed)
             if isinstance(argument, np.generic):
                 self._packed += argument.tobytes()

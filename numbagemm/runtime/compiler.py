@@ -10,9 +10,9 @@ from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 
 from ..jit import dispatchers
 from ..jit.bridge import SIMULATING
-from ..jit.bridge.entry import Opaque, PointerTo, compile_kernel
+from ..jit.bridge.entry import Constant, Opaque, PointerTo, compile_kernel
 from ..jit.functions import specialise
-from ..launch import Launch, Mapped, Pointer, map_arguments
+from ..launch import Fixed, Launch, Mapped, Pointer, map_arguments
 from ..problem import Chip
 from . import cache
 
@@ -40,8 +40,13 @@ def registers(launch: Launch, chip: Chip) -> int:
     return int(re.findall(rb"[Uu]sed (\d+) registers", log)[0])
 
 
+def identity(launch: Launch) -> tuple[Any, Any, int]:
+    """All of a launch that shapes its code."""
+    return launch.program, _parameters(launch), launch.resident
+
+
 def _key(launch: Launch, chip: Chip, product: str) -> str:
-    return repr((launch.program, _parameters(launch), chip.arch, product))
+    return repr((*identity(launch), chip.arch, product))
 
 
 def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
@@ -51,7 +56,7 @@ def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
     and ptxas then ignores `setmaxnreg`.
     """
     require_compiler()
-    objects = _objects(launch.program, _parameters(launch), chip)
+    objects = _objects(*identity(launch), chip)
     return _link(objects, chip, target, kernels_used=[entry_name(launch.program)])
 
 
@@ -84,14 +89,16 @@ def _parameters(launch: Launch) -> Any:
     def parameter(argument: Any) -> Any:
         if isinstance(argument, Mapped):
             return TENSOR_MAP
+        if isinstance(argument, Fixed):
+            return Constant(argument.value.dtype, int(argument.value))
         return PointerTo(argument.dtype) if isinstance(argument, Pointer) else argument.dtype
 
     return map_arguments(parameter, launch.arguments)
 
 
 @functools.lru_cache(maxsize=32)
-def _objects(program: Any, parameters: Any, chip: Chip) -> tuple[ObjectCode, ObjectCode]:
+def _objects(program: Any, parameters: Any, resident: int, chip: Chip) -> tuple[ObjectCode, ObjectCode]:
     main = specialise(program.main.python)
-    body, entry = compile_kernel(entry_name(program), main, parameters, program.threads, _cc(chip))
+    body, entry = compile_kernel(entry_name(program), main, parameters, program.threads, resident, _cc(chip))
     options = ProgramOptions(arch=chip.arch, link_time_optimization=True)
     return Program(entry, "nvvm", options).compile("ltoir"), ObjectCode.from_ltoir(body)

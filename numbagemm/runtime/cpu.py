@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from ..views import CPU, View
 from .device import Device
 
 PADDING = 64  # a tile is computed whole, however little of it is wanted
+MOST_POINTS = 2**23  # of spectral elements
 QUIET_SECONDS = 2
 
 
@@ -41,6 +43,13 @@ class Cpu(Device):
             raise TooLarge(
                 f"a product of {problem} is too large for {self.chip.name}, which takes up to {self.largest_cube}**3 "
                 f"multiply-adds, with each size rounded up to {PADDING}; multiply smaller arrays, or {self.way_out}"
+            )
+
+    def admit_points(self, shape: tuple[int, ...]) -> None:
+        if math.prod(shape) > MOST_POINTS:
+            raise TooLarge(
+                f"u has shape {shape}, which is too large for {self.chip.name}, which takes up to {MOST_POINTS} "
+                f"points; pass fewer elements, or {self.way_out}"
             )
 
     def allocate(self, size: int, stream: int, stream_owner: object = None) -> Poison:

@@ -1,7 +1,7 @@
 """What a call needs of the place where it runs: a GPU, the emulator or Numba's simulator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, Self
 
 from ..launch import Launch
@@ -27,6 +27,8 @@ class Bound(Protocol):
 class Kernel(Protocol):
     """A Launch, compiled and loaded on one device."""
 
+    launch: Launch
+
     @property
     def registers(self) -> int: ...
 
@@ -47,6 +49,10 @@ class Device(ABC):
 
     def admit(self, problem: Problem) -> None:
         """Raise if the product is more than this device can do."""
+        return None
+
+    def admit_points(self, shape: tuple[int, ...]) -> None:
+        """The same for spectral elements."""
         return None
 
     def announce(self) -> None:
@@ -70,6 +76,10 @@ class Device(ABC):
 
     def synchronize(self, stream: int) -> None:
         return None
+
+    def elapsed(self, work: Callable[[], None], stream: int) -> float:
+        """The seconds that what `work` queues on `stream` takes."""
+        raise RuntimeError(f"{self.chip.name} has no model of time; tune on a GPU")
 
     def order(self, first: int, second: int) -> None:
         """Make work queued on `second` from now on wait for what is on `first`."""

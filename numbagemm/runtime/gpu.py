@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -105,6 +106,18 @@ class Gpu(Device):
 
     def synchronize(self, stream: int) -> None:
         checked(driver.cuStreamSynchronize(stream))
+
+    def elapsed(self, work: Callable[[], None], stream: int) -> float:
+        start, end = (checked(driver.cuEventCreate(0)) for _ in range(2))
+        try:
+            checked(driver.cuEventRecord(start, stream))
+            work()
+            checked(driver.cuEventRecord(end, stream))
+            checked(driver.cuEventSynchronize(end))
+            return float(checked(driver.cuEventElapsedTime(start, end))) / 1e3
+        finally:
+            for event in start, end:
+                driver.cuEventDestroy(event)
 
     def order(self, first: int, second: int) -> None:
         if any(checked(driver.cuStreamIsCapturing(stream)) for stream in (first, second) if stream):

@@ -26,7 +26,7 @@ _loading = threading.Lock()  # so that threads which want one kernel compile it 
 
 
 def _function(gpu: Gpu, launch: Launch) -> Any:
-    key = gpu, launch.program
+    key = gpu, compiler.identity(launch)
     if key not in _functions:
         with _loading:
             if key not in _functions:

@@ -20,13 +20,18 @@ def host_view(array: np.ndarray) -> View:
     return View(array.ctypes.data, array.shape, array.strides, array.dtype)
 
 
-def duplicate(device: Device, view: View, stream: int) -> tuple[View, Allocation]:
-    """Copy all that `view` spans to new device memory, aligned as its `layout` says."""
+def blank(device: Device, view: View, stream: int) -> tuple[View, Allocation]:
+    """New device memory for all that `view` spans, aligned as its `layout` says."""
     start, end = view.span
     padding = (view.layout.address - (view.address - start)) % 16
     memory = device.allocate(end - start + padding, stream)
-    device.copy(memory.address + padding, start, end - start, stream)
     return view._replace(address=memory.address + padding + view.address - start), memory
+
+
+def duplicate(device: Device, view: View, stream: int) -> tuple[View, Allocation]:
+    (start, end), (copy, memory) = view.span, blank(device, view, stream)
+    device.copy(copy.span[0], start, end - start, stream)
+    return copy, memory
 
 
 def download(device: Device, view: View, stream: int) -> Any:

@@ -1,7 +1,7 @@
 """Copies to and from shared tiles, 16 bytes a thread."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..isa import cp_async
@@ -15,9 +15,10 @@ from .transfers import Runs, Transfer, require_target
 
 @dataclass(frozen=True)
 class Vectors(Tile):
-    """A tile dealt out in runs of 16 bytes. Neighbouring threads have neighbouring runs."""
+    """A tile dealt out in runs. Neighbouring threads have neighbouring runs."""
 
     threads: int
+    run_bytes: int = VECTOR_BYTES
 
     @classmethod
     def of(cls, tile: Shared) -> "Vectors":
@@ -28,7 +29,7 @@ class Vectors(Tile):
 
     @property
     def run_length(self) -> int:
-        return VECTOR_BYTES // self.dtype.itemsize
+        return self.run_bytes // self.dtype.itemsize
 
     @property
     def across(self) -> int:
@@ -50,7 +51,7 @@ class Vectors(Tile):
 
     @property
     def words(self) -> int:
-        return self.runs * VECTOR_BYTES // 4
+        return self.words_for(self.runs * self.run_length)
 
     @device
     def place(self, run: int) -> tuple[int, int]:
@@ -87,7 +88,7 @@ class Copy:
 
     @device
     def copy_runs(self, source: Any, target: Any, as_vectors: bool) -> None:
-        run = registers(self.source.words, uint32)
+        run = registers(self.source.words, self.vectors.word)
         for i in range(self.vectors.runs):
             row, col = self.vectors.place(i)
             self.source.read(source, row, col, run, as_vectors | self.source.always_vectors)
@@ -95,17 +96,33 @@ class Copy:
 
     @device
     def start(self, source: Any, target: Any) -> None:
-        if target_chip() < 80 or not self.source.memory.has_vectors(source):
+        if target_chip() < 80:
             self.copy(source, target)
-        elif self.vectors.leads():
-            for i in unroll(self.vectors.runs):
-                self.start_run(source, target, i)
+        elif self.source.memory.has_vectors(source):
+            if self.vectors.leads():
+                for i in unroll(self.vectors.runs):
+                    self.start_run(source, target, i)
+        elif self.source.size < 8:
+            self.copy(source, target)
+        elif self.elements.leads():
+            for i in range(self.elements.runs):
+                self.start_element(source, target, i)
 
     @device
     def start_run(self, source: Any, target: Any, i: int) -> None:
         row, col = self.vectors.place(i)
         to, of = self.target.memory.address(target, row, col, True), self.source.memory.address(source, row, col, True)
         cp_async.copy(to, of, self.source.memory.holds(source, row, col))
+
+    @property
+    def elements(self) -> Vectors:
+        return replace(self.vectors, run_bytes=self.source.size)
+
+    @device
+    def start_element(self, source: Any, target: Any, i: int) -> None:
+        row, col = self.elements.place(i)
+        to, of = self.target.memory.address(target, row, col, True), self.source.memory.address(source, row, col, False)
+        cp_async.copy_8(to, of, self.source.memory.holds(source, row, col))
 
 
 @generic

@@ -16,7 +16,7 @@ from ..jit.literals import Folded
 from .fragments import Fragments, Spread
 from .kinds import BLOCK, TYPES, WARP, is_number, require_block
 from .memory import Corner, Shared
-from .transfers import loader
+from .transfers import factor_loader, loader
 
 MOST_WARPS, MOST_REGISTERS, MOST_STATIC_BYTES = 32, 255, 48 * 1024
 
@@ -55,7 +55,7 @@ class _Tile(Declaration):
 
     def __post_init__(self) -> None:
         if (dtype := dtypes.checked("dtype", self.dtype)) not in TYPES:
-            raise TypeError(f"dtype={dtype} is not a type of tiles; use float16, bfloat16 or float32")
+            raise TypeError(f"dtype={dtype} is not a type of tiles; use float16, bfloat16, float32 or float64")
         if not isinstance(self.shape, tuple | list) or len(self.shape) != 2 or not all(map(_is_count, self.shape)):
             raise ValueError(f"shape={self.shape!r} is not that of a tile; pass (rows, columns)")
         if not isinstance(self.warps, Warps):
@@ -70,7 +70,7 @@ class RegisterTile(_Tile):
     """A tile of the whole block, of which each warp keeps a part in registers.
 
     Args:
-        dtype: float16, bfloat16 or float32.
+        dtype: float16, bfloat16, float32 or float64.
         shape: Its rows and columns. Each warp's part has multiples of 8, and an axis of 1 broadcasts.
         warps: The tile is cut into one part for each.
         order: "C" for `gemm`'s `a` and sums, "F" for its `b`. It need not be the order of the memory.
@@ -91,9 +91,9 @@ class RegisterTile(_Tile):
                     f"shape={self.shape} does not give {spread.parts} warp(s) whole blocks of {BLOCK} {name} each; "
                     f"use a multiple of {BLOCK * spread.parts} {name}, or 1"
                 )
-        if self._kind.words > MOST_REGISTERS:
+        if (count := self._kind.words * np.dtype(self._kind.word).itemsize // 4) > MOST_REGISTERS:
             raise ValueError(
-                f"shape={self.shape} needs {self._kind.words} registers in each thread, which has {MOST_REGISTERS}; "
+                f"shape={self.shape} needs {count} registers in each thread, which has {MOST_REGISTERS}; "
                 "use a smaller tile or more warps"
             )
 
@@ -108,6 +108,10 @@ class RegisterTile(_Tile):
     def load(self, source: Any) -> Lowering:
         """From a global or shared tile of its shape and type. Past the edge of an array it holds zeros."""
         return loader(source, self._kind)
+
+    @generic
+    def _load_factor(self, source: Any) -> Lowering:
+        return factor_loader(source, self._kind)
 
     @generic
     def full(self, value: Any) -> Lowering:
@@ -128,7 +132,7 @@ class SharedTile(_Tile):
     """A tile in shared memory, swizzled so that neither copies nor loads have bank conflicts.
 
     Args:
-        dtype: float16, bfloat16 or float32.
+        dtype: float16, bfloat16, float32 or float64.
         shape: Its rows and columns, both multiples of 8.
         warps: Those that make its copies together.
         order: "C" or "F". Copies are fastest from an array of the same order.

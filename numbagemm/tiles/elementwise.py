@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..dtypes import INT32
+from ..dtypes import FLOAT64, INT32
+from ..isa import conversions
 from ..jit import device, unroll
 from ..jit.generics import Kind, Lowering, Mismatch, Plain, generic, overloads
 from ..jit.literals import Folded
@@ -53,10 +54,7 @@ class Map:
 
     @device
     def element(self, function: Any, operands: Any, row: int, col: int) -> Any:
-        values: Any = ()
-        for i in unroll(self.arity):
-            values = values + (self.operands[i].get(operands[i], row, col),)  # noqa: RUF005, as Numba lacks (*x, y)
-        return function(*values)
+        return function(*tuple(self.operands[i].get(operands[i], row, col) for i in unroll(self.arity)))
 
     @property
     def arity(self) -> int:
@@ -64,13 +62,13 @@ class Map:
 
 
 def _broadcast(name: str, operands: tuple[Any, ...]) -> Fragments:
-    """The float32 tile that has a place for each element of each operand."""
+    """The float32 or float64 tile that has a place for each element of each operand."""
     tiles: list[Fragments] = [
         require(name, "an operand", x, Fragments, "a register tile") for x in operands if isinstance(x, Kind)
     ]
     if not tiles:
         raise Mismatch(f"{name}: no operand is a register tile; pass at least one")
-    return functools.reduce(functools.partial(_both, name), tiles).as_float32
+    return functools.reduce(functools.partial(_both, name), tiles).widened
 
 
 def _both(name: str, x: Fragments, y: Fragments) -> Fragments:
@@ -85,7 +83,7 @@ def _both(name: str, x: Fragments, y: Fragments) -> Fragments:
             f"{name}: {x} is laid out unlike {y}; declare them with one order, `Warps` and reuse, "
             "or store one and load it again"
         )
-    return replace(x, shape=(tall.shape[0], wide.shape[1]), spreads=spreads)
+    return replace(y if y.dtype == FLOAT64 else x, shape=(tall.shape[0], wide.shape[1]), spreads=spreads)
 
 
 def mapping(result: Fragments, operands: tuple[Any, ...], function: Any = None) -> Map:
@@ -99,7 +97,7 @@ def require_function(name: str, function: Any) -> None:
 
 @generic
 def map(function: Any, *operands: Any) -> Lowering:
-    """The float32 tile of `function` at each place. It gets each tile's element there, and other operands whole."""
+    """The tile of `function` at each place. It gets each tile's element there, and other operands whole."""
     require_function("tiles.map", function)
     if any(isinstance(operand, Plain) and operand.holds_kinds for operand in operands):
         raise Mismatch("tiles.map: an operand is a tuple of tiles; pass each tile as an operand of its own")
@@ -114,10 +112,11 @@ def same(x: Any) -> Any:
 
 @generic
 def cast(x: Any, dtype: Any) -> Lowering:
-    """A register tile rounded to float16, bfloat16 or float32, to nearest."""
+    """A register tile rounded to float16, bfloat16, float32 or float64, to nearest."""
     require("tiles.cast", "x", x, Fragments, "a register tile")
     result = replace(x, dtype=number_type("tiles.cast", "dtype", dtype, getattr(dtype, "constant", None)))
-    return Lowering(None if result == x else mapping(result, (x,), same).unary, result)
+    function = conversions.round_to_odd if (x.dtype.itemsize, result.dtype.itemsize) == (8, 2) else same
+    return Lowering(None if result == x else mapping(result, (x,), function).unary, result)
 
 
 def require_axis(name: str, axis: Any) -> int:

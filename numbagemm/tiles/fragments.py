@@ -9,7 +9,7 @@ length 1, every lane and warp holds the same.
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, PTX_TYPES
+from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, PTX_TYPES
 from ..isa import conversions
 from ..jit import device, float32, int32, reinterpret, target_chip, uint32
 from .kinds import BLOCK, WARP, Tile, thread_among
@@ -71,7 +71,7 @@ class Fragments(Tile):
 
     @property
     def run_words(self) -> int:
-        return -(-self.run_length * self.dtype.itemsize // 4)
+        return self.words_for(self.run_length)
 
     @property
     def words(self) -> int:
@@ -103,7 +103,7 @@ class Fragments(Tile):
 
     @device
     def get(self, words: Any, row: int, col: int) -> Any:
-        """This thread's element, as float32 or int32, counting only its own rows and columns. It broadcasts."""
+        """This thread's element, in 32 bits or more, counting only its own rows and columns. It broadcasts."""
         col = col if self.shape[1] > 1 else 0
         run = (row if self.shape[0] > 1 else 0) * self.across + (col >> 1)
         # Each arm has its own cast: on Python 3.11, Numba would join a uint64 and an int64 as float64.
@@ -117,14 +117,15 @@ class Fragments(Tile):
     @device
     def put(self, words: Any, run: int, first: Any, second: Any) -> None:
         """Round and keep the elements of a run."""
-        if self.dtype.itemsize == 4:
-            words[run * self.run_words + self.run_words - 1] = reinterpret(self.dtype.type(second), uint32)
-            words[run * self.run_words] = reinterpret(self.dtype.type(first), uint32)
+        if self.dtype.itemsize >= 4:
+            words[run * self.run_words + self.run_words - 1] = reinterpret(self.dtype.type(second), self.word)
+            words[run * self.run_words] = reinterpret(self.dtype.type(first), self.word)
         elif self.dtype == FLOAT16 and target_chip() < 80:
             words[run] = conversions.pack_halves(float32(first), float32(second))
         else:
             words[run] = conversions.pack(float32(first), float32(second), type=PTX_TYPES[self.dtype])
 
     @property
-    def as_float32(self) -> Self:
-        return replace(self, dtype=FLOAT32)
+    def widened(self) -> Self:
+        """In the type that arithmetic on it gives."""
+        return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT32)

@@ -5,15 +5,15 @@ from typing import Any, Self, TypeVar
 
 from numba import cuda
 
-from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, SUPPORTED, DType
+from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, SUPPORTED, DType
 from ..isa import traps
-from ..jit import device, int32, uint32
+from ..jit import device, float64, int32, uint32
 from ..jit.generics import Kind, Mismatch, Plain
 
-WARP = 32
+WARP, ALL_LANES = 32, 0xFFFFFFFF
 BLOCK = 8  # rows and columns of the squares that tensor cores and ldmatrix work on
 VECTOR_BYTES = 16
-TYPES = (FLOAT16, BFLOAT16, FLOAT32)
+TYPES = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 Wanted = TypeVar("Wanted")
 
 
@@ -24,6 +24,19 @@ class Tile(Kind):
     dtype: DType
     shape: tuple[int, int]
     column_major: bool
+
+    @property
+    def word(self) -> Any:
+        """A float64 stays whole. Given its halves, ptxas moves them about at every turn of a loop."""
+        return float64 if self.dtype == FLOAT64 else uint32
+
+    def words_for(self, elements: int) -> int:
+        return elements if self.dtype == FLOAT64 else -(-elements * self.dtype.itemsize // 4)
+
+    def form(self, elements: int) -> str:
+        """How `moves` names so many neighbours."""
+        word = "f64" if self.dtype == FLOAT64 else "u16" if elements * self.dtype.itemsize == 2 else "b32"
+        return f"v{words}.{word}" if (words := self.words_for(elements)) > 1 else word
 
     @property
     def transposed(self) -> Self:
@@ -86,7 +99,7 @@ def integer(function: str, name: str, given: Any) -> int:
 
 def number_type(function: str, name: str, given: Any, type_name: Any) -> DType:
     if (dtype := SUPPORTED.get(type_name)) is None or dtype not in TYPES:
-        raise Mismatch(f"{function}: {name} is {given}; tiles hold float16, bfloat16 or float32")
+        raise Mismatch(f"{function}: {name} is {given}; tiles hold float16, bfloat16, float32 or float64")
     return dtype
 
 

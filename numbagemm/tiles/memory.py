@@ -102,6 +102,8 @@ class Shared(Tile):
         line, byte = (col, row) if self.column_major else (row, col)
         byte = tile.byte + byte * self.dtype.itemsize
         swap = ((line & (BLOCK - 1)) * self.swizzle >> 7) * BLOCK * self.dtype.itemsize
+        if self.dtype.itemsize == 8:  # read across its lines, half a warp takes 32 bytes of every other one
+            swap ^= (line & 6) << 4
         within = (byte ^ swap) & (self.swizzle - 1)
         return uint32(tile.line + within + line * self.pitch + (byte & -self.swizzle))
 

@@ -4,34 +4,56 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..dtypes import FLOAT32, PTX_TYPES
-from ..isa import mma
-from ..jit import device, target_chip, unroll
+from numba import cuda
+
+from ..dtypes import FLOAT64, PTX_TYPES
+from ..isa import dmma, mma
+from ..jit import device, float64, registers, target_chip, unroll
 from ..jit.generics import Lowering, Mismatch, generic, overloads
 from .fragments import Fragments
-from .kinds import BLOCK, require
+from .kinds import ALL_LANES, BLOCK, WARP, require, thread_among
 
 
 @dataclass(frozen=True)
 class Product:
     """One warp's work, counted in blocks. Each instruction makes two blocks of sums, one above the other."""
 
-    down: int
-    across: int
-    depth: int
-    type: str
+    a: Fragments
+    b: Fragments  # transposed
+    sums: Fragments
+
+    @property
+    def down(self) -> int:
+        return self.sums.down
+
+    @property
+    def across(self) -> int:
+        return self.sums.across
+
+    @property
+    def depth(self) -> int:
+        return self.a.across
 
     @device
     def of(self, a: Any, b: Any, out: Any) -> None:
-        for i in range(2 * self.down * self.across):
+        for i in range(self.sums.words):
             out[i] = 0
         self.accumulate(a, b, out)
 
     @device
     def added_to(self, a: Any, b: Any, c: Any, out: Any) -> None:
-        for i in range(2 * self.down * self.across):
+        for i in range(self.sums.words):
             out[i] = c[i]
         self.accumulate(a, b, out)
+
+    def accumulate(self, a: Any, b: Any, sums: Any) -> None:
+        raise NotImplementedError
+
+
+class Halves(Product):
+    @property
+    def type(self) -> str:
+        return PTX_TYPES[self.a.dtype]
 
     @device
     def accumulate(self, a: Any, b: Any, sums: Any) -> None:
@@ -61,11 +83,75 @@ class Product:
         d[u], d[u + 1], d[v], d[v + 1] = sums
 
 
+class Doubles(Product):
+    """A sum has no order, so the first elements of a block's runs serve as one four of K, the second as the other."""
+
+    @device
+    def accumulate(self, a: Any, b: Any, sums: Any) -> None:
+        for k in unroll(self.depth):
+            for row in unroll(0, self.down, 2):
+                self.rows(a, b, sums, row, k)
+
+    @device
+    def rows(self, a: Any, b: Any, sums: Any, row: int, k: int) -> None:
+        """Two rows of blocks, or the last alone."""
+        for col in unroll(self.across):
+            if row + 1 < self.down and target_chip() >= 90:
+                self.two_blocks(a, b, sums, row, col, k)
+            else:
+                self.block(a, b, sums, row, col, k)
+                if row + 1 < self.down:
+                    self.block(a, b, sums, row + 1, col, k)
+
+    @device
+    def block(self, a: Any, b: Any, sums: Any, row: int, col: int, k: int) -> None:
+        first, second = self.sums.get(sums, row, 2 * col), self.sums.get(sums, row, 2 * col + 1)
+        for i in unroll(2):
+            first, second = m8n8k4(self.a.get(a, row, 2 * k + i), self.b.get(b, col, 2 * k + i), first, second)
+        self.sums.put(sums, row * self.across + col, first, second)
+
+    @device
+    def two_blocks(self, a: Any, b: Any, sums: Any, row: int, col: int, k: int) -> None:
+        left, right, d = registers(4, float64), registers(2, float64), registers(4, float64)
+        for i in unroll(4):
+            left[i] = self.a.get(a, row + i % 2, 2 * k + i // 2)
+            d[i] = self.sums.get(sums, row + i // 2, 2 * col + i % 2)
+        right[0], right[1] = self.b.get(b, col, 2 * k), self.b.get(b, col, 2 * k + 1)
+        dmma.m16n8(d, left, right, 8)
+        self.sums.put(sums, row * self.across + col, d[0], d[1])
+        self.sums.put(sums, (row + 1) * self.across + col, d[2], d[3])
+
+
+@device
+def m8n8k4(a: float, b: float, first: float, second: float) -> tuple[float, float]:
+    """The instruction, or on Turing, which lacks it, the same from shuffles."""
+    if target_chip() >= 80:
+        return dmma.m8n8k4(a, b, first, second)
+    lane = thread_among(WARP)
+    for k in unroll(4):
+        left = cuda.shfl_sync(ALL_LANES, a, (lane & 28) + k)
+        first += left * cuda.shfl_sync(ALL_LANES, b, (lane & 3) * 8 + k)
+        second += left * cuda.shfl_sync(ALL_LANES, b, (lane & 3) * 8 + 4 + k)
+    return first, second
+
+
+@device
+def m16n8k4(top: float, low: float, b: float, sums: Any) -> tuple[float, float, float, float]:
+    """Two of those with one `b`, which on sm_90 take the time of one."""
+    if target_chip() < 90:
+        return m8n8k4(top, b, sums[0], sums[1]) + m8n8k4(low, b, sums[2], sums[3])
+    left, right, d = registers(2, float64), registers(1, float64), registers(4, float64)
+    left[0], left[1], right[0] = top, low, b
+    d[0], d[1], d[2], d[3] = sums
+    dmma.m16n8(d, left, right, 4)
+    return d[0], d[1], d[2], d[3]
+
+
 @generic
 def gemm(a: Any, b: Any, c: Any = None) -> Lowering:
-    """`a @ b + c` as a float32 register tile. `a` is row-major and `b` column-major, both of one 16-bit type."""
+    """`a @ b + c`, in float32 for 16-bit tiles and in float64 for float64. `a` is row-major and `b` column-major."""
     result = _result(a, b)
-    product = Product(result.down, result.across, a.across, PTX_TYPES[a.dtype])
+    product = (Doubles if a.dtype == FLOAT64 else Halves)(a, b.upright, result)
     if c is None:
         return Lowering(product.of, result)
     if c != result:
@@ -88,7 +174,10 @@ def _result(a: Any, b: Any) -> Fragments:
     for name, operand in ("a", a), ("b", b):
         require("tiles.gemm", name, operand, Fragments, "a register tile, which a RegisterTile's `load` gives")
     check(a.shape[1] == b.shape[0], f"a's {a.shape[1]} columns must match b's {b.shape[0]} rows")
-    check(a.dtype == b.dtype and a.dtype in PTX_TYPES, "a and b must both be float16 or bfloat16; use `tiles.cast`")
+    check(
+        a.dtype == b.dtype and a.dtype in (*PTX_TYPES, FLOAT64),
+        "a and b must both be float16 or bfloat16, or both float64; use `tiles.cast`",
+    )
     check(not a.column_major, 'a must be row-major; declare it with order="C"')
     check(b.column_major, 'b must be column-major; declare it with order="F", whatever the order of its memory')
     check(
@@ -98,6 +187,7 @@ def _result(a: Any, b: Any) -> Fragments:
     check(b.spreads[0].parts == 1, 'each warp needs whole columns of b; declare it with reuse="column"')
     rows, cols = a.spreads[0], b.spreads[1]
     check(a.threads == b.threads and rows.crosses(cols), "a and b have warp layouts that clash; give both one `Warps`")
-    check(a.own[0] % (2 * BLOCK) == 0, f"each warp has {a.own[0]} rows of a; give it a multiple of {2 * BLOCK}")
+    height = BLOCK if a.dtype == FLOAT64 else 2 * BLOCK
+    check(a.own[0] % height == 0, f"each warp has {a.own[0]} rows of a; give it a multiple of {height}")
     check(1 not in b.shape, f"the sizes of b must be multiples of {BLOCK}")
-    return replace(a, dtype=FLOAT32, shape=(a.shape[0], b.shape[1]), spreads=(rows, cols))
+    return replace(a.widened, shape=(a.shape[0], b.shape[1]), spreads=(rows, cols))

@@ -7,14 +7,12 @@ from typing import Any
 from numba import cuda
 
 from ..isa import moves, traps
-from ..jit import device, float32, registers, reinterpret, uint32, unroll
+from ..jit import device, registers, uint32, unroll
 from ..jit.generics import Lowering, generic
 from ..jit.literals import Folded
 from .elementwise import require_axis, require_function
 from .fragments import Fragments
-from .kinds import require
-
-ALL_LANES = 0xFFFFFFFF
+from .kinds import ALL_LANES, require
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,11 @@ class Reduction:
 
     @property
     def result(self) -> Fragments:
-        return self.source.collapsed(self.axis).as_float32
+        return self.source.collapsed(self.axis).widened
+
+    @property
+    def number(self) -> Any:
+        return self.result.dtype.type
 
     @property
     def terms(self) -> int:
@@ -49,7 +51,7 @@ class Reduction:
     @property
     def shared_bytes(self) -> int:
         """For each warp's totals, if several share a line."""
-        return 4 * self.source.shape[1 - self.axis] * self.parts * (self.parts > 1)
+        return self.result.dtype.itemsize * self.source.shape[1 - self.axis] * self.parts * (self.parts > 1)
 
     @device
     def add(self, x: Any, out: Any, shared: int) -> None:
@@ -68,46 +70,51 @@ class Reduction:
 
     @device
     def in_warp(self, function: Any, x: Any, line: int) -> Any:
-        total = float32(self.source.get(x, line, 0) if self.axis else self.source.get(x, 0, line))
+        total = self.number(self.source.get(x, line, 0) if self.axis else self.source.get(x, 0, line))
         for i in unroll(1, self.terms):
             term = self.source.get(x, line, i) if self.axis else self.source.get(x, i, line)
-            total = float32(function(total, float32(term)))
+            total = self.number(function(total, self.number(term)))
         for i in unroll(self.steps):
-            total = float32(function(total, cuda.shfl_xor_sync(ALL_LANES, total, self.lanes[i])))
+            total = self.number(function(total, cuda.shfl_xor_sync(ALL_LANES, total, self.lanes[i])))
         return total
 
     @device
     def in_block(self, function: Any, out: Any, shared: int) -> None:
         threads = cuda.blockDim.x * cuda.blockDim.y * cuda.blockDim.z
         traps.unless(threads == self.source.threads, "launch_with_exactly_the_threads_of_the_tiles_warps")
-        word = registers(1, uint32)
-        for i in unroll(self.result.words):
-            word[0] = out[i]
-            moves.store(word, self.slot(shared, i, self.source.parts()[self.axis]), 1, "shared", "b32")
+        words = registers(self.result.run_words, self.result.word)
+        for run in unroll(self.result.runs):
+            for i in unroll(self.result.run_words):
+                words[i] = out[run * self.result.run_words + i]
+            moves.store(words, self.slot(shared, run, self.source.parts()[self.axis]), 1, "shared", self.form)
         cuda.syncthreads()
-        for i in unroll(self.result.words):
-            out[i] = reinterpret(self.of_parts(function, shared, i), uint32)
+        for run in unroll(self.result.runs):
+            self.of_parts(function, shared, out, run)
         cuda.syncthreads()  # a loop may come here again
 
-    @device
-    def slot(self, shared: int, i: int, part: int) -> int:
-        """The address of one part's share of this thread's i-th total."""
-        line = self.result.place(i // self.result.run_words)[1 - self.axis] + i % self.result.run_words
-        return uint32(shared + 4 * (part * self.source.shape[1 - self.axis] + line))
+    @property
+    def form(self) -> str:
+        return self.result.form(self.result.run_length)
 
     @device
-    def of_parts(self, function: Any, shared: int, i: int) -> Any:
-        total = _read(self.slot(shared, i, 0))
+    def slot(self, shared: int, run: int, part: int) -> int:
+        """The address of one part's share of a run of this thread's totals."""
+        line = self.result.place(run)[1 - self.axis]
+        return uint32(shared + self.result.dtype.itemsize * (part * self.source.shape[1 - self.axis] + line))
+
+    @device
+    def of_parts(self, function: Any, shared: int, out: Any, run: int) -> None:
+        first, second = self.read(shared, run, 0)
         for part in unroll(1, self.parts):
-            total = float32(function(total, _read(self.slot(shared, i, part))))
-        return total
+            terms = self.read(shared, run, part)
+            first, second = self.number(function(first, terms[0])), self.number(function(second, terms[1]))
+        self.result.put(out, run, first, second)
 
-
-@device
-def _read(address: int) -> Any:
-    word = registers(1, uint32)
-    moves.load(word, address, 1, "shared", "b32")
-    return reinterpret(word[0], float32)
+    @device
+    def read(self, shared: int, run: int, part: int) -> tuple[Any, Any]:
+        words = registers(self.result.run_words, self.result.word)
+        moves.load(words, self.slot(shared, run, part), 1, "shared", self.form)
+        return self.result.get(words, 0, 0), self.result.get(words, 0, 1)
 
 
 def _reduction(name: str, x: Any, axis: Any) -> tuple[Reduction, Fragments]:
@@ -118,7 +125,7 @@ def _reduction(name: str, x: Any, axis: Any) -> tuple[Reduction, Fragments]:
 
 @generic
 def reduce(function: Any, x: Any, axis: Folded) -> Lowering:
-    """A float32 tile of length 1 along `axis`. `function`, such as `max`, must be associative and commutative."""
+    """A tile of length 1 along `axis`. `function`, such as `max`, must be associative and commutative."""
     require_function("tiles.reduce", function)
     reduction, result = _reduction("tiles.reduce", x, axis)
     return Lowering(reduction.given, result, reduction.shared_bytes)
@@ -126,6 +133,6 @@ def reduce(function: Any, x: Any, axis: Folded) -> Lowering:
 
 @generic
 def sum(x: Any, axis: Folded) -> Lowering:
-    """A float32 tile of length 1 along `axis`."""
+    """A tile of length 1 along `axis`."""
     reduction, result = _reduction("tiles.sum", x, axis)
     return Lowering(reduction.add, result, reduction.shared_bytes)

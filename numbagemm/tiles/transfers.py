@@ -10,8 +10,6 @@ from .fragments import Fragments
 from .kinds import BLOCK, require, require_alike, require_block, thread_among
 from .memory import Global, Memory, Shared
 
-FORMS = {2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}  # by their bytes
-
 
 @dataclass(frozen=True)
 class Runs:
@@ -29,7 +27,12 @@ class Runs:
 
     @property
     def words(self) -> int:
-        return -(-self.length * self.size // 4)
+        return self.memory.words_for(self.length)
+
+    @property
+    def forms(self) -> tuple[str, str]:
+        """Of one element, and of all."""
+        return self.memory.form(1), self.memory.form(self.length)
 
     @property
     def always_vectors(self) -> bool:
@@ -41,34 +44,37 @@ class Runs:
             run[i] = 0
         if as_vector:
             address, wanted = self.memory.address(tile, row, col, True), self.memory.holds(tile, row, col)
-            moves.load(run, address, wanted, self.memory.space, FORMS[self.length * self.size])
+            moves.load(run, address, wanted, self.memory.space, self.forms[1])
         else:
             for i in unroll(self.length):
-                run[i * self.size // 4] |= self.read_one(tile, row, int32(col + i)) << i * self.size % 4 * 8
+                if self.size == 2:
+                    run[i // 2] |= self.read_one(tile, row, int32(col + i)) << i % 2 * 16
+                else:
+                    run[i] = self.read_one(tile, row, int32(col + i))
 
     @device
-    def read_one(self, tile: Any, row: int, col: int) -> int:
-        one = registers(1, uint32)
+    def read_one(self, tile: Any, row: int, col: int) -> Any:
+        one = registers(1, self.memory.word)
         one[0] = 0
         address, wanted = self.memory.address(tile, row, col, False), self.memory.holds(tile, row, col)
-        moves.load(one, address, wanted, self.memory.space, FORMS[self.size])
+        moves.load(one, address, wanted, self.memory.space, self.forms[0])
         return one[0]
 
     @device
     def write(self, tile: Any, row: int, col: int, run: Any, as_vector: bool) -> None:
         if as_vector:
             address, wanted = self.memory.address(tile, row, col, True), self.memory.holds(tile, row, col)
-            moves.store(run, address, wanted, self.memory.space, FORMS[self.length * self.size])
+            moves.store(run, address, wanted, self.memory.space, self.forms[1])
         else:
             for i in unroll(self.length):
-                self.write_one(tile, row, int32(col + i), run[i * self.size // 4] >> i * self.size % 4 * 8)
+                self.write_one(tile, row, int32(col + i), run[i // 2] >> i % 2 * 16 if self.size == 2 else run[i])
 
     @device
-    def write_one(self, tile: Any, row: int, col: int, bits: int) -> None:
-        one = registers(1, uint32)
-        one[0] = bits
+    def write_one(self, tile: Any, row: int, col: int, value: Any) -> None:
+        one = registers(1, self.memory.word)
+        one[0] = value
         address, wanted = self.memory.address(tile, row, col, False), self.memory.holds(tile, row, col)
-        moves.store(one, address, wanted, self.memory.space, FORMS[self.size])
+        moves.store(one, address, wanted, self.memory.space, self.forms[0])
 
 
 class Holder(Protocol):
@@ -109,7 +115,7 @@ class Transfer:
 
     @device
     def load_run(self, source: Any, out: Any, i: int, as_vector: bool) -> None:
-        run, (row, col) = registers(self.run.words, uint32), self.holder.place(i)
+        run, (row, col) = registers(self.run.words, self.memory.word), self.holder.place(i)
         self.run.read(source, row, col, run, as_vector)
         for word in unroll(self.run.words):
             out[i * self.run.words + word] = run[word]
@@ -132,7 +138,7 @@ class Transfer:
 
     @device
     def store_run(self, source: Any, target: Any, i: int, as_vector: bool) -> None:
-        run, (row, col) = registers(self.run.words, uint32), self.holder.place(i)
+        run, (row, col) = registers(self.run.words, self.memory.word), self.holder.place(i)
         for word in unroll(self.run.words):
             run[word] = source[i * self.run.words + word]
         self.run.write(target, row, col, run, as_vector)
@@ -187,12 +193,43 @@ class MatrixLoad:
             out[first + down * self.fragments.across + across] = blocks[i]
 
 
+@dataclass(frozen=True)
+class FactorLoad:
+    """From a float64 shared tile of either order, with each block's columns in the order 0, 4, 1, 5 and so on.
+
+    A run is then no vector, and so lands in the very registers that the instruction takes.
+    """
+
+    fragments: Fragments
+    memory: Shared
+
+    @device
+    def load(self, source: Any, out: Any) -> None:
+        for i in unroll(self.fragments.words):
+            out[i] = self.element(source, i // 2 // self.fragments.across, i // 2 % self.fragments.across, i % 2)
+
+    @device
+    def element(self, source: Any, down: int, across: int, second: int) -> float:
+        # As in MatrixLoad, all blocks of lines share one register for their address.
+        row, col = self.fragments.place(down * self.fragments.across if self.memory.column_major else across)
+        address = self.memory.address(source, row, int32(col - thread_among(4) + 4 * second), True)
+        blocks = across if self.memory.column_major else down
+        return moves.load_double(address, blocks * BLOCK * self.memory.pitch)
+
+
 def loader(source: Any, target: Fragments) -> Lowering:
     require("load", "source", source, Memory, "a global or shared tile, such as `tiles.split(array, rows, cols)[i, j]`")
     require_alike("load", source, target)
     if isinstance(source, Shared) and source.dtype.itemsize == 2:
         return Lowering(MatrixLoad(target.upright, source.like(target), not target.column_major).load, target)
     return Lowering(Transfer(target.upright, source.like(target)).load, target)
+
+
+def factor_loader(source: Shared, target: Fragments) -> Lowering:
+    """For tiles that go only to `gemm`, and both from here: a product does not depend on the order of K."""
+    if source.dtype.itemsize == 8:
+        return Lowering(FactorLoad(target.upright, source.like(target)).load, target)
+    return loader(source, target)
 
 
 def require_target(function: str, target: Any) -> None:

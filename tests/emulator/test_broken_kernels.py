@@ -2,12 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
-from support import F16, check, operands
+from support import F16, F64, check, operands
 
 import numbagemm as ng
 from numbagemm import emulator
-from numbagemm.kernels import mma, mma_turing
+from numbagemm.kernels import dmma, mma, mma_turing
 from numbagemm.kernels.wgmma import Config
 from numbagemm.runtime import emulated
 
@@ -136,7 +137,7 @@ def test_a_wrong_tensor_map(change, error, report, monkeypatch):
         multiply()
 
 
-FIRST_BARRIER = r"(?s)\A(.*?)bar\.sync\s+0;"
+FIRST_BARRIER, LAST_BARRIER = r"(?s)\A(.*?)bar\.sync\s+0;", r"(?s)\A(.*)bar\.sync\s+0;"
 
 
 @pytest.mark.parametrize(
@@ -148,11 +149,30 @@ FIRST_BARRIER = r"(?s)\A(.*?)bar\.sync\s+0;"
         (mma, r"cp\.async\.wait_group 0;", "", "overwritten while in use: .*cp.async"),
         (mma, r", 16, ignore", ", 16", "out of bounds"),
         (mma, r"\.trans", "", None),
+        (dmma, "wait_group 4", "wait_group 5", "read before it arrived: .*cp.async"),
+        (dmma, LAST_BARRIER, r"\1", "read before it arrived|overwritten while in use"),
         (mma_turing, FIRST_BARRIER, r"\1", "read before it arrived"),
-        (mma_turing, r"(?s)\A(.*)bar\.sync\s+0;", r"\1", "read before it arrived"),
+        (mma_turing, LAST_BARRIER, r"\1", "read before it arrived"),
     ],
 )
 def test_a_mistake_in_a_kernel_built_from_tiles(kernel, pattern, replacement, report, mutate):
     mutate(pattern, replacement)
     with ng.emulate("sm_80"), pytest.raises(emulator.Fault if report else AssertionError, match=report or "not equal"):
-        check(*operands(72, 72, 264, F16), config=kernel.CONFIGS[-1])
+        check(*operands(72, 72, 264, F64 if kernel is dmma else F16), config=kernel.CONFIGS[-1])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "report"),
+    [
+        (FIRST_BARRIER, r"\1", "read before it arrived|overwritten while in use"),
+        (LAST_BARRIER, r"\1", "read before it arrived|overwritten while in use"),
+        (r"vote\.sync\.any\.pred\s+(%p\d+),[^;]*;", r"setp.eq.u32 \1, 0, 1;", None),
+    ],
+)
+def test_a_mistake_in_a_spectral_operator(pattern, replacement, report, mutate):
+    """The last lets the NaN of one packed element into the others."""
+    mutate(pattern, replacement)
+    u = np.ones((32, 2, 2, 2))
+    u[0] = np.nan
+    with ng.emulate("sm_80"), pytest.raises(emulator.Fault if report else AssertionError, match=report):
+        assert not np.isnan(ng.spectral.helmholtz(np.eye(2), u, [1] * 6)[1:]).any()

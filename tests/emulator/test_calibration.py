@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 import pytest
 from raw_ptx import applied, dtype_of, emulated, on_the_gpu
-from support import BF16, F16, F32, LAYOUTS, backing_bytes, fenced, integers, on_device, operands
+from support import BF16, F16, F32, F64, LAYOUTS, backing_bytes, fenced, integers, on_device, operands
 from wgmma_cases import ALL_CONFIGS, EDGES, PERSISTENT_IN_THE_EMULATOR
 
 import numbagemm as ng
 from numbagemm import dtypes
 from numbagemm.isa.descriptors import TensorMap
-from numbagemm.kernels import mma, mma_turing, register_tile, simt
+from numbagemm.kernels import dmma, mma, mma_turing, register_tile, simt
 from numbagemm.runtime import emulated as emulated_device
 from numbagemm.runtime import gpu, launcher
 
@@ -49,6 +49,25 @@ def test_mma_takes_each_element_from_the_same_lane_and_register(k, a, b, type):
             {{c0, c1, c2, c3}}, {{{a}}}, {{{b}}}, {{c0, c1, c2, c3}};
         st.v4.f32 [own+32], {{c0, c1, c2, c3}};"""
     np.testing.assert_array_equal(emulated(body, data, 64)[:, 8:12], on_the_gpu(body, data, 64)[:, 8:12])
+
+
+@pytest.mark.parametrize("config", dmma.CONFIGS, ids=str)
+def test_every_dmma_config(config):
+    assert_same_bits(lambda: operands(130, 66, 202, F64), 1, config=config)
+
+
+@pytest.mark.parametrize(("m", "k"), [(8, 4), (16, 4), (16, 8), (16, 16)])
+def test_dmma_deals_and_rounds_alike(m, k):
+    def listed(start, count):
+        return "{" + ", ".join(f"f{i}" for i in range(start, start + count)) + "}"
+
+    loads = "".join(f"ld.f64 f{i}, [own+{i // 8 * 2048 + i % 8 * 8}];" for i in range(16))
+    a, b, d = listed(0, m * k // 32), listed(8, k // 4), listed(12, m // 4)
+    body = f""".reg .f64 f<16>; {loads}
+        mma.sync.aligned.m{m}n8k{k}.row.col.f64.f64.f64.f64 {d}, {a}, {b}, {d};
+        st.v2.f64 [own], {{f12, f13}}; st.v2.f64 [own+16], {{f14, f15}};"""
+    data = np.random.default_rng(0).standard_normal((64, 8))
+    np.testing.assert_array_equal(emulated(body, data), on_the_gpu(body, data))
 
 
 @pytest.mark.parametrize("how", ["", ".trans"])
@@ -98,6 +117,7 @@ def instructions():
     for t in "s32", "u32", "s64", "u64":
         yield f"bfe.{t}", [t, t, "u32", "u32"]
     yield from ((name, ["b32"] * 4) for name in ("prmt.b32", "shf.l.wrap.b32", "shf.r.clamp.b32"))
+    yield from ((name, ["b32"] * 4) for name in ("dp2a.lo.u32.u32", "dp2a.hi.s32.u32", "dp4a.u32.s32"))
     yield from [
         ("bfind.u64", ["u32", "u64"]),
         ("bfind.shiftamt.u32", ["u32"] * 2),

@@ -47,11 +47,23 @@ def test_the_largest_odd_sizes():
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_more_than_2_to_the_31_elements(kernel):
-    check(46341, 46341, 64, kernel=kernel)
-    check(46341, 64, 46341, kernel=kernel)
-    check(46344, 64, 46344, kernel=kernel)
+    dtype = "float64" if kernel == "dmma" else "bfloat16"
+    check(46341, 46341, 64, dtype=dtype, kernel=kernel)
+    check(46341, 64, 46341, dtype=dtype, kernel=kernel)
+    check(46344, 64, 46344, dtype=dtype, kernel=kernel)
+    torch.cuda.empty_cache()
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_more_than_65535_matrices(kernel):
-    check(8, 8, 64, dtype="float16", stack=(65537,), kernel=kernel)
+    check(8, 8, 64, dtype="float64" if kernel == "dmma" else "float16", stack=(65537,), kernel=kernel)
+
+
+def test_more_than_2_to_the_31_points():
+    d = torch.empty(8, 8, dtype=torch.float64, device="cuda").random_(-3, 4)
+    u = torch.empty(2**22 + 3, 8, 8, 8, dtype=torch.float64, device="cuda").random_(-3, 4)
+    out = torch.full_like(u, torch.nan)
+    for call in lambda: ng.spectral.contract(d, u, 3, out), lambda: ng.spectral.derivative(d, u, (1, 0, 0), 1, out):
+        out[-9:] = torch.nan
+        call()
+        assert torch.equal(out[-9:], u[-9:] @ d.T) and torch.equal(out[::9999], u[::9999] @ d.T)

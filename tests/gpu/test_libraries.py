@@ -117,6 +117,20 @@ def test_a_graph_keeps_its_own_tensor_maps(torch):
     np.testing.assert_array_equal(second.cpu(), -A @ B)
 
 
+def test_a_split_and_an_operator_replay_in_a_graph(torch, cupy):
+    a, u = (torch.tensor(integers(shape, np.float64), device="cuda") for shape in [(65536, 16), (9, 4, 4, 4)])
+    d, graph = a[:4, :4], torch.cuda.CUDAGraph()
+    gram, out = ng.matmul(a.T, a), ng.spectral.contract(d, u, 3)
+    assert type(out) is torch.Tensor and type(ng.spectral.contract(d, cupy.asarray(u), 3)) is cupy.ndarray
+    with torch.cuda.graph(graph):
+        ng.matmul(a.T, a, gram)
+        ng.spectral.contract(d, u, 3, out)
+    for _ in range(2):
+        a *= 2
+        graph.replay()
+        assert torch.equal(gram, a.T @ a) and torch.equal(out, u @ d.T)
+
+
 def test_a_result_may_be_dropped_during_a_capture(torch):
     a, b = ng.to_device(A), ng.to_device(B)
     out, earlier, graph = ng.matmul(a, b), ng.matmul(a, b), torch.cuda.CUDAGraph()

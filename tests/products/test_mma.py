@@ -1,6 +1,5 @@
 """The three kernels that are built from tiles."""
 
-import copy
 import functools
 
 import numpy as np
@@ -11,7 +10,6 @@ from support import (
     F32,
     GPU,
     LAYOUTS,
-    backing_bytes,
     check,
     fenced,
     integers,
@@ -19,14 +17,11 @@ from support import (
     operands,
     poison,
     sweep,
-    upload,
     wide,
 )
 
 import numbagemm as ng
 from numbagemm.kernels import mma, mma_turing, register_tile
-from numbagemm.runtime import compiler, gpu
-from numbagemm.runtime.emulated import ARCHITECTURES
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -136,24 +131,7 @@ def test_other_architectures_in_the_emulator(kernel, arch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("kernel", "arch"), on_architectures("sm_75", "sm_80"))
-def test_ptx_for_an_older_chip_on_this_gpu(kernel, arch, layout, monkeypatch):
-    if GPU.capability < ARCHITECTURES[arch]:
-        pytest.skip("the GPU is older still")
-    older, compiled, loaded = copy.copy(gpu.get(0)), compiler.compiled, []
-    older.chip = GPU._replace(capability=ARCHITECTURES[arch], sm_count=4)
-
-    def as_ptx(launch, chip, target):
-        loaded.append(compiled(launch, chip, "ptx") + b"\0")
-        return loaded[-1]
-
-    def run(a, b, out):
-        target, memory = upload(out)
-        arrays = upload(a)[0], upload(b)[0], target
-        ng.plan(*arrays, kernel=kernel)(*arrays)  # unlike `matmul`, a new plan remembers no launch
-        backing_bytes(out)[:] = memory.copy_to_host()
-
-    monkeypatch.setattr(gpu, "get", lambda _: older)
-    monkeypatch.setattr(compiler, "compiled", as_ptx)
+def test_ptx_for_an_older_chip_on_this_gpu(kernel, arch, layout, as_older_chip):
+    as_older_chip(arch)
     for shape in [*edges(layout), ODD[-1], (1000, 1512, 1096)]:
-        check(*operands(*shape, F16, layout=layout), run)
-    assert loaded and all(f".target {arch}".encode() in ptx for ptx in loaded)
+        check(*operands(*shape, F16, layout=layout), kernel=kernel)

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, backing_bytes, fenced, integers, launch, poison, sweep, wide
+from support import BF16, F16, F32, F64, backing_bytes, fenced, integers, launch, poison, sweep, wide
 
 import numbagemm as ng
 from numbagemm import tiles
@@ -35,7 +35,7 @@ def numbered(shape, dtype):
 @pytest.mark.parametrize(
     ("dtype", "orders", "layout"),
     sweep(
-        [F16, F32, BF16],
+        [F16, F32, BF16, F64],
         ["CC", "FC", "CF", "FF"],
         [((32, 64), (2, 2), None), ((24, 40), (3, 1), "row"), ((8, 96), (2, 4), "column"), ((16, 24), (1, 1), None)],
     ),
@@ -102,14 +102,14 @@ def test_iterators_nest_transpose_and_give_zeros_outside():
 
 @pytest.mark.parametrize(
     ("dtype", "m", "n", "k", "warps"),
-    [(F16, 16, 8, 8, (1, 1)), (BF16, 64, 48, 24, (2, 3)), (F16, 48, 24, 64, (1, 3))],
+    [(F16, 16, 8, 8, (1, 1)), (BF16, 64, 48, 24, (2, 3)), (F16, 48, 24, 64, (1, 3)), (F64, 48, 32, 24, (2, 2))],
     ids=str,
 )
 def test_gemm_alone_added_and_transposed(dtype, m, n, k, warps):
     warps = Warps(*warps)
     left = RegisterTile(dtype, (m, k), warps, reuse="row")
     right = RegisterTile(dtype, (k, n), warps, reuse="column", order="F")
-    sums = RegisterTile(F32, (m, n), warps)
+    sums = RegisterTile(total := F64 if dtype == F64 else F32, (m, n), warps)
 
     @cuda.jit(device=True)
     def product(a, b):
@@ -122,10 +122,50 @@ def test_gemm_alone_added_and_transposed(dtype, m, n, k, warps):
         tiles.store(alone, tiles.split(plain, m, n)[0, 0])
         tiles.store(tiles.gemm(x, y, c=sums.load(tiles.split(c, m, n)[0, 0])).T, tiles.split(added, n, m)[0, 0])
 
-    a, b, c = fenced(integers((m, k), dtype, 1)), fenced(integers((k, n), dtype, 2)), fenced(integers((m, n), F32, 3))
-    launch(kernel, 1, warps.threads, a, b, c, plain := results((m, n)), added := results((n, m)))
+    a, b, c = fenced(integers((m, k), dtype, 1)), fenced(integers((k, n), dtype, 2)), fenced(integers((m, n), total, 3))
+    launch(kernel, 1, warps.threads, a, b, c, plain := results((m, n), total), added := results((n, m), total))
     assert_holds(plain, wide(a) @ wide(b))
     assert_holds(added, (wide(a) @ wide(b) + c).T)
+
+
+@pytest.mark.parametrize("arch", [None, "sm_75"])
+def test_float64_keeps_every_bit_through_products_arithmetic_and_reductions(arch):
+    left, right = (
+        RegisterTile(F64, (16, 16), SQUARE, reuse="row"),
+        RegisterTile(F64, (16, 16), SQUARE, reuse="column", order="F"),
+    )
+    narrow = RegisterTile(F32, (1, 16), SQUARE)
+
+    @cuda.jit
+    def kernel(a, b, out):
+        x = tiles.gemm(left.load(tiles.split(a, 16, 16)[0, 0]), right.load(tiles.split(b, 16, 16)[0, 0]))
+        y = narrow.full(3) * x + 1 - tiles.reduce(max, x, 1) + tiles.sum(x, 0)
+        tiles.store(tiles.map(lambda i, y: y + i, tiles.indices(y, 0), -y), tiles.split(out, 16, 16)[0, 0])
+
+    a, b = np.random.default_rng(0).integers(-(2**20), 2**20, (2, 16, 16)).astype(F64)
+    arrays = fenced(a), fenced(b), results((16, 16), F64)
+    if arch:
+        with ng.emulate(arch) as gpu:
+            gpu.launch(kernel, 1, SQUARE.threads, *arrays)
+    else:
+        launch(kernel, 1, SQUARE.threads, *arrays)
+    x = a @ b
+    assert_holds(arrays[2], np.arange(16)[:, None] - (3 * x + 1 - x.max(1)[:, None] + x.sum(0)))
+
+
+def test_float64_is_rounded_once_to_16_bits():
+    held = RegisterTile(F64, (8, 8), Warps(1, 1))
+
+    @cuda.jit
+    def kernel(x, half):
+        tile = tiles.cast(held.load(tiles.split(x, 8, 8)[0, 0]), np.float16)
+        tiles.store(tile, tiles.split(half, 8, 8)[0, 0])
+        tiles.store(tiles.cast(tile, np.float64), tiles.split(x, 8, 8)[0, 0])
+
+    x, half = fenced(np.array([[2049 + 1e-9, 2049, 2051 - 1e-9, -1e300, 1e-300, np.nan]])), results((1, 6), F16)
+    launch(kernel, 1, 32, x, half)
+    for out in half, x:
+        assert_holds(out, [2050, 2048, 2050, -np.inf, 0, np.nan])
 
 
 def test_each_warp_of_a_block_can_work_alone():

@@ -55,7 +55,7 @@ def plain(op: Instruction, name: str, ftz: str | None, sat: str | None, type: st
 
 @opcode(f"fma.rn{MODIFIERS}.(?P<type>f32|f64)")
 def fused(op: Instruction, ftz: str | None, sat: str | None, type: str) -> Step:
-    return _modified(op, _library_fma(type), ftz, sat, type)
+    return _modified(op, library_fma(type), ftz, sat, type)
 
 
 @opcode(f"(?P<name>add|sub|mul|fma).(?P<rounding>r[nzmp]){MODIFIERS}.(?P<type>b?f16|f32)")
@@ -74,7 +74,7 @@ def rounded_once(op: Instruction, name: str, rounding: str, ftz: str | None, sat
 
 
 @functools.cache
-def _library_fma(type: str) -> Function:
+def library_fma(type: str) -> Function:
     """NumPy has no fma, so this makes a ufunc of the C library's."""
     number, name = {"f32": (numba.float32, "fmaf"), "f64": (numba.float64, "fma")}[type]
     fma = numba.types.ExternalFunction(name, number(number, number, number))

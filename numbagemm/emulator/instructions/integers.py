@@ -134,3 +134,17 @@ def permute_bytes(op: Instruction) -> Step:
         return int.from_bytes(bytes(source[selectors >> 4 * i & 15] for i in range(4)), "little")
 
     return _one_by_one(op, permuted, "b32", "b32", "b32", "b32")
+
+
+@opcode("dp(4a|2a.(?P<half>lo|hi)).(?P<left>[us])32.(?P<right>[us])32")
+def dot_product(op: Instruction, half: str | None, left: str, right: str) -> Step:
+    """Of four bytes with four, or of two 16-bit numbers with one half of the bytes."""
+
+    def parts(words: np.ndarray, type: str) -> np.ndarray:
+        return np.ascontiguousarray(words).view(TYPES[type]).reshape(len(words), -1).astype(np.int64)
+
+    def dot(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        x, y = parts(a, f"{left}{16 if half else 8}"), parts(b, f"{right}8")
+        return ((x * y[:, 2 * (half == "hi") :][:, : x.shape[1]]).sum(axis=1) + c).astype(np.uint32)
+
+    return op.computes(dot, "b32", "b32", "b32", "b32")

@@ -17,8 +17,12 @@ class Operand(NamedTuple):
     """A result or parameter of inline assembly."""
 
     name: str
-    dtype: np.dtype[Any] | None  # None for a compile-time constant
+    dtype: np.dtype[Any] | None  # None for a compile-time constant, or an array of any type
     array: bool = False  # `registers` that are read and written in place
+
+    @property
+    def constant(self) -> bool:
+        return self.dtype is None and not self.array
 
 
 def assembly(
@@ -51,7 +55,7 @@ def assembly(
                 arrays.append((pointer, slots))
                 spelling[parameter.name] = ", ".join(f"${slot}" for slot in slots)
         for parameter, kind, value in given:
-            if parameter.dtype is None:
+            if parameter.constant:
                 constant = kind.literal_value
                 spelling[parameter.name] = str(int(constant) if isinstance(constant, bool) else constant)
             elif not parameter.array:
@@ -64,20 +68,20 @@ def assembly(
             return context.make_tuple(builder, result_type, produced[: len(results)])
         return produced[0] if results else context.get_dummy_value()
 
-    constants = any(parameter.dtype is None for parameter in parameters)
+    constants = any(parameter.constant for parameter in parameters)
     return DeviceFunction(python, typer, literals=constants)
 
 
 def _accept(parameter: Operand, argument: Any) -> Any:
     """The type that Numba casts `argument` to."""
-    if parameter.dtype is None:
+    if parameter.constant:
         require_literal(parameter.name, argument)
         return argument
-    wanted = from_dtype(parameter.dtype)
-    if parameter.array:
-        if isinstance(argument, Registers) and argument.dtype == wanted:
+    wanted = None if parameter.dtype is None else from_dtype(parameter.dtype)
+    if parameter.dtype is None or parameter.array:
+        if isinstance(argument, Registers) and wanted in (None, argument.dtype):
             return argument
-        raise TypingError(f"`{parameter.name}` must be registers(count, {wanted}), not {argument}")
+        raise TypingError(f"`{parameter.name}` must be registers(count, {wanted or 'type'}), not {argument}")
     kinds = (types.Float,) if parameter.dtype.kind == "f" else (types.Integer, types.Boolean)
     if not isinstance(argument, kinds):
         raise TypingError(f"`{parameter.name}` must be {wanted}, not {argument}")

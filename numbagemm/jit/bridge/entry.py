@@ -25,12 +25,19 @@ class Opaque(NamedTuple):
     alignment: int
 
 
+class Constant(NamedTuple):
+    """An integer that the entry point does not take, but passes to the body."""
+
+    dtype: np.dtype[Any]
+    value: int
+
+
 def compile_kernel(
-    name: str, body: Callable[..., Any], parameters: tuple[Any, ...], threads: int, cc: Any
+    name: str, body: Callable[..., Any], parameters: tuple[Any, ...], threads: int, resident: int, cc: Any
 ) -> tuple[bytes, str]:
     """LTO-IR for `body`, and NVVM IR for an entry point that says what Numba cannot.
 
-    `parameters` are dtypes, `PointerTo`s and `Opaque`s, in tuples and NamedTuples to any depth.
+    `parameters` are dtypes, `PointerTo`s, `Opaque`s and `Constant`s, in tuples and NamedTuples to any depth.
     The entry point takes them in order, flattened, and a complex number as two.
     """
     leaves: list[Any] = []
@@ -43,9 +50,9 @@ def compile_kernel(
         if isinstance(parameter, PointerTo):
             leaves.append(types.CPointer(from_dtype(parameter.dtype)))
             return leaves[-1]
-        if isinstance(parameter, Opaque):
+        if isinstance(parameter, Opaque | Constant):
             leaves.append(parameter)
-            return types.int64
+            return types.int64 if isinstance(parameter, Opaque) else from_dtype(parameter.dtype)
         return types.BaseTuple.from_types([numba_type(field) for field in parameter], type(parameter))
 
     signature = types.void(*map(numba_type, parameters))
@@ -53,37 +60,41 @@ def compile_kernel(
         body, signature, abi="c", abi_info={"abi_name": "body"}, output="ltoir",
         cc=cc, forceinline=True, debug=False, opt=True,
     )  # fmt: skip
-    return code, _entry_point(name, leaves, threads)
+    return code, _entry_point(name, leaves, threads, resident)
 
 
-def _entry_point(name: str, leaves: list[Any], threads: int) -> str:
+def _entry_point(name: str, leaves: list[Any], threads: int, resident: int) -> str:
     from numba.cuda.descriptor import cuda_target  # which the simulator lacks
 
     module = ir.Module(name)
     module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
     nvvm.add_ir_version(module)
+    taken = [leaf for leaf in leaves if not isinstance(leaf, Constant)]
     fields = [
         ir.ArrayType(ir.IntType(8), leaf.size).as_pointer()
         if isinstance(leaf, Opaque)
         else cuda_target.target_context.get_argument_type(leaf)
-        for leaf in leaves
+        for leaf in taken
     ]
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), fields), name)
     builder = ir.IRBuilder(entry.append_basic_block())
     i32 = ir.IntType(32)
     values, by_value = list(entry.args), []
-    for i, leaf in enumerate(leaves):
+    for i, leaf in enumerate(taken):
         if isinstance(leaf, Opaque):
             entry.args[i].add_attribute("byval")
             entry.args[i].attributes.align = leaf.alignment
             values[i] = builder.ptrtoint(values[i], ir.IntType(64))
             by_value.append(i32(i + 1))
+    for i, leaf in enumerate(leaves):
+        if isinstance(leaf, Constant):
+            values.insert(i, ir.IntType(8 * leaf.dtype.itemsize)(leaf.value))
     returns = ir.IntType(8).as_pointer()  # Numba's None
     builder.call(ir.Function(module, ir.FunctionType(returns, [x.type for x in values]), "body"), values)
     builder.ret_void()
 
     nvvm.set_cuda_kernel(entry)
-    annotations = {"maxntidx": i32(threads), "minctasm": i32(1)}  # `setmaxnreg` needs both
+    annotations = {"maxntidx": i32(threads), "minctasm": i32(resident)}  # `setmaxnreg` needs both
     if by_value:
         annotations["grid_constant"] = module.add_metadata(by_value)
     for key, value in annotations.items():

@@ -1,4 +1,4 @@
-"""What kernels need and Numba lacks: arrays of registers, static shared memory, bit casts and the target chip."""
+"""What Numba lacks: arrays of registers, static shared memory, bit casts, pointers and the target chip."""
 
 import itertools
 from typing import Any
@@ -77,6 +77,18 @@ def _type_reinterpret(value: Any, dtype: Any) -> tuple[Any, Codegen]:
     return dtype.instance_type(value, dtype), codegen
 
 
+def _pointer(array: Any) -> Any:
+    """To an array's first element. Unlike an address, it tells the compiler which memory that is in."""
+    raise NotImplementedError("only a compiled kernel has pointers")
+
+
+def _type_pointer(array: Any) -> tuple[Any, Codegen]:
+    def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), codegen
+
+
 def _target() -> int:
     """The chip that the kernel is compiled for: 75 for sm_75. A branch on it is gone before there is PTX."""
     raise NotImplementedError("only a compiled kernel has a target")
@@ -93,4 +105,5 @@ def _type_target() -> tuple[Any, Codegen]:
 
 registers = DeviceFunction(_registers, _type_registers, literals=True)
 reinterpret = DeviceFunction(_reinterpret, _type_reinterpret)
+pointer = DeviceFunction(_pointer, _type_pointer)
 target_chip = DeviceFunction(_target, _type_target)

@@ -1,0 +1,126 @@
+"""The float64 kernel for sm_80 and sm_90: the cp.async pipeline of `mma`, with tiles of float64.
+
+Where the tiles are too few to fill the chip, K is split. Long stacks of small matrices go to `small`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from .. import tiles
+from ..dtypes import FLOAT64, DType
+from ..jit import device, int32, unroll
+from ..launch import Launch
+from ..parts import blocking, split
+from ..parts.frame import Frame, Work
+from ..parts.requirements import tiling_refusal
+from ..parts.stages import Staged
+from ..problem import Chip, Problem
+from . import mma, small
+
+FAST_CHIPS = ((8, 0), (9, 0))
+SLICE = 8
+SHALLOWEST_PART = 256  # of a split K
+# What these cost an SM, in multiply-adds. Guesses that suit an H100.
+LINE_COST, PARTIAL_SUM_COST, LAUNCH_COST = 6, 170, 700_000
+
+
+@dataclass(frozen=True)
+class Pipelined(Staged):
+    accumulator: ClassVar[DType] = FLOAT64
+    depths: ClassVar[tuple[int, int]] = (16, 32)
+
+    @property
+    def shared_bytes(self) -> int:
+        return FLOAT64.itemsize * self.stages * (self.tile_m + self.tile_n) * self.tile_k
+
+
+Config = Pipelined | small.ByWarp | small.ByThread
+
+CONFIGS = (
+    Pipelined(128, 128, 16, (2, 4), 4),
+    Pipelined(64, 64, 32, (2, 2), 3),
+    Pipelined(32, 32, 32, (2, 2), 6),
+)
+
+
+class Doubles(mma.Ampere):
+    """Two slices of float64 do not fit beside the sums. So the loads of one follow the products of the one before,
+    and ptxas moves each up to where its registers come free."""
+
+    @device
+    def main(self, work: Work) -> None:
+        tile, a, b, out = self.frame.open(work)
+        self.fill(a, b)
+        sums, current, spent = self.frame.config.sums.full(0), int32(0), int32(self.count - 1)
+        self.wait_for_stage()
+        left, right = self.stages.load(self.stages.at(current), 0)
+        for step in range(int32(self.count - 1), int32(a.shape[1] + self.count - 1)):
+            for i in unroll(self.stages.slices):
+                self.copy(a[0, step], b[step, 0], self.stages.at(spent), i)  # past the end of K, zeros
+                if i == self.stages.slices - 1:  # whose products hide the barrier
+                    tiles.commit()
+                    self.wait_for_stage()
+                    current, spent = self.after(current), current
+                sums = tiles.gemm(left, right, sums)
+                left, right = self.stages.load(self.stages.at(current), (i + 1) % self.stages.slices)
+        tiles.wait(0)
+        tiles.store(self.frame.finish(sums, work, tile), out)
+
+
+def refusal(problem: Problem, chip: Chip) -> str | None:
+    for array in problem.a, problem.b, problem.out:
+        if array.dtype != FLOAT64:
+            return f"it takes float64 alone, and {array.name} is {array.dtype}"
+    if chip.runs_ptx and chip.capability not in FAST_CHIPS:
+        return f"it needs the fast float64 tensor cores of sm_80 or sm_90, not {chip.arch}"
+    return blocking.size_refusal(problem) or tiling_refusal(problem, chip)
+
+
+def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
+    if choice := small.choose(problem := blocking.oriented(problem), chip):
+        return choice
+    fitting = [config for config in CONFIGS if config.shared_bytes <= chip.shared_bytes]
+    best = min(fitting, key=lambda config: _cost(problem, config, chip, _parts(problem, config, chip)))
+    if problem.k <= 2 * best.tile_k:  # more stages would stay empty, and keep other blocks off the SM
+        best = replace(best, stages=2)
+    parts = _parts(problem, best, chip)
+    return best, f"of {len(fitting)} Configs it should finish first" + f", with K in {parts} parts" * (parts > 1)
+
+
+def _tiles(problem: Problem, config: Pipelined) -> int:
+    rows, cols = config.scheduler.patches(problem)
+    return problem.batches * rows * cols
+
+
+def _cost(problem: Problem, config: Pipelined, chip: Chip, parts: int) -> float:
+    """The work of the busiest SM."""
+    area, waves = config.tile_m * config.tile_n, -(-_tiles(problem, config) * parts // chip.sm_count)
+    ends = max(32, config.tile_m // 2)  # filling the stages and storing, as a length of K.
+    product = (area + LINE_COST * (config.tile_m + config.tile_n)) * (problem.k / parts + ends)
+    return waves * product if parts == 1 else waves * (product + area * PARTIAL_SUM_COST) + LAUNCH_COST
+
+
+def _parts(problem: Problem, config: Pipelined, chip: Chip) -> int:
+    """Of K: enough to fill the chip once, if that pays."""
+    places = chip.sm_count * max(1, chip.shared_bytes // config.shared_bytes)
+    parts = min(places // max(_tiles(problem, config), 1), problem.k // SHALLOWEST_PART)
+    if parts < 2 or problem.stack[0] > 1:  # the parts would take the first stack axis
+        return 1
+    parts = -(-problem.k // _depth(problem, config, parts))
+    return min(1, parts, key=lambda count: _cost(problem, config, chip, count))
+
+
+def _depth(problem: Problem, config: Pipelined, parts: int) -> int:
+    return -(-problem.k // (parts * config.tile_k)) * config.tile_k
+
+
+def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
+    problem = blocking.oriented(problem)
+    if not isinstance(config, Pipelined):
+        return config.launch(problem, chip)
+    if (parts := _parts(problem, config, chip)) == 1:
+        frame = Frame.of(problem, config)
+        return frame.launch(Doubles.of(frame, SLICE), problem, chip)
+    depth = _depth(problem, config, parts)
+    frame = Frame.of(partial := split.partial_products(problem, depth), config, split=True)
+    return split.summed(frame.launch(Doubles.of(frame, SLICE), partial, chip, depth), problem, parts)

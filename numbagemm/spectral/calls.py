@@ -1,0 +1,160 @@
+"""The Calls of spectral elements: they check the arrays, and reduce them to a Job."""
+
+import contextlib
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..call import Call, remember
+from ..dtypes import FLOAT64
+from ..kernels.formulas import Formula
+from ..planning.elements import POINTS, Contracting, Operating, Strides, checked_config
+from ..planning.shapes import broadcasts, element_strides
+from ..runtime.devices import EMULATED
+from ..runtime.libraries import LIBRARIES, stream_handle
+from ..views import dense
+
+_calls: dict[Any, Call] = {}
+
+
+class Request(NamedTuple):
+    """What a public function was asked."""
+
+    kind: type["_ElementCall"]
+    given: Mapping[str, Any]  # arrays and numbers, by name
+    options: tuple[Any, ...]
+    stream: Any
+
+    def call(self) -> Call:
+        """The one that was made for the same views, if any was."""
+        try:
+            values = [x if isinstance(x, float) else LIBRARIES[type(x)].view(x) for x in self.given.values()]
+            stream = self.stream is None or (stream_handle(self.stream),)
+            key = self.kind, *self.given, *values, *self.options, stream, EMULATED.get()
+            with contextlib.suppress(KeyError):
+                return _calls[key]
+        except TypeError:  # an array with no view as it is, or a bad argument: the Call sorts out which
+            return self.kind(self.given, self.stream, *self.options)
+        remember(_calls, key, call := self.kind(self.given, self.stream, *self.options))
+        return call
+
+    def run(self) -> Any:
+        if not (call := self.call()).replay:
+            return call.run(self.given, self.stream)
+        call.replay.run()
+        return self.given["out"]
+
+
+def named(name: str, given: Any, stack: tuple[int, ...], into: dict[str, Any]) -> Any:
+    """Enter a coefficient: a number, an array whose first axes are `stack`, or a sequence for each of those axes.
+
+    It gives a Coefficient, or tuples of them.
+    """
+    if stack and isinstance(given, tuple | list):
+        if len(given) != stack[0]:
+            raise ValueError(f"{name} has {len(given)} arrays; pass {stack[0]}")
+        return tuple(named(f"{name}[{i}]", member, stack[1:], into) for i, member in enumerate(given))
+    if stack and isinstance(given, numbers.Real):
+        raise TypeError(f"{name}={given!r} is one number; pass a stack or a sequence of {stack[0]}")
+    into[name] = float(given) if isinstance(given, numbers.Real) else given
+    return Coefficient(name, stack)
+
+
+class Coefficient(NamedTuple):
+    name: str
+    stack: tuple[int, ...]
+
+
+class _ElementCall(Call):
+    def __init__(self, given: Mapping[str, Any], stream: Any, numbers: Mapping[str, float]) -> None:
+        super().__init__({name: x for name, x in given.items() if name not in numbers}, "u", stream)
+        self.scalars = {name: np.float64(number) for name, number in numbers.items()}
+        for name, view in self.layouts.items():
+            if view.dtype != FLOAT64:
+                raise TypeError(f"{name} is {view.dtype}, and spectral elements are float64; convert it")
+        self.u, self.d = self.layouts["u"].shape, self.layouts["d"].shape
+
+    def admit(self) -> None:
+        if not self.device.chip.runs_ptx:
+            raise RuntimeError(f"spectral operators are built on PTX, which {self.device.chip.name} cannot run")
+        self.device.admit_points(self.u)
+
+    def expect_result(self, shape: tuple[int, ...]) -> None:
+        self.result = self.layouts.setdefault("out", dense(shape, FLOAT64))
+        if self.result.shape != shape:
+            raise ValueError(f"out has shape {self.result.shape}, and the result {shape}; pass an out of that shape")
+
+    def strides(self, name: str, shape: tuple[int, ...], stack: tuple[int, ...] = ()) -> Any:
+        """Of an array that broadcasts to `shape`, or of each in a stack of them."""
+        view = self.layouts[name]
+        own, rest = view.shape[: len(stack)], view.shape[len(stack) :]
+        # With fewer axes, one value for each element would pass for one for each point along i.
+        ranks = (len(shape),) if stack else (0, 3, len(shape))
+        if own != stack or len(rest) not in ranks or not broadcasts(rest, shape):
+            raise ValueError(
+                f"{name} has shape {view.shape}, which does not suit u's {self.u}; pass {(*stack, *shape)}"
+            )
+        each = view._replace(shape=rest, strides=view.strides[len(stack) :])
+        steps = element_strides(name, view, view.shape)[: len(stack)]
+        return _unstacked(Strides(name, 0, tuple(element_strides(name, each, shape))), stack, steps)
+
+
+def _unstacked(first: Strides, stack: tuple[int, ...], steps: list[int]) -> Any:
+    if not stack:
+        return first
+    starts = (first.start + i * steps[0] for i in range(stack[0]))
+    return tuple(_unstacked(first._replace(start=start), stack[1:], steps[1:]) for start in starts)
+
+
+def _require_points(name: str, shape: tuple[int, ...], sizes: tuple[int, ...]) -> None:
+    if not all(size in POINTS for size in sizes):
+        raise ValueError(
+            f"{name} has shape {shape}; use {POINTS[0]} to {POINTS[-1]} points along each axis of an element"
+        )
+
+
+class ContractCall(_ElementCall):
+    def __init__(self, given: Mapping[str, Any], stream: Any, axis: int, transpose: bool, config: Any) -> None:
+        super().__init__(given, stream, {})
+        u, d = self.u, self.d
+        if len(u) != 4:
+            raise ValueError(f"u has shape {u}; pass (elements, n, n, n)")
+        _require_points("u", u, u[1:])
+        if len(d) != 2 or d[not transpose] != u[axis]:
+            wanted = f"{u[axis]} {'rows, as it is transposed' if transpose else 'columns'}"
+            raise ValueError(f"d has shape {d}, and u {u[axis]} points along axis {axis}; pass a matrix of {wanted}")
+        _require_points("d", d, d)
+        rows, matrix = d[transpose], self.strides("d", d)
+        matrix = matrix._replace(strides=matrix.strides[:: -1 if transpose else 1])
+        self.expect_result(shape := (*u[:axis], rows, *u[axis + 1 :]))
+        arrays = self.strides("u", u), self.strides("c", shape) if "c" in given else None, self.strides("out", shape)
+        self.job = Contracting(u, matrix, checked_config(config, rows, u[axis]), axis, rows, *arrays)
+
+
+class OperatorCall(_ElementCall):
+    def __init__(self, given: Mapping[str, Any], stream: Any, formula: Formula, terms: Any, config: Any) -> None:
+        numbers = {name: x for name, x in given.items() if isinstance(x, float) and name not in ("d", "u", "out")}
+        super().__init__(given, stream, numbers)
+        u, stack = self.u, (3,) * (formula.takes_vectors and len(self.u) == 5)
+        shape = u[len(stack) :]
+        if len(shape) != 4 or len(set(shape[1:])) != 1 or u[: len(stack)] != stack:
+            raise ValueError(f"u has shape {u}; pass (elements, n, n, n){', or a stack of 3' * formula.takes_vectors}")
+        _require_points("u", u, shape[1:])
+        if self.d != shape[2:]:
+            raise ValueError(f"d has shape {self.d}, and u has shape {u}; pass a matrix of {shape[2:]}")
+        results = stack or (3,) * formula.gives_vector
+        self.expect_result((*results, *shape))
+
+        def described(term: Any) -> Any:
+            if not isinstance(term, Coefficient):
+                return tuple(map(described, term))
+            return term.name if term.name in numbers else self.strides(term.name, shape, term.stack)
+
+        fields, out = (
+            self.strides(name, shape, x) if x else (self.strides(name, shape),)
+            for name, x in (("u", stack), ("out", results))
+        )
+        config = checked_config(config, *self.d)
+        self.job = Operating(shape, self.strides("d", self.d), config, formula, fields, described(terms), out)
