@@ -108,7 +108,7 @@ def race(work: Workload, contenders: dict[str, Contender], sustained: bool = Fal
 
 
 def timed(
-    contenders: dict[str, Contender], sets: list[Operands], check: Callable[[str, Any], None], sustained: bool = False
+    contenders: dict[str, Any], sets: list[Any], check: Callable[[str, Any], None], sustained: bool = False
 ) -> dict[str, dict[str, float]]:
     """`check` is given each contender's name and graph first. The last contender sets the length of a burst."""
     gc.collect()  # a compile leaves an earlier race's graphs in a cycle, and freeing one would break a capture
@@ -160,7 +160,8 @@ def _elapsed(graph: Any, replays: int) -> float:
 def _error(name: str, work: Workload, out: Any, exact: Any) -> float:
     """The relative error in norm. Raises if ours has an element that rounding does not explain."""
     difference = (out - exact).abs_()
-    allowed = torch.finfo(out.dtype).eps * exact.abs() + work.k * 2.0**-18
+    summing = 32 * torch.finfo(torch.promote_types(out.dtype, torch.float32)).eps
+    allowed = torch.finfo(out.dtype).eps * exact.abs() + work.k * summing
     if name not in RIVALS and not (difference <= allowed).all():  # so NaN fails
         sys.exit(f"{name} is wrong on {work}, by up to {difference.max().item()}")
     return float(difference.norm() / exact.norm())

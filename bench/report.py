@@ -33,8 +33,8 @@ def shape(row: Row) -> str:
     return f"{row['batch']} of " * (row["batch"] > 1) + f"{row['m']}x{row['n']}x{row['k']}"
 
 
-def suites(results: Row) -> dict[str, list[Row]]:
-    return {suite: list(rows) for suite, rows in groupby(results.get("shapes", []), lambda row: row["suite"])}
+def grouped(rows: list[Row], key: str = "suite") -> dict[str, list[Row]]:
+    return {value: list(group) for value, group in groupby(rows, lambda row: row[key])}
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
@@ -50,15 +50,10 @@ def tables(results: Row) -> dict[str, str]:
     made = {
         title: f"{results['card']}, driver {results['driver']}, commit {results['commit']}; {versions}. "
         f"cuBLAS reached {results['health']:.0f} TFLOP/s in the health check."
+        + (f" A copy moved {results['copy'] / 1e9:.0f} GB/s." if "copy" in results else "")
     }
     if "shapes" in results:
-        summary = []
-        for suite, rows in suites(results).items():
-            for mode in "burst", "sustained":
-                if speeds := [speed(row, mode) for row in rows if mode in row["times"][OURS]]:
-                    figures = geometric_mean(speeds), min(speeds), max(speeds)
-                    summary.append([suite, mode, len(speeds), *(f"{figure:.3f}" for figure in figures)])
-        made["suites"] = table(["Suite", "Mode", "Shapes", "Speed", "Worst", "Best"], summary)
+        made["suites"] = _summary(results["shapes"])
         made["shapes"] = table(
             ["Suite", "Name", "Type", "MxNxK", "Ours, us", "Ours, TFLOP/s", "cuBLAS, TFLOP/s", "Speed"],
             (
@@ -69,6 +64,10 @@ def tables(results: Row) -> dict[str, str]:
                 for row in results["shapes"]
             ),
         )
+    if rows := results.get("float64"):
+        made |= {"float64 suites": _summary(rows), "float64 shapes": _float64(rows, results["copy"])}
+    if rows := results.get("operators"):
+        made["operators"] = _operators(rows, results["copy"])
     if ladder := results.get("ladder"):
         steps = [name for name in ladder[0]["times"] if name not in RIVALS]
         made["ladder"] = table(
@@ -83,6 +82,37 @@ def tables(results: Row) -> dict[str, str]:
         rows += [[f"First call, {state}", f"{time:.2f} s"] for state, time in results["first call"].items()]
         made["overheads"] = table(["Call", "Host time"], rows)
     return made
+
+
+def _summary(shapes: list[Row]) -> str:
+    summary = []
+    for suite, rows in grouped(shapes).items():
+        for mode in "burst", "sustained":
+            if speeds := [speed(row, mode) for row in rows if mode in row["times"][OURS]]:
+                figures = geometric_mean(speeds), min(speeds), max(speeds)
+                summary.append([suite, mode, len(speeds), *(f"{figure:.3f}" for figure in figures)])
+    return table(["Suite", "Mode", "Shapes", "Speed", "Worst", "Best"], summary)
+
+
+def _float64(rows: list[Row], copy: float) -> str:
+    def cells(row: Row) -> list[str]:
+        time, m, n, k = seconds(row, name=OURS), row["m"], row["n"], row["k"]
+        share = 8 * row["batch"] * (m * k + k * n + m * n) / time / copy
+        rates = f"{time * 1e6:.1f}", f"{row['flop'] / time / 1e12:.1f}", f"{share:.0%}"
+        return [row["name"], row["layout"], shape(row), *rates, f"{seconds(row) * 1e6:.1f}", f"{speed(row):.2f}"]
+
+    return table(["Name", "Layout", "MxNxK", "us", "TFLOP/s", "Of a copy", "cuBLAS, us", "Speed"], map(cells, rows))
+
+
+def _operators(rows: list[Row], copy: float) -> str:
+    """For each order, the share of a copy's bandwidth, and PyTorch's time over ours."""
+
+    def cell(row: Row) -> str:
+        time = seconds(row, name=OURS)
+        return f"{row['bytes'] / time / copy:.0%}, {seconds(row, name='PyTorch') / time:.1f}x"
+
+    orders = dict.fromkeys(f"n = {row['n']}" for row in rows)
+    return table(["Operator", *orders], ([name, *map(cell, each)] for name, each in grouped(rows, "name").items()))
 
 
 def _side_by_side(rows: list[Row]) -> str:
@@ -100,7 +130,7 @@ def plot(results: Row, path: Path) -> None:
     rows = results["shapes"]
     figure = Figure(figsize=(8, 1.2 + 0.17 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    for suite in suites(results):
+    for suite in grouped(rows):
         places = [i for i, row in enumerate(rows) if row["suite"] == suite]
         axes.bar_label(axes.barh(places, [speed(rows[i]) for i in places], label=suite), fmt="%.2f", size=7, padding=2)
     axes.set_yticks(range(len(rows)), [f"{shape(row)} {row['layout']}" for row in rows], size=7)
