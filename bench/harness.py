@@ -23,6 +23,7 @@ HEALTHY_HOPPER = 730  # TFLOP/s
 ROTATED_BYTES = 150e6  # three times L2
 BURST_SECONDS, REST_SECONDS, BURST_ROUNDS = 0.002, 0.03, 12
 SUSTAINED_SECONDS, SUSTAINED_ROUNDS = 0.6, 3
+HEAD_START_CYCLES = 2_000_000  # about 1 ms, for the host to queue a replay before the clock starts
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def _graph(contender: Contender, sets: list[Operands], calls: int) -> Any:
 
 def _elapsed(graph: Any, replays: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(400_000)  # the replay is queued before the clock starts
+    torch.cuda._sleep(HEAD_START_CYCLES)
     start.record()
     for _ in range(replays):
         graph.replay()
