@@ -70,8 +70,8 @@ class ByThread:
         if max(size := problem.batches * problem.m * problem.n, problem.k) > MOST_ELEMENTS:
             raise ValueError(f"config={self} counts elements in 32 bits, and {problem} has too many; leave it out")
         result = Result.of(problem)
-        terms = fixed(result.arguments(problem))._replace(size=int32(size), stack=tuple(map(int32, problem.stack)))
-        arguments = *fixed((strided(problem.a), strided(problem.b), int32(problem.k))), terms
+        inputs, out = (strided(problem.a), strided(problem.b), int32(problem.k)), result.arguments(problem)
+        arguments = *fixed(inputs), fixed(out)._replace(size=out.size, stack=out.stack)
         return Launch(Threads(result), arguments, -(-size // THREADS))
 
 
