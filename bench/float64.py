@@ -24,14 +24,6 @@ def random(shape: tuple[int, ...]) -> Any:
     return torch.randn(shape, dtype=torch.float64, device="cuda")
 
 
-def copy_bandwidth() -> float:
-    """Bytes read and written in a second, by the faster of the driver's copy and a kernel's."""
-    source, target = random((2, 2**27))
-    contenders = {"driver": lambda _: target.copy_(source), "kernel": lambda _: torch.neg(source, out=target)}
-    times = harness.timed(contenders, [None], lambda *_: None)
-    return 2 * source.nbytes / min(time["burst"] for time in times.values())
-
-
 def operator(name: str, n: int) -> dict[str, Any]:
     case = CASES[name]
     function, formula = getattr(ng.spectral, case.function), getattr(Formulas(torch), case.function)
@@ -57,7 +49,7 @@ def main() -> None:
         sys.exit("this benchmark needs a GPU")
 
     results = {"title": "float64 run"} | harness.provenance(arguments.commit) | {"health": harness.health()}
-    results["copy"] = copy_bandwidth()
+    results["copy"] = harness.copy_bandwidth()
     for work in track([x for x in harness.workloads() if x.suite in arguments.parts], "racing", auto_refresh=False):
         times = harness.race(work, {"numbagemm": harness.ours()} | harness.rivals())
         results.setdefault("float64", []).append(asdict(work) | {"flop": work.flop, "times": times})

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +24,7 @@ HEALTHY_HOPPER = 730  # TFLOP/s
 ROTATED_BYTES = 150e6  # three times L2
 BURST_SECONDS, REST_SECONDS, BURST_ROUNDS = 0.002, 0.03, 12
 SUSTAINED_SECONDS, SUSTAINED_ROUNDS = 0.6, 3
+FP8_SUMMING = 2.0**-11  # the error for each step of K that its tensor cores may add, with no promotion
 HEAD_START_CYCLES = 2_000_000  # about 1 ms, for the host to queue a replay before the clock starts
 
 
@@ -38,6 +40,7 @@ class Workload:
     k: int
     out_dtype: str = ""  # if not that of the inputs
     beta: float = 0  # how much of `out` is added to the product
+    mean: float = 0  # of the inputs
 
     @property
     def flop(self) -> int:
@@ -60,6 +63,12 @@ class Operands(NamedTuple):
 Contender = Callable[[Operands], object]
 
 
+def normal(shape: tuple[int, ...], dtype: Any, mean: float = 0) -> Any:
+    """With a deviation of 1, or in int8 of a quarter of its range."""
+    values = torch.randn(shape, dtype=torch.float32 if dtype.itemsize == 1 else dtype, device="cuda").add_(mean)
+    return (values.mul_(32).round_().clamp_(-128, 127) if dtype == torch.int8 else values).to(dtype)
+
+
 def operands(work: Workload) -> list[Operands]:
     """Enough sets of normal random operands that none is still in L2 when its turn comes again."""
     dtype, stack = getattr(torch, work.dtype), (work.batch,) * (work.batch > 1)
@@ -67,12 +76,12 @@ def operands(work: Workload) -> list[Operands]:
     def matrix(rows: int, cols: int, order: str) -> Any:
         if order == "T":
             return matrix(cols, rows, "N").mT
-        return torch.randn(*stack, rows, cols, dtype=dtype, device="cuda")
+        return normal((*stack, rows, cols), dtype, work.mean)
 
     sets: list[Operands] = []
     while len(sets) < 2 or len(sets) * sum(tensor.nbytes for tensor in sets[0].tensors) <= ROTATED_BYTES:
         a, b = matrix(work.m, work.k, work.layout[0]), matrix(work.k, work.n, work.layout[1])
-        tensors = a, b, matrix(work.m, work.n, "N").to(getattr(torch, work.out_dtype or work.dtype))
+        tensors = a, b, normal((*stack, work.m, work.n), getattr(torch, work.out_dtype or work.dtype))
         sets.append(Operands(tensors, tuple(map(ng.to_device, tensors))))
     return sets
 
@@ -93,29 +102,39 @@ def rivals() -> dict[str, Contender]:
     return {library: rival(library) for library in RIVALS}
 
 
-def race(work: Workload, contenders: dict[str, Contender], sustained: bool = False) -> dict[str, dict[str, float]]:
-    """Each contender's median seconds a call, in a burst and perhaps sustained, and its error."""
+def product(work: Workload, x: Operands) -> Any:
+    return x.tensors[0].double() @ x.tensors[1].double() + work.beta
+
+
+def race(
+    work: Workload, contenders: dict[str, Contender], sustained: bool = False, model: Any = product
+) -> dict[str, dict[str, float]]:
+    """Each contender's median seconds a call, in a burst and perhaps sustained, and its error against `model`."""
     sets = operands(work)
-    a, b, out = sets[0].tensors
-    exact, errors = a.double() @ b.double() + work.beta, {}
+    out, exact, errors = sets[0].tensors[2], model(work, sets[0]), {}
 
     def check(name: str, graph: Any) -> None:
-        out.fill_(1 if work.beta else math.nan)
+        out.fill_(1 if work.beta else math.nan if out.is_floating_point() else -(2**31))
         contenders[name](sets[0]) if work.beta else graph.replay()  # a graph may add to one `out` twice
-        errors[name] = _error(name, work, out, exact)
+        errors[name] = error(name, work, out, exact)
 
     times = timed(contenders, sets, check, sustained)
     return {name: {"error": errors[name]} | times[name] for name in contenders}
 
 
 def timed(
-    contenders: dict[str, Any], sets: list[Any], check: Callable[[str, Any], None], sustained: bool = False
+    contenders: dict[str, Any],
+    sets: list[Any],
+    check: Callable[[str, Any], None],
+    sustained: bool = False,
+    captured: bool = True,
 ) -> dict[str, dict[str, float]]:
     """`check` is given each contender's name and graph first. The last contender sets the length of a burst."""
     gc.collect()  # a compile leaves an earlier race's graphs in a cycle, and freeing one would break a capture
-    once = _elapsed(_graph([*contenders.values()][-1], sets, len(sets)), 1) / len(sets)
+    record = _graph if captured else _calls
+    once = _elapsed(record([*contenders.values()][-1], sets, len(sets)), 1) / len(sets)
     calls = len(sets) * max(1, round(BURST_SECONDS / once / len(sets))) if once < BURST_SECONDS / 2 else 1
-    graphs = {name: _graph(contender, sets, calls) for name, contender in contenders.items()}
+    graphs = {name: record(contender, sets, calls) for name, contender in contenders.items()}
     for name, graph in graphs.items():
         check(name, graph)
 
@@ -147,6 +166,12 @@ def _graph(contender: Contender, sets: list[Operands], calls: int) -> Any:
     return graph
 
 
+def _calls(contender: Contender, sets: list[Operands], calls: int) -> Any:
+    """In place of a graph, for long calls that cannot be captured."""
+    contender(sets[0])
+    return SimpleNamespace(replay=lambda: [contender(x) for x in itertools.islice(itertools.cycle(sets), calls)])
+
+
 def _elapsed(graph: Any, replays: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda._sleep(HEAD_START_CYCLES)
@@ -158,14 +183,26 @@ def _elapsed(graph: Any, replays: int) -> float:
     return float(start.elapsed_time(end)) / 1e3
 
 
-def _error(name: str, work: Workload, out: Any, exact: Any) -> float:
+def error(name: str, work: Workload, out: Any, exact: Any) -> float:
     """The relative error in norm. Raises if ours has an element that rounding does not explain."""
     difference = (out - exact).abs_()
-    summing = 32 * torch.finfo(torch.promote_types(out.dtype, torch.float32)).eps
-    allowed = torch.finfo(out.dtype).eps * exact.abs() + work.k * summing
+    allowed = 0
+    if out.is_floating_point():
+        summing = 32 * torch.finfo(torch.promote_types(out.dtype, torch.float32)).eps
+        allowed = torch.finfo(out.dtype).eps * exact.abs() + work.k * (
+            FP8_SUMMING if "float8" in work.dtype else summing
+        )
     if name not in RIVALS and not (difference <= allowed).all():  # so NaN fails
         sys.exit(f"{name} is wrong on {work}, by up to {difference.max().item()}")
     return float(difference.norm() / exact.norm())
+
+
+def copy_bandwidth() -> float:
+    """Bytes read and written in a second, by the faster of the driver's copy and a kernel's."""
+    source, target = normal((2, 2**27), torch.float64)
+    contenders = {"driver": lambda _: target.copy_(source), "kernel": lambda _: torch.neg(source, out=target)}
+    times = timed(contenders, [None], lambda *_: None)
+    return 2 * source.nbytes / min(time["burst"] for time in times.values())
 
 
 def health() -> float:

@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 def seconds(row: Row, mode: str = "burst", name: str | None = None) -> float:
     """A contender's time, by default the faster rival's."""
-    return min(row["times"][each][mode] for each in ([name] if name else RIVALS))
+    return min(row["times"][each][mode] for each in ([name] if name else row["times"].keys() & RIVALS))
 
 
 def speed(row: Row, mode: str = "burst") -> float:
@@ -68,6 +68,15 @@ def tables(results: Row) -> dict[str, str]:
         made |= {"float64 suites": _summary(rows), "float64 shapes": _float64(rows, results["copy"])}
     if rows := results.get("operators"):
         made["operators"] = _operators(rows, results["copy"])
+    if rows := results.get("bytes"):
+        made |= {"8-bit suites": _summary(rows), "8-bit shapes": _against_rivals(rows)}
+    for section in "fused", "reference":
+        if rows := results.get(section):
+            made[section] = _against_rivals(rows)
+    if rows := results.get("passes"):
+        shares = (f"{row['bytes'] / seconds(row, name=OURS) / results['copy']:.0%}" for row in rows)
+        cells = ([row["name"], f"{seconds(row, name=OURS) * 1e6:.1f}", x] for row, x in zip(rows, shares, strict=True))
+        made["passes"] = table(["Pass", "us", "Of a copy"], cells)
     if ladder := results.get("ladder"):
         steps = [name for name in ladder[0]["times"] if name not in RIVALS]
         made["ladder"] = table(
@@ -92,6 +101,25 @@ def _summary(shapes: list[Row]) -> str:
                 figures = geometric_mean(speeds), min(speeds), max(speeds)
                 summary.append([suite, mode, len(speeds), *(f"{figure:.3f}" for figure in figures)])
     return table(["Suite", "Mode", "Shapes", "Speed", "Worst", "Best"], summary)
+
+
+def _against_rivals(rows: list[Row]) -> str:
+    def cells(row: Row) -> list[str]:
+        name = min(row["times"].keys() - {OURS}, key=lambda each: seconds(row, name=each))
+        ours, theirs = seconds(row, name=OURS), seconds(row, name=name)
+        rival = row.get("rival", name)
+        return [
+            row["name"],
+            row["dtype"],
+            shape(row),
+            f"{ours * 1e6:.1f}",
+            tflops(row, OURS),
+            rival,
+            tflops(row, name),
+            f"{theirs / ours:.2f}",
+        ]
+
+    return table(["Name", "Type", "MxNxK", "us", "TFLOP/s", "Rival", "Its TFLOP/s", "Speed"], map(cells, rows))
 
 
 def _float64(rows: list[Row], copy: float) -> str:

@@ -3,9 +3,21 @@
 from . import spectral, tiles
 from .emulation import emulate
 from .plans import plan
-from .product import matmul
+from .product import grouped_matmul, matmul
+from .quantizing import quantize
 from .transfer import to_device, to_host
 from .tuning import tune
 
 __version__ = "0.1.0"
-__all__ = ["emulate", "matmul", "plan", "spectral", "tiles", "to_device", "to_host", "tune"]
+__all__ = [
+    "emulate",
+    "grouped_matmul",
+    "matmul",
+    "plan",
+    "quantize",
+    "spectral",
+    "tiles",
+    "to_device",
+    "to_host",
+    "tune",
+]

@@ -3,18 +3,20 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from . import dtypes
-from .launch import SCRATCH, Job
+from .launch import Job
 from .runtime import cpu, devices, memory
-from .runtime.device import Bound, Device, Kernel
+from .runtime.device import Allocation, Bound, Device, Kernel
 from .runtime.libraries import LIBRARIES, stream_handle
 from .views import CPU, HOST, View, dense
 
 REMEMBERED_CALLS = 1024
+OUTPUTS = ("out", "amax")  # the arrays that are written without being read
 
 
 class Call(ABC):
@@ -28,15 +30,28 @@ class Call(ABC):
     job: Job
     result: View
     scalars: Mapping[str, Any]
+    by_products: Mapping[str, View] = MappingProxyType({})  # new arrays that are returned after the result
+    cleared: Collection[str] = ()  # dense arrays that are set to zero first
 
-    def __init__(self, given: Mapping[str, Any], model: str, stream: Any, unread: Collection[str] = ()) -> None:
-        """A new result is of the kind of the array `model`. Those that are `unread` are only checked."""
+    def __init__(
+        self,
+        given: Mapping[str, Any],
+        model: str,
+        stream: Any,
+        unread: Collection[str] = (),
+        updated: Collection[str] = (),
+    ) -> None:
+        """A new result is of the kind of the array `model`. Those that are `unread` are only checked.
+
+        Kernels may change any part of those that are `updated`, so one on the host is copied both ways.
+        """
         if "out" not in given and not LIBRARIES[type(given[model])].can_imitate(given[model]):
             raise TypeError(
                 f"{model} is a {type(given[model]).__name__}, and no result of that kind can be made; "
                 f"pass `to_device({model})`"
             )
         self._stand_ins: list[Any] = []  # for arrays that could not be viewed as they came
+        self._updated = [name for name in updated if name in given]
         found = {name: self._settled(name, array) for name, array in given.items()}
         on_device = {name: view for name, view in found.items() if isinstance(view, View) and name not in unread}
         self.device = devices.of(on_device)
@@ -49,7 +64,7 @@ class Call(ABC):
         self._model, self._stream_array = model, homes.get(self.stream, model)
         self._other_streams = homes.keys() - {self.stream}
         self.copies = {name: why for name, view in self.views.items() if (why := self._needs_copy(name, view))}
-        self.replay: Bound | None = None  # set by `run`, if one launch is all that the call takes
+        self.replay: Bound | None = None  # set by `run`, if launches are all that the call takes
 
     @abstractmethod
     def admit(self) -> None:
@@ -57,7 +72,7 @@ class Call(ABC):
 
     def _settled(self, name: str, given: Any) -> np.ndarray | View:
         """A NumPy array, or the view of a device array."""
-        array = LIBRARIES[type(given)].settled(name, given, name == "out")
+        array = LIBRARIES[type(given)].settled(name, given, name in OUTPUTS)
         if isinstance(array, np.ndarray):
             return array
         if array is not given:
@@ -69,7 +84,7 @@ class Call(ABC):
         if self.device.ordinal == CPU and cpu.reachable(array):
             self._stand_ins.append(array)
             return memory.host_view(array)._replace(device=CPU)
-        if name == "out":
+        if name == "out" and name not in self._updated:
             return dense(array.shape, dtype)
         self._stand_ins.append(array := memory.compacted(array))
         return memory.host_view(array)
@@ -77,12 +92,13 @@ class Call(ABC):
     def _needs_copy(self, name: str, view: View) -> str | None:
         if view.device == HOST:
             return "is on the host"
-        out = self.views.get("out")
-        if name == "out" or not out or out.device == HOST:
-            return None
-        # Each element of `c` is read once, by the thread that then writes it.
-        in_place = name == "c" and view[:4] == out[:4] and 0 not in out.strides
-        return "overlaps out" if not in_place and view.overlaps(out) else None
+        for output in OUTPUTS:
+            if name not in OUTPUTS and (out := self.views.get(output)) and out.device != HOST:
+                # Each element of `c` is read once, by the thread that then writes it.
+                in_place = (name, output) == ("c", "out") and view[:4] == out[:4] and 0 not in out.strides
+                if not in_place and view.overlaps(out):
+                    return f"overlaps {output}"
+        return None
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -96,58 +112,81 @@ class Call(ABC):
             kernels = () if 0 in self.result.shape else self.kernels
             device.announce()
             views, scratch = self._inputs()  # which is freed on return, in stream order
-            result = out = given.get("out")
-            model = given[self._model]
-            if by_copy := "out" in self.copies or (out is None and isinstance(model, np.ndarray)):
-                views["out"], scratch["out"] = memory.blank(device, self._placed_result, self.stream)
-            elif out is None:
-                source = given[self._stream_array]
-                owner = LIBRARIES[type(source)].stream_owner(source) if stream is None else stream
-                result, address = LIBRARIES[type(model)].empty(self.result, device, self.stream, owner)
-                views["out"] = View(address, *self.result[1:])
+            results, layouts = {}, {"out": self.result, **self.by_products}
+            for name, layout in layouts.items():
+                if name in given:
+                    results[name] = given[name]
+                elif isinstance(given[self._model], np.ndarray):
+                    views[name], scratch[name] = self._blank(layout)
+                else:
+                    results[name], views[name] = self._new(layout, given, stream)
 
-            for launch in self._bound(kernels, views, scratch):
-                launch.run()
-                if out is not None and not scratch and not self._other_streams:
-                    self.replay = launch
+            steps = self._steps(kernels, views, scratch)
+            _run(steps)
+            if steps and layouts.keys() <= given.keys() and not scratch and not self._other_streams:
+                self.replay = steps[0] if len(steps) == 1 else SimpleNamespace(run=functools.partial(_run, steps))
             # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
             if stream is None or self._stand_ins:
                 for other in self._other_streams:
                     device.order(self.stream, other)
-            if by_copy:
-                return _delivered(memory.download(device, views["out"], self.stream), out)
-        return result
+            for name in dict.fromkeys([*self._updated, *layouts]):
+                if name in scratch and (name not in given or self.views[name].device == HOST):
+                    results[name] = _delivered(memory.download(device, views[name], self.stream), given.get(name))
+        return tuple(results[name] for name in layouts) if self.by_products else results["out"]
 
     def rehearsal(self) -> Callable[[Job], list[Bound]]:
         """Gives the launches of a variant of the job, which write to scratch memory. That lives as long as this."""
         views, scratch = self._inputs()
-        views["out"], scratch["out"] = memory.blank(self.device, self._placed_result, self.stream)
-        return lambda job: self._bound(_kernels(job, self.device), views, scratch)
+        for name in self._updated:
+            views[name], scratch[name, "copy"] = memory.duplicate(self.device, views[name], self.stream)
+        views["out"], scratch["rehearsed"] = self._blank(self.result)
+        return lambda job: self._steps(_kernels(job, self.device), views, scratch)
 
-    @property
-    def _placed_result(self) -> View:
+    def _blank(self, layout: View) -> tuple[View, Allocation]:
         """A layout's address counts only if it is on a device."""
-        return self.result._replace(device=self.device.ordinal)
+        return memory.blank(self.device, layout._replace(device=self.device.ordinal), self.stream)
+
+    def _new(self, layout: View, given: Mapping[str, Any], stream: Any) -> tuple[Any, View]:
+        source = given[self._stream_array]
+        owner = LIBRARIES[type(source)].stream_owner(source) if stream is None else stream
+        array, address = LIBRARIES[type(given[self._model])].empty(layout, self.device, self.stream, owner)
+        return array, View(address, *layout[1:])
 
     def _inputs(self) -> tuple[dict[str, View], dict[Any, Any]]:
-        """The views once the device can read them all, and the memory of any copies."""
+        """The views once the device can reach them all, and the memory of any copies."""
         for other in self._other_streams:
             self.device.order(other, self.stream)
         views, scratch = self.views.copy(), {}
-        for name in self.copies.keys() - {"out"}:
-            views[name], scratch[name] = memory.duplicate(self.device, views[name], self.stream)
+        for name in self.copies:
+            if name == "out" and name not in self._updated:
+                views[name], scratch[name] = self._blank(self.result)
+            else:
+                views[name], scratch[name] = memory.duplicate(self.device, views[name], self.stream)
         return views, scratch
 
-    def _bound(self, kernels: tuple[Kernel, ...], views: dict[str, View], scratch: dict[Any, Any]) -> list[Bound]:
-        if kernels and (size := kernels[0].launch.scratch_bytes):
-            views[SCRATCH], scratch[kernels] = memory.blank(self.device, dense((size,), dtypes.INT8), self.stream)
-        return [kernel.bind(views, self.scalars, self.stream) for kernel in kernels]
+    def _steps(self, kernels: tuple[Kernel, ...], views: dict[str, View], scratch: dict[Any, Any]) -> list[Bound]:
+        for kernel in kernels:
+            if wanted := kernel.launch.scratch:
+                views[wanted.name], scratch[kernel] = self._blank(dense((wanted.size,), dtypes.INT8))
+        spans = (views[name].span for name in self.cleared)
+        clearings = (functools.partial(self._clear, start, end - start) for start, end in spans)
+        launches = (kernel.bind(views, self.scalars, self.stream) for kernel in kernels)
+        return [*(SimpleNamespace(run=clear) for clear in clearings), *launches]
+
+    def _clear(self, address: int, size: int) -> None:
+        with self.device as device:
+            device.clear(address, size, self.stream)
 
 
 def remember(calls: dict[Any, Call], key: Any, call: Call) -> None:
     if len(calls) >= REMEMBERED_CALLS:
         calls.clear()
     calls[key] = call
+
+
+def _run(steps: list[Bound]) -> None:
+    for step in steps:
+        step.run()
 
 
 def _delivered(result: np.ndarray, out: np.ndarray | None) -> Any:
@@ -159,5 +198,4 @@ def _delivered(result: np.ndarray, out: np.ndarray | None) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _kernels(job: Job, device: Device) -> tuple[Kernel, ...]:
-    launch = job.launch(device.chip)
-    return tuple(device.load(each) for each in (launch, launch.then) if each)
+    return tuple(map(device.load, job.launch(device.chip).sequence))

@@ -13,6 +13,7 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 NARROW_FLOATS = (FLOAT16, BFLOAT16, *FP8)
 PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}  # the 16-bit types that tensor cores multiply
+PTX_BYTES = {FP8[0]: "e4m3", FP8[1]: "e5m2", INT8: "s8"}  # and the 8-bit ones
 
 # By kind, from the least general to the most. A result may be of a later kind, never an earlier.
 KINDS: dict[str, tuple[DType, ...]] = {
@@ -51,14 +52,15 @@ def promote(a: DType, b: DType) -> DType:
     return np.result_type(*(FLOAT32 if dtype in (BFLOAT16, *FP8) else dtype for dtype in (a, b)))
 
 
-def default_result(a: DType, b: DType) -> DType:
+def default_result(a: DType, b: DType, fractional: bool = False) -> DType:
+    """`fractional` is whether a scale or an epilogue applies."""
     if a in FP8 and b in FP8:
         return BFLOAT16
-    return INT32 if promote(a, b) == INT8 else promote(a, b)
+    return promote(a, b) if promote(a, b) != INT8 else FLOAT32 if fractional else INT32
 
 
-def accumulator(a: DType, b: DType, result: DType) -> DType:
-    if kind(result) in ("bool", "integer"):
+def accumulator(a: DType, b: DType, result: DType, fractional: bool = False) -> DType:
+    if kind(result) in ("bool", "integer") and not fractional:
         # Sums wrap, so their sign makes no difference to the bits that are stored.
         return INT32 if result.itemsize <= 4 else INT64
     return promote(promote(promote(a, b), result), FLOAT32)

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from .dtypes import DType
 from .isa.descriptors import TensorMap
 from .problem import Chip
-
-SCRATCH = "scratch"  # the name of an array that lasts for one call
 
 
 class Program(Hashable, Protocol):
@@ -29,6 +27,19 @@ class Pointer:
 
     name: str
     dtype: DType
+    written: bool = False  # which goes without saying for `out` and a launch's scratch
+
+
+@dataclass(frozen=True)
+class Array:
+    """The call's array `name`, as a Numba array."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    written: bool
+    codec: Any = None  # decodes and encodes the elements, if Numba cannot compute with their type
 
 
 @dataclass(frozen=True)
@@ -54,17 +65,38 @@ class Fixed:
     value: Any
 
 
+class Scratch(NamedTuple):
+    """An array that one launch writes for a later one, and that lasts for one call."""
+
+    name: str
+    size: int  # in bytes
+
+
 @dataclass(frozen=True)
 class Launch:
     program: Program
-    arguments: tuple[Any, ...]  # NumPy scalars, Fixed ones and the three placeholders, in nested tuples
+    arguments: tuple[Any, ...]  # NumPy scalars, Fixed ones and the four placeholders, in nested tuples
     blocks: int
     cluster: int = 1
     shared_bytes: int = 0
     early: bool = False  # may start before the previous grid ends, as it waits for that itself
     resident: int = 1  # blocks that an SM must have registers for
-    scratch_bytes: int = 0
-    then: "Launch | None" = None  # reads the scratch memory that this one wrote
+    scratch: Scratch | None = None
+    before: tuple["Launch", ...] = ()
+    after: tuple["Launch", ...] = ()
+
+    @property
+    def sequence(self) -> tuple["Launch", ...]:
+        """Those that have work to do, in order."""
+        return tuple(launch for launch in (*self.before, self, *self.after) if launch.blocks)
+
+    @property
+    def written(self) -> set[str]:
+        """The names of the arrays that it may write."""
+        leaves: list[Any] = []
+        map_arguments(leaves.append, self.arguments)
+        marked = {leaf.name for leaf in leaves if isinstance(leaf, Pointer | Array) and leaf.written}
+        return marked | {self.scratch.name if self.scratch else "out"}
 
 
 class Job(Hashable, Protocol):

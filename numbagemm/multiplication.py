@@ -1,16 +1,22 @@
 """A Call of `matmul`: its options and numbers, and the Problem that its arrays make."""
 
 import functools
+import itertools
 import numbers
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import dtypes
+from . import dtypes, epilogues
 from .call import Call
 from .checks import flag
+from .epilogues import EXTRA, is_number
 from .planning.choice import Request, requested
-from .planning.shapes import describe
+from .planning.shapes import Terms, checked_type, describe
+
+SCALES = ("scale_a", "scale_b", "scale_out")
+PRECISIONS = ("full", "fast")
 
 
 class Options(NamedTuple):
@@ -20,25 +26,45 @@ class Options(NamedTuple):
     out_dtype: dtypes.DType | None
     kernel: str | None
     config: Any
+    function: Any
+    fast: bool
     scaled: bool = False  # compile `alpha` in even while it is 1
 
 
-def checked_options(transpose_a: Any, transpose_b: Any, out_dtype: Any, kernel: Any, config: Any) -> Options:
+def checked_options(
+    transpose_a: Any,
+    transpose_b: Any,
+    out_dtype: Any,
+    kernel: Any,
+    config: Any,
+    function: Any = None,
+    precision: Any = "full",
+) -> Options:
     transposes = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
     dtype = None if out_dtype is None else dtypes.checked("out_dtype", out_dtype)
-    return Options(transposes, dtype, requested(kernel, config), config)
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise ValueError(f"precision={precision!r} is unknown; use 'full' or 'fast'")
+    return Options(transposes, dtype, requested(kernel, config), config, function, precision == "fast")
 
 
-def arrays(a: Any, b: Any, out: Any, c: Any) -> dict[str, Any]:
+def further(bias: Any, scale_a: Any, scale_b: Any, scale_out: Any, amax: Any, epilogue_args: Any) -> dict[str, Any]:
     """Those that were given, by name."""
-    given = {"out": out, "a": a, "b": b, "c": c}
-    return {name: array for name, array in given.items() if array is not None or name in ("a", "b")}
+    values = {"bias": bias, "scale_a": scale_a, "scale_b": scale_b, "scale_out": scale_out, "amax": amax}
+    return {name: value for name, value in values.items() if value is not None} | epilogues.named(epilogue_args)
+
+
+def arrays(a: Any, b: Any, out: Any, c: Any, more: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that were given, by name. A number in the place of one is left in, to be refused."""
+    given = {name: x for name, x in {"out": out, "a": a, "b": b, "c": c}.items() if x is not None or name in ("a", "b")}
+    return given | {name: x for name, x in more.items() if not (is_number(x) and name.startswith((*SCALES, EXTRA)))}
 
 
 class Multiplication(Call):
     job: Request
 
-    def __init__(self, options: Options, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any) -> None:
+    def __init__(
+        self, options: Options, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any, more: Any
+    ) -> None:
         alpha = _number("alpha", alpha)
         beta = _number("beta", int(c is not None) if beta is None else beta)
         if beta and c is None:
@@ -46,18 +72,66 @@ class Multiplication(Call):
                 raise ValueError(f"beta={beta} has nothing to scale; pass `c`, or `out` to add to it")
             c = out
 
-        super().__init__(arrays(a, b, out, c), "a", stream, unread=() if beta else ("c",))
-        layouts = [self.layouts.get(name) for name in ("a", "b", "out", "c")]
+        given = arrays(a, b, out, c, more)
+        extras = [name for name, x in given.items() if name.startswith(EXTRA) and _is_writable(x)]
+        updated = [*extras, "amax", *["out"] * ("offsets" in more)]  # groups need not cover all its rows
+        super().__init__(given, "a", stream, () if beta else ("c",), updated)
+        factors = {name: _real(name, more[name]) for name in SCALES if name in more and name not in given}
+        alpha *= factors.get("scale_a", 1) * factors.get("scale_b", 1)
+        scaled = options.scaled or alpha != 1 or bool(factors.keys() - {"scale_out"})
+
+        layouts, terms = [self.layouts.get(name) for name in ("a", "b", "out", "c")], self._terms(options, more, extras)
         if c is not None and not beta:  # checked like any other, and never read
-            describe(*layouts, options.transposes, options.out_dtype)
+            describe(*layouts, options.transposes, options.out_dtype, scaled, terms)
             layouts[-1] = None
-        scaled = options.scaled or alpha != 1
-        self.problem, self.result = describe(*layouts, options.transposes, options.out_dtype, scaled)
-        self.scalars = _scalars(alpha, beta, self.problem.accumulator, self.result.dtype)
+        self.problem, self.result = describe(*layouts, options.transposes, options.out_dtype, scaled, terms)
+        if isinstance(options.function, str) and self.problem.accumulator.kind == "c":
+            raise TypeError(f"epilogue={options.function!r} is for real numbers, and x is complex; pass a function")
         self.job = Request(self.problem, options.kernel, options.config)
+
+        own = alpha, beta, factors.get("scale_out")
+        passed = {name: epilogues.as_passed(name, more[name]) for name in more.keys() - given.keys() - factors.keys()}
+        self.scalars = _scalars(*own, self.problem.accumulator, self.result.dtype) | passed
+        covered = "offsets" not in more or _checked_offsets(more["offsets"], self.problem.m)
+        self.cleared = ["amax"] * ("amax" in more) + ["out"] * (out is None and not covered)
+
+    def _terms(self, options: Options, more: Mapping[str, Any], writable: list[str]) -> Terms:
+        if not more and options.function is None:
+            return Terms(fast=options.fast)
+        for name in SCALES:
+            if name in self.layouts and dtypes.kind(dtype := checked_type(name, self.layouts[name])) == "complex":
+                raise TypeError(f"{name} is {dtype}, and scales are real; use `alpha` or an epilogue")
+        if "amax" in more and "out" in self.views and self.views["amax"].overlaps(self.views["out"]):
+            raise ValueError("amax overlaps out; pass an array of its own")
+        return Terms(
+            self.layouts.get("bias"),
+            self.layouts.get("scale_a"),
+            self.layouts.get("scale_b"),
+            self.layouts.get("offsets"),
+            epilogues.finish(options.function, more, self.layouts, writable),
+            fractional=options.function is not None or any(name in more for name in SCALES),
+            fast=options.fast,
+        )
 
     def admit(self) -> None:
         self.device.admit(self.problem)
+
+
+def _is_writable(array: Any) -> bool:
+    return not isinstance(array, np.ndarray) or array.flags.writeable
+
+
+def _checked_offsets(offsets: Any, rows: int) -> bool:
+    """Whether they are known to cover all the rows. To check those on a device would mean waiting for it."""
+    if not isinstance(offsets, np.ndarray):
+        return False
+    bounds = [0, *offsets.tolist(), rows]
+    for i, (before, offset) in enumerate(itertools.pairwise(bounds[:-1])):
+        if not before <= offset <= rows:
+            raise ValueError(
+                f"offsets[{i}] is {offset}; pass offsets that never decrease, from 0 up to the {rows} rows of a"
+            )
+    return bounds[1] == 0 and bounds[-2] == rows
 
 
 def _number(name: str, value: Any) -> Any:
@@ -67,10 +141,16 @@ def _number(name: str, value: Any) -> Any:
     return number
 
 
+def _real(name: str, value: Any) -> float:
+    if not isinstance(number := _number(name, value), numbers.Real):
+        raise TypeError(f"{name}={value!r} is complex, and scales are real; use `alpha` or an epilogue")
+    return float(number)
+
+
 @functools.lru_cache(maxsize=1024)
-def _scalars(alpha: Any, beta: Any, accumulator: dtypes.DType, result: dtypes.DType) -> dict[str, Any]:
-    """Both as the type that the kernel computes in."""
-    scalars = {}
+def _scalars(alpha: Any, beta: Any, scale_out: Any, accumulator: dtypes.DType, result: dtypes.DType) -> dict[str, Any]:
+    """As the type that the kernel computes in."""
+    scalars = {} if scale_out is None else {"scale_out": accumulator.type(scale_out)}
     for name, value in ("alpha", alpha), ("beta", beta):
         whole = accumulator.kind == "i"
         if accumulator.kind != "c" and (value.imag or (whole and value.real % 1 != 0)):

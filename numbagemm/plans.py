@@ -3,31 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .multiplication import Multiplication, Options, checked_options
+from .epilogues import is_number
+from .multiplication import Multiplication, Options, further
 from .problem import Operand, Problem
-from .product import Product
+from .product import NOTHING, Product, unpacked
 from .runtime import compiler
 
 
-def plan(
-    a: Any,
-    b: Any,
-    out: Any = None,
-    *,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    alpha: complex | None = None,
-    beta: complex | None = None,
-    c: Any = None,
-    out_dtype: Any = None,
-    kernel: str | None = None,
-    config: Any = None,
-    stream: Any = None,
-) -> "Plan":
+def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
     """Choose and compile the kernel that `matmul` would run for these arguments, and run nothing."""
-    options = checked_options(transpose_a, transpose_b, out_dtype, kernel, config)._replace(scaled=alpha is not None)
-    call = Multiplication(options, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream)
-    return Plan(call, options, alpha, beta, has_c=c is not None)
+    product, c, alpha, beta, stream, more = unpacked("plan", {"alpha": None} | options)
+    fixed = product.options._replace(scaled=alpha is not None)
+    call = Multiplication(fixed, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream, more)
+    return Plan(call, fixed, alpha, beta, c is not None, more)
 
 
 class Plan:
@@ -38,15 +26,20 @@ class Plan:
         config: Its Config.
     """
 
-    def __init__(self, call: Multiplication, options: Options, alpha: Any, beta: Any, has_c: bool) -> None:
+    def __init__(self, call: Multiplication, options: Options, alpha: Any, beta: Any, has_c: bool, more: Any) -> None:
         self._problem, self._chip = call.problem, call.device.chip
         self._choice = call.job.choice(self._chip)
         self.kernel: str = self._choice.kernel
         self.config: Any = self._choice.config
-        with call.device:
-            self._registers = call.kernels[0].registers
-        self._copies = call.copies
+        with call.device as device:
+            _ = call.kernels  # which compiles them all
+            self._registers = device.load(self._choice.launch).registers
+        self._copies = [f"{name} {why}" for name, why in call.copies.items()]
+        self._copies += [
+            f"{launch.scratch.name} to be K-major" for launch in self._choice.launch.before if launch.scratch
+        ]
         self._alpha, self._beta, self._has_c = alpha, beta, has_c
+        self._more = {name: value if is_number(value) else None for name, value in more.items()}
         pinned = options._replace(kernel=self.kernel, config=self.config, out_dtype=call.result.dtype)
         self._run = _PlannedProduct(pinned, call.problem).run
 
@@ -60,10 +53,11 @@ class Plan:
         beta: complex | None = None,
         c: Any = None,
         stream: Any = None,
+        **values: Any,
     ) -> Any:
         """Multiply arrays of any size that are typed and laid out as planned.
 
-        `alpha` and `beta` default to the planned values.
+        `values` are `bias`, the scales, `amax` and `epilogue_args`. All numbers default to the planned ones.
         """
         if alpha is None:
             alpha = 1.0 if self._alpha is None else self._alpha
@@ -75,7 +69,25 @@ class Plan:
             raise TypeError(f"beta={beta!r} was not planned; pass `beta` or `c` to `plan` too")
         if (c is not None) != self._has_c:
             raise TypeError("c must be passed to both `plan` and its calls, or to neither")
-        return self._run(a, b, out, c, alpha, beta, stream)
+        return self._run(a, b, out, c, alpha, beta, stream, self._filled(**values) if values or self._more else NOTHING)
+
+    def _filled(
+        self,
+        bias: Any = None,
+        scale_a: Any = None,
+        scale_b: Any = None,
+        scale_out: Any = None,
+        amax: Any = None,
+        epilogue_args: Any = (),
+        **fixed: Any,
+    ) -> dict[str, Any]:
+        if fixed:
+            raise TypeError(f"{next(iter(fixed))} is no argument of a plan's call; pass options to `plan`")
+        more = self._more | further(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
+        for name, value in more.items():
+            if value is None or name not in self._more:
+                raise TypeError(f"{name} must be passed to both `plan` and its calls, or to neither")
+        return more
 
     @property
     def ptx(self) -> str:
@@ -91,7 +103,7 @@ class Plan:
             "config": self.config,
             "grid": f"{launch.blocks} blocks of {launch.program.threads} threads{clusters}",
             "registers": f"{self._registers} a thread at launch" if self._chip.runs_ptx else "none",
-            "copies": ", ".join(f"{name} {why}" for name, why in self._copies.items()) or "none",
+            "copies": ", ".join(self._copies) or "none",
             "why": "; ".join(self._choice.reasons),
         }
         lines = [f"  {name:<10} {value}" for name, value in rows.items()]

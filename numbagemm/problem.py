@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from . import dtypes
-from .dtypes import DType
+from .dtypes import FP8, PTX_BYTES, DType
 
 STACK_AXES = 3  # what a tensor map has room for
+SCALE_BLOCK = 128  # of K that a block scale covers
 # The KiB of shared memory that a block may have, by capability, from the CUDA programming guide. Other chips have 99.
 SHARED_KIBIBYTES = {(7, 5): 64, (8, 0): 163, (8, 7): 163, (9, 0): 227, (10, 0): 227, (10, 3): 227}
 
@@ -28,9 +28,45 @@ class Operand:
         return replace(self, row_stride=self.col_stride, col_stride=self.row_stride)
 
 
+class Scale(NamedTuple):
+    """Factors of `a`, or of the transpose of `b`. It has a row for each `span` rows, and a column for each block."""
+
+    array: Operand
+    span: int  # 1 or SCALE_BLOCK
+
+    @property
+    def blocked(self) -> bool:
+        """Whether it varies along K, and so cannot wait for the epilogue."""
+        return self.array.col_stride != 0
+
+
+class Extra(NamedTuple):
+    """An array that reaches the epilogue whole, or with no shape a number."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] = ()  # in bytes
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Finish:
+    """What becomes of the sum of a product and its other terms."""
+
+    function: Any = None  # the name of an activation, or a user's function
+    takes_place: bool = False  # whether that is passed `at` and the extras
+    extras: tuple[Extra, ...] = ()
+    amax: bool = False
+    scale_out: Extra | None = None
+
+
 @dataclass(frozen=True)
 class Problem:
-    """`out = alpha * a @ b + beta * c` for each matrix of a stack, `a` being m x k and `b` k x n."""
+    """`out = alpha * a @ b + beta * c + bias` for each matrix of a stack, `a` being m x k and `b` k x n.
+
+    With `offsets`, the stack's last axis counts groups, and each makes only its own rows of one `out`.
+    """
 
     stack: tuple[int, ...]  # at least STACK_AXES long
     m: int
@@ -39,10 +75,20 @@ class Problem:
     a: Operand
     b: Operand
     out: Operand
+    accumulator: DType  # what the epilogue computes in
     c: Operand | None = None
+    bias: Operand | None = None
     scaled: bool = False  # whether alpha may differ from 1
+    scale_a: Scale | None = None
+    scale_b: Scale | None = None
+    finish: Finish = Finish()
+    fast: bool = False  # whether FP8 sums may stay in the tensor cores
+    offsets: Operand | None = None  # as a column
+    swapped: bool = False  # whether its rows are the caller's columns
 
     def __str__(self) -> str:
+        if self.offsets:
+            return f"({self.m}, {self.k}) in {self.batches} groups @ ({self.k}, {self.n})"
         return f"{self.batches} x ({self.m}, {self.k}) @ ({self.k}, {self.n})"
 
     @property
@@ -50,14 +96,30 @@ class Problem:
         return math.prod(self.stack)
 
     @property
-    def accumulator(self) -> DType:
-        return dtypes.accumulator(self.a.dtype, self.b.dtype, self.out.dtype)
+    def in_bytes(self) -> bool:
+        """Whether tensor cores would take its operands as 8-bit types."""
+        return self.a.dtype in PTX_BYTES
+
+    @property
+    def blocked(self) -> bool:
+        return any(scale and scale.blocked for scale in (self.scale_a, self.scale_b))
+
+    @property
+    def promotes(self) -> bool:
+        """Whether tensor cores must hand over their sums after each block of K."""
+        return self.blocked or (self.a.dtype in FP8 and not self.fast)
+
+    @property
+    def evened(self) -> "Problem":
+        """With groups of equal size, as a stack. It serves to estimate the work."""
+        return replace(self, m=-(-self.m // max(self.batches, 1)), offsets=None) if self.offsets else self
 
     @property
     def transposed(self) -> "Problem":
-        """The same work, as `out.T = b.T @ a.T`."""
-        a, b, out, c = self.b.transposed, self.a.transposed, self.out.transposed, self.c and self.c.transposed
-        return replace(self, m=self.n, n=self.m, a=a, b=b, out=out, c=c)
+        """The same work, as `out.T = b.T @ a.T`. Groups have no such form."""
+        c, bias = (x and x.transposed for x in (self.c, self.bias))
+        flipped = replace(self, m=self.n, n=self.m, a=self.b.transposed, b=self.a.transposed, out=self.out.transposed)
+        return replace(flipped, c=c, bias=bias, scale_a=self.scale_b, scale_b=self.scale_a, swapped=not self.swapped)
 
 
 class Chip(NamedTuple):

@@ -1,13 +1,18 @@
-"""`matmul`, and the memory of earlier calls that makes a repeated one cheap."""
+"""`matmul` and `grouped_matmul`, and the memory of earlier calls that makes a repeated one cheap."""
 
 import functools
-import inspect
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from .call import Call, remember
-from .multiplication import Multiplication, Options, arrays, checked_options
+from .epilogues import identified, is_number
+from .multiplication import Multiplication, Options, arrays, checked_options, further
 from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES, stream_handle
+
+NOTHING: Mapping[str, Any] = {}
 
 
 def matmul(
@@ -20,45 +25,97 @@ def matmul(
     alpha: complex = 1.0,
     beta: complex | None = None,
     c: Any = None,
+    bias: Any = None,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    scale_out: Any = None,
+    amax: Any = None,
+    epilogue: Any = None,
+    epilogue_args: Any = (),
     out_dtype: Any = None,
+    precision: str = "full",
     kernel: str | None = None,
     config: Any = None,
     stream: Any = None,
 ) -> Any:
-    """`alpha * a @ b + beta * c` on the GPU, with the shapes of `numpy.matmul`.
+    """`x = epilogue(alpha * (scale_a * a) @ (scale_b * b) + beta * c + bias)` on the GPU. It stores `scale_out * x`.
 
-    With no GPU, small NumPy arrays are multiplied by the same kernels in the emulator.
+    Shapes are those of `numpy.matmul`. With no GPU, small NumPy arrays are multiplied by the same kernels in the
+    emulator.
 
     Args:
         a, b: Numba, CuPy, PyTorch or NumPy arrays, with any strides.
         out: Where to store the result. By default it is a new array of the kind of `a`.
-        transpose_a, transpose_b: Swap that array's last two axes, with no copy.
+        transpose_a, transpose_b: Swap the last two axes of that array and of its scale, with no copy.
         alpha: Scales the product.
         beta: Scales `c`. It defaults to 1 if `c` is given, else to 0, and then `c` is never read.
         c: Broadcasts to the result, and defaults to `out`.
-        out_dtype: The type of a new result. By default it is that of the inputs.
+        bias: Of shape (N,), (..., 1, N) or (..., M, 1).
+        scale_a: One number; or an array of one, of shape (M, 1), or for blocks (M, ceil(K / 128)).
+        scale_b: One number; or an array of one, of shape (1, N), or for blocks (ceil(K / 128), ceil(N / 128)).
+        scale_out: One number, or an array of one.
+        amax: A float32 array of one element, which is set to the largest `abs(x)`.
+        epilogue: "relu", "gelu", "gelu_tanh", "silu", or a function `f(x)` or `f(x, at, *epilogue_args)` that Numba can
+            compile. `at` has the element's `row`, `col` and `batch`.
+        epilogue_args: Arrays and numbers for that function.
+        out_dtype: The type of a new result. By default it is that of the inputs, or wider if they are FP8 or int8.
+        precision: "fast" leaves the sums of FP8 in the tensor cores, which keep fewer bits than float32.
         kernel: "wgmma", "mma", "mma_turing", "register_tile", "dmma" or "simt". By default the fastest.
         config: Pins a Config of the kernel, such as `plan(...).config`.
         stream: By default, the current stream of the arrays' own library.
     """
-    try:
-        product = _product(transpose_a, transpose_b, out_dtype, kernel, config)
-    except TypeError:  # a bad option, perhaps one with no hash: the next line says which
-        product = None
-    product = product or Product(checked_options(transpose_a, transpose_b, out_dtype, kernel, config))
-    return product.run(a, b, out, c, alpha, beta, stream)
+    function, more = None if epilogue is None else identified(epilogue), NOTHING
+    if not (
+        bias is scale_a is scale_b is scale_out is amax is None and type(epilogue_args) is tuple and not epilogue_args
+    ):
+        more = further(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
+    product = _checked_product(transpose_a, transpose_b, out_dtype, kernel, config, function, precision)
+    return product.run(a, b, out, c, alpha, beta, stream, more)
 
 
-def _call(*args: Any, **options: Any) -> Call:
+def grouped_matmul(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any) -> Any:
+    """Rows `offsets[g]:offsets[g + 1]` of `a` times `b[g]`, for every group in one launch.
+
+    Args:
+        a: Of shape (rows, K).
+        b: Of shape (groups, K, N).
+        offsets: One more integer than there are groups: a list, or an array on the host or the device.
+        out: Of shape (rows, N). Rows of no group are left as they are, and in a new result are zero.
+        options: Those of `matmul`. A bias or a scale may have a leading axis for the groups.
+    """
+    product, *values = unpacked("grouped_matmul", options, offsets=_as_array(offsets))
+    return product.run(a, b, out, *values)
+
+
+def unpacked(caller: str, options: Mapping[str, Any], **also: Any) -> tuple[Any, ...]:
+    """The Product for these keywords of `matmul`, and then what its `run` takes after `out`."""
+    defaults = matmul.__kwdefaults__ or {}
+    if unknown := options.keys() - defaults.keys():
+        raise TypeError(f"{caller} has no argument {unknown.pop()!r}; it takes {', '.join(defaults)}")
+    given = defaults | dict(options)
+    function = None if given["epilogue"] is None else identified(given["epilogue"])
+    fixed = (given[name] for name in ("transpose_a", "transpose_b", "out_dtype", "kernel", "config"))
+    more = further(*(given[name] for name in ("bias", "scale_a", "scale_b", "scale_out", "amax", "epilogue_args")))
+    product = _checked_product(*fixed, function, given["precision"])
+    return product, given["c"], given["alpha"], given["beta"], given["stream"], more | also
+
+
+def _as_array(offsets: Any) -> Any:
+    return np.array(offsets) if isinstance(offsets, list | tuple | range) else offsets
+
+
+def _call(a: Any, b: Any, out: Any = None, **options: Any) -> Call:
     """What `matmul` would run, for `tune`."""
-    bound = inspect.signature(matmul).bind(*args, **options)
-    bound.apply_defaults()
-    a, b, out, transpose_a, transpose_b, alpha, beta, c, out_dtype, kernel, config, stream = bound.arguments.values()
-    checked = checked_options(transpose_a, transpose_b, out_dtype, kernel, config)
-    return Multiplication(checked, a, b, out, c, alpha, beta, stream)
+    product, *values = unpacked("matmul", options)
+    return product.prepare(a, b, out, *values)
 
 
-vars(matmul)["_call"] = _call
+def _grouped_call(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any) -> Call:
+    product, *values = unpacked("grouped_matmul", options, offsets=_as_array(offsets))
+    return product.prepare(a, b, out, *values)
+
+
+vars(matmul)["_call"], vars(grouped_matmul)["_call"] = _call, _grouped_call
 
 
 class Product:
@@ -68,7 +125,7 @@ class Product:
         self.options = options
         self._calls: dict[Any, Call] = {}
 
-    def run(self, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any) -> Any:
+    def run(self, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any, more: Mapping[str, Any]) -> Any:
         try:
             key: Any = (
                 LIBRARIES[type(a)].view(a),
@@ -78,22 +135,35 @@ class Product:
                 stream is None or (stream_handle(stream),),
                 alpha,
                 beta,
+                not more or (*more, *map(_key, more.values())),
                 EMULATED.get(),
             )
             call = self._calls.get(key)
         except TypeError:  # an array with no view as it is, or a bad argument: Call sorts out which
             key = call = None
         if call is None:
-            call = self.prepare(a, b, out, c, alpha, beta, stream)
+            call = self.prepare(a, b, out, c, alpha, beta, stream, more)
             if key:
                 remember(self._calls, key, call)
         elif call.replay:
             call.replay.run()
             return out
-        return call.run(arrays(a, b, out, c), stream)
+        return call.run(arrays(a, b, out, c, more), stream)
 
     def prepare(self, *arguments: Any) -> Multiplication:
         return Multiplication(self.options, *arguments)
+
+
+def _key(value: Any) -> Any:
+    return (type(value), value) if is_number(value) else LIBRARIES[type(value)].view(value)
+
+
+def _checked_product(*options: Any) -> Product:
+    try:
+        product = _product(*options)
+    except TypeError:  # a bad option, perhaps one with no hash: the next line says which
+        product = None
+    return product or Product(checked_options(*options))
 
 
 @functools.lru_cache(maxsize=64)

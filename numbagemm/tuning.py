@@ -43,10 +43,13 @@ class Tuning:
 def tune(function: Callable[..., Any], /, *args: Any, **options: Any) -> Tuning:
     """Time `function(*args, **options)` with each Config, on the GPU. It writes only to scratch memory.
 
-    `function` is `matmul`, or an operator of `spectral`. To use what it finds, pass on the result's `config`.
+    `function` is `matmul`, `grouped_matmul` or an operator of `spectral`. To use what it finds, pass on the result's
+    `config`.
     """
     if not hasattr(function, "_call"):
-        raise TypeError(f"function={function!r} has no Configs; pass `matmul` or an operator of `spectral`")
+        raise TypeError(
+            f"function={function!r} has no Configs; pass `matmul`, `grouped_matmul` or an operator of `spectral`"
+        )
     call: Call = function._call(*args, **options)
     if 0 in call.result.shape:
         raise ValueError(f"a result of shape {call.result.shape} takes no time; tune on arrays of the real size")

@@ -31,6 +31,12 @@ class View(NamedTuple):
         before, after = _reach(self.shape, self.strides, self.dtype.itemsize)
         return self.address + before, self.address + after
 
+    @property
+    def transposed(self) -> "View":
+        """With its last two axes swapped."""
+        shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
     def overlaps(self, other: "View") -> bool:
         """Whether they share a byte. Interleaved blocks of one matrix do not."""
         (start, end), (other_start, other_end) = self.span, other.span

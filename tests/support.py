@@ -22,6 +22,7 @@ from numbagemm.runtime.memory import host_view
 
 ROOT = Path(__file__).parents[1]
 BF16, F16, F32, F64 = dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64
+E4M3, E5M2, I8, I32 = *dtypes.FP8, dtypes.INT8, dtypes.INT32
 LAYOUTS = ["NN", "NT", "TN", "TT"]
 H100 = Chip("H100", (9, 0), 132)
 GPU = None if isinstance(devices.current(), Cpu) else devices.current().chip
@@ -107,15 +108,23 @@ def placed(view):
     return view if isinstance(devices.current(), Cpu) else upload(view)[0]
 
 
-def on_device(a, b, out, c=None, **options):
-    """Runs `ng.matmul` with the layouts as they are. From a GPU, it brings all the memory around `out` back."""
-    if isinstance(devices.current(), Cpu):
-        assert ng.matmul(a, b, out, c=c, **options) is out
-        return
-    target, memory = upload(out)
-    returned = ng.matmul(upload(a)[0], upload(b)[0], target, c=None if c is None else upload(c)[0], **options)
-    assert returned is target
-    backing_bytes(out)[:] = memory.copy_to_host()
+def on_device(*arrays, function=ng.matmul, **options):
+    """Runs a product with the layouts as they are. From a GPU, it brings all the memory of each array back."""
+    uploaded = []
+
+    def place(value):
+        if type(value) is tuple:
+            return tuple(map(place, value))
+        if not isinstance(value, np.ndarray) or isinstance(devices.current(), Cpu):
+            return value
+        uploaded.append((value, *upload(value)))
+        return uploaded[-1][1]
+
+    arrays = place(arrays)
+    assert function(*arrays, **{name: place(value) for name, value in options.items()}) is arrays[-1]
+    for host, _, memory in uploaded:
+        if (backing := backing_bytes(host)).flags.writeable:
+            backing[:] = memory.copy_to_host()
 
 
 def wide(array):

@@ -161,7 +161,7 @@ def test_a_host_array_is_compacted_without_repeating_a_broadcast():
 )
 def test_float64_tiles_fill_the_chip_and_k_is_split_only_if_they_cannot(m, n, k, index, split):
     kernel, config, _, launch = choose(describe(dense((m, k), F64), dense((k, n), F64), None, None)[0], H100)
-    assert (kernel, dmma.CONFIGS.index(config), bool(launch.then), bool(launch.scratch_bytes)) == (
+    assert (kernel, dmma.CONFIGS.index(config), bool(launch.after), bool(launch.scratch)) == (
         "dmma",
         index,
         split,

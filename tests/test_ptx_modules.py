@@ -19,7 +19,11 @@ CONSTANTS = {
     "transpose_b": [True],
     "pending": [0, 1],
     "count": [168],
-    "bits": [16, 32],
+    "bits": [8, 16, 32],
+    "a_type": ["e4m3", "e5m2"],
+    "b_type": ["e5m2"],
+    "format": ["e4m3", "e5m2"],
+    "types": ["s32.s8.s8.s32", "f32.e4m3.e5m2.f32"],
     "space": ["global", "shared"],
     "form": ["v4.b32"],
     "how": ["", ".trans"],
@@ -96,7 +100,7 @@ def test_several_results_are_a_tuple():
     [
         (lambda x: both(1.5, 2, 7), "`s32` must be int32, not float64"),
         (lambda x: both(1, 2, x[0]), "`shift` must be a compile-time constant"),
-        (lambda x: isa.wgmma.wait(x, 0), r"`d` must be registers\(count, float32\)"),
+        (lambda x: isa.wgmma.multiply_int8(x, 0, 0, 0, 8), r"`d` must be registers\(count, int32\)"),
     ],
 )
 def test_a_wrong_argument_is_a_compile_time_error(kernel, complaint):

@@ -24,10 +24,10 @@ def tiles_of_each_block(problem, config, chip=H100):
         for block in range(launch.blocks):
             position = SimpleNamespace(blockIdx=SimpleNamespace(x=block), gridDim=SimpleNamespace(x=launch.blocks))
             patcher.setattr(scheduler, "cuda", position)
-            tiles, patch = [], walker.first()
+            tiles, patch = [], walker.first(tiling)
             while patch < tiling.patches:
                 tiles.append(walker.locate(tiling, patch, block % launch.cluster))
-                patch = walker.after(patch)
+                patch = walker.after(tiling, patch)
             yield tiles
 
 
@@ -43,7 +43,7 @@ def tiles_of_each_block(problem, config, chip=H100):
 def test_each_tile_is_computed_once_and_peers_keep_step(m, n, stack, config, persistent, sm_count):
     problem, config = replace(TEMPLATE, m=m, n=n, stack=stack), replace(config, persistent=persistent)
     blocks = list(tiles_of_each_block(problem, config, H100._replace(sm_count=sm_count)))
-    inside = sorted(tile for tiles in blocks for tile in tiles if tile.row < m and tile.col < n)
+    inside = sorted(tile[:3] for tiles in blocks for tile in tiles if tile.row < m and tile.col < n)
     assert inside == list(itertools.product(range(0, m, config.tile_m), range(0, n, config.tile_n), np.ndindex(stack)))
     assert all(blocks)
     if config.cluster != (1, 1):

@@ -12,10 +12,12 @@ TYPES: dict[str, np.dtype[Any]] = {
     **{f"{name}{8 * size}": np.dtype(f"{kind}{size}") for name, kind in ("bu", "uu", "si") for size in (1, 2, 4, 8)},
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
     "bf16": np.dtype(ml_dtypes.bfloat16),
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
 # Parts of the patterns that opcodes are matched with.
 INTEGER, FLOAT = "[bus](?:8|16|32|64)", "(?:b?f16|f32|f64)"
-NUMBER = f"(?:{INTEGER}|{FLOAT})"
+NUMBER, FP8 = f"(?:{INTEGER}|{FLOAT})", "(?:e4m3|e5m2)"
 
 ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
 
@@ -45,6 +47,11 @@ def narrowed(values: np.ndarray, type: str, rounding: str = "rn") -> np.ndarray:
     low = -float(info.max) if rounding in ("rz", "rp") else -np.inf
     high = float(info.max) if rounding in ("rz", "rm") else np.inf
     return np.where(np.isfinite(values), rounded.clip(low, high), values).astype(dtype)
+
+
+def accumulated(sums: np.ndarray, type: str) -> np.ndarray:
+    """float64 `sums` as a tensor core keeps them. Integers wrap."""
+    return (sums.astype(np.int64) if type == "s32" else sums).astype(TYPES[type])
 
 
 def flushed(values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .bridge.intrinsics import pointer, registers, reinterpret, target_chip
+from .bridge.intrinsics import atomic_max, pointer, registers, reinterpret, target_chip
 from .functions import device, unroll
 
 # Casts, which to mypy leave a number a number. Numba widens every sum to 64 bits, so kernels
@@ -17,6 +17,7 @@ float32: Any = np.float32
 float64: Any = np.float64
 
 __all__ = [
+    "atomic_max",
     "device",
     "float32",
     "float64",

@@ -1,5 +1,6 @@
 """A user's `@cuda.jit` kernel: its code and its arguments as Numba would launch it, with no GPU."""
 
+import contextlib
 import enum
 import inspect
 from collections.abc import Iterator, Sequence
@@ -57,12 +58,18 @@ def types_of(arguments: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(map(typeof, arguments))
 
 
+@contextlib.contextmanager
+def as_if_on(cc: tuple[Any, ...]) -> Iterator[None]:
+    """A `@cuda.jit(device=True)` function asks for the GPU when it is first called, if only to label its IR."""
+    device = SimpleNamespace(compute_capability=cc[:2])
+    with global_compiler_lock, mock.patch.object(cuda.dispatcher, "get_current_device", lambda: device):
+        yield
+
+
 def compile_all(kernel: Any, types: tuple[Any, ...], cc: tuple[Any, ...]) -> list[Any]:
     """LTO-IR for the kernel, and for the libraries that it calls."""
     options = {name: value for name, value in kernel.targetoptions.items() if name in KEPT_OPTIONS}
-    # A `@cuda.jit(device=True)` function asks for the GPU when it is first called, if only to label its IR.
-    device = SimpleNamespace(compute_capability=cc[:2])
-    with global_compiler_lock, mock.patch.object(cuda.dispatcher, "get_current_device", lambda: device):
+    with as_if_on(cc):
         codes, _ = cuda.compile_all(
             kernel.py_func, types, device=False, abi="numba", cc=cc, debug=False, opt=True, **options
         )

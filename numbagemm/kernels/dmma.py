@@ -12,7 +12,7 @@ from ..jit import device, int32, unroll
 from ..launch import Launch
 from ..parts import blocking, split
 from ..parts.frame import Frame, Work
-from ..parts.requirements import tiling_refusal
+from ..parts.requirements import size_refusal, tiling_refusal
 from ..parts.stages import Staged
 from ..problem import Chip, Problem
 from . import mma, small
@@ -64,7 +64,7 @@ class Doubles(mma.Ampere):
                 sums = tiles.gemm(left, right, sums)
                 left, right = self.stages.load(self.stages.at(current), (i + 1) % self.stages.slices)
         tiles.wait(0)
-        tiles.store(self.frame.finish(sums, work, tile), out)
+        self.frame.store(sums, work, tile, out)
 
 
 def refusal(problem: Problem, chip: Chip) -> str | None:
@@ -73,7 +73,9 @@ def refusal(problem: Problem, chip: Chip) -> str | None:
             return f"it takes float64 alone, and {array.name} is {array.dtype}"
     if chip.runs_ptx and chip.capability not in FAST_CHIPS:
         return f"it needs the fast float64 tensor cores of sm_80 or sm_90, not {chip.arch}"
-    return blocking.size_refusal(problem) or tiling_refusal(problem, chip)
+    if problem.offsets or problem.blocked:
+        return "it takes neither groups nor block scales"
+    return size_refusal(problem) or tiling_refusal(problem, chip)
 
 
 def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:

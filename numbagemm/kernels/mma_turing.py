@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from numba import cuda
 
-from .. import tiles
 from ..jit import device, unroll
 from ..launch import Launch
 from ..parts import blocking
@@ -54,12 +53,12 @@ class Turing:
             cuda.syncthreads()  # after the loads, or ptxas puts some off until just before their use
             for i in unroll(self.stages.slices):
                 following = self.stages.load(stage, i)
-                sums, operands = tiles.gemm(operands[0], operands[1], sums), following
-        sums = tiles.gemm(operands[0], operands[1], sums)
-        self.stages.store(self.frame.finish(sums, work, tile), out)
+                sums, operands = self.frame.gemm(operands[0], operands[1], sums), following
+        sums = self.frame.gemm(operands[0], operands[1], sums)
+        self.stages.store(sums, work, tile, out)
 
 
-refusal = blocking.refusal
+refusal = blocking.unpromoted_refusal
 
 
 def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:

@@ -33,11 +33,11 @@ class InRegisters:
         tile, a, b, out = self.frame.open(work)
         sums = self.frame.config.sums.full(0)
         for k in range(a.shape[1]):
-            sums = tiles.gemm(self.a.load(a[0, k]), self.b.load(b[k, 0]), sums)
-        tiles.store(self.frame.finish(sums, work, tile), out)
+            sums = self.frame.gemm(self.a.load(a[0, k]), self.b.load(b[k, 0]), sums)
+        self.frame.store(sums, work, tile, out)
 
 
-refusal = blocking.refusal
+refusal = blocking.unpromoted_refusal
 
 
 def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:

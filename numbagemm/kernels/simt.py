@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from .. import dtypes
-from ..jit import device, int64, registers, unroll
+from ..jit import device, int32, int64, registers, uint32, unroll
 from ..launch import Launch
 from ..parts.elements import Codec, Strided, codec, matrix_start, strided
 from ..parts.epilogue import Epilogue, Terms
-from ..problem import Chip, Problem
+from ..parts.groups import GroupScheduler
+from ..parts.terms import Factor, Term, factor
+from ..problem import SCALE_BLOCK, Chip, Problem
 
 SIDE = 16  # threads along each side of a block
 DEPTH = 16  # of K in shared memory
@@ -43,26 +45,36 @@ class Work(NamedTuple):
     k: int
     tiles: int
     terms: Terms
+    groups: Any  # their Tiling, or ()
 
 
 @dataclass(frozen=True)
 class Loader:
-    """Copies `tile` rows by DEPTH columns to shared memory, converted, transposed and zero-padded."""
+    """Copies `tile` rows by DEPTH columns to shared memory, converted, scaled, transposed and zero-padded."""
 
     tile: int
     element: Codec
     accumulator: dtypes.DType
+    scale: Factor
+
+    @property
+    def scales(self) -> bool:
+        return isinstance(self.scale, Term)
 
     @device
-    def load(self, shared: Any, source: Strided, start: int, rows: int, cols: int, thread: int) -> None:
+    def load(self, shared: Any, source: Strided, scale: Any, stack: Any, corner: Any, stop: Any, thread: int) -> None:
+        """`corner` is the tile's first row and column, and `stop` the first of each past the matrix."""
         along_rows = abs(source.col_stride) <= abs(source.row_stride)  # keeps the reads coalesced
+        start = matrix_start(source, stack) + corner[0] * source.row_stride + corner[1] * source.col_stride
         for i in unroll(0, self.tile * DEPTH, SIDE * SIDE):
             at = thread + i
             row, col = (at // DEPTH, at % DEPTH) if along_rows else (at % self.tile, at // self.tile)
             value = self.accumulator.type(0)
-            if row < rows and col < cols:
+            if row < stop[0] - corner[0] and col < stop[1] - corner[1]:
                 stored = source.data[start + row * source.row_stride + col * source.col_stride]
                 value = self.accumulator.type(self.element.decode(stored))
+                if self.scales:
+                    value *= self.scale.read(scale, stack, corner[0] + row, corner[1] // SCALE_BLOCK)
             shared[col, row] = value
 
 
@@ -75,6 +87,7 @@ class Plain:
     logical: bool  # a product of bools is their `any` of `and`s
     epilogue: Epilogue
     out: Codec
+    groups: Any  # a GroupScheduler, or None
 
     threads = SIDE * SIDE
 
@@ -93,41 +106,52 @@ class Plain:
         a = cuda.shared.array((DEPTH, self.tile + 1), self.number)
         b = cuda.shared.array((DEPTH, self.tile + 1), self.number)
         sums, stack = registers(self.span**2, self.number), registers(self.stack_axes, int64)
-        thread = cuda.threadIdx.x
+        thread, peak = cuda.threadIdx.x, registers(1, uint32)
+        self.epilogue.open(peak)
         y, x = thread // SIDE, thread % SIDE
         for tile in range(int64(cuda.blockIdx.x), work.tiles, cuda.gridDim.x):
-            top, left = self.locate(work, tile, stack)
-            a_start = matrix_start(work.a, stack) + top * work.a.row_stride
-            b_start = matrix_start(work.b, stack) + left * work.b.row_stride
+            top, left, stop = (
+                self.locate(work, tile, stack) if self.groups is None else self.in_group(work, tile, stack)
+            )
             for i in unroll(self.span**2):
                 sums[i] = self.number(0)
-            for k in range(0, work.k, DEPTH):
-                self.a.load(a, work.a, a_start + k * work.a.col_stride, work.m - top, work.k - k, thread)
-                self.b.load(b, work.b, b_start + k * work.b.col_stride, work.n - left, work.k - k, thread)
+            for k in range(0, work.k if top < stop else 0, DEPTH):
+                self.a.load(a, work.a, work.terms.scale_a, stack, (top, k), (stop, work.k), thread)
+                self.b.load(b, work.b, work.terms.scale_b, stack, (left, k), (work.n, work.k), thread)
                 cuda.syncthreads()
                 for depth in range(DEPTH):
                     for i in unroll(self.span**2):
                         sums[i] += a[depth, y + i // self.span * SIDE] * b[depth, x + i % self.span * SIDE]
                 cuda.syncthreads()
             for i in unroll(self.span**2):
-                self.store(work, sums[i], stack, top + y + i // self.span * SIDE, left + x + i % self.span * SIDE)
+                row, col = top + y + i // self.span * SIDE, left + x + i % self.span * SIDE
+                if row < stop and col < work.n:
+                    self.store(work, sums[i], peak, stack, row, col)
+        self.epilogue.close(peak, work.terms)
 
     @device
-    def locate(self, work: Work, tile: int, stack: Any) -> tuple[int, int]:
-        """The tile's first row and column. Its place in the stack goes into `stack`."""
+    def locate(self, work: Work, tile: int, stack: Any) -> tuple[int, int, int]:
+        """The tile's first row and column, and the rows of its matrix. Its place in the stack goes into `stack`."""
         down, across = (work.m + self.tile - 1) // self.tile, (work.n + self.tile - 1) // self.tile
         batch = tile // (down * across)
         for axis in unroll(self.stack_axes - 1, -1, -1):
             batch, stack[axis] = batch // work.stack[axis], batch % work.stack[axis]
-        return tile // across % down * self.tile, tile % across * self.tile
+        return tile // across % down * self.tile, tile % across * self.tile, work.m
 
     @device
-    def store(self, work: Work, total: Any, stack: Any, row: int, col: int) -> None:
-        if row < work.m and col < work.n:
-            if self.logical:
-                total = self.number(total != 0)
-            out, value = work.out, self.epilogue.apply(total, work.terms, stack, row, col)
-            out.data[matrix_start(out, stack) + row * out.row_stride + col * out.col_stride] = self.out.encode(value)
+    def in_group(self, work: Work, tile: int, stack: Any) -> tuple[int, int, int]:
+        patch = self.groups.numbered(work.groups, int32(tile))
+        if not self.groups.exists(work.groups, patch):
+            return 0, 0, 0
+        top, left, (stack[0], stack[1], stack[2]), stop = self.groups.locate(work.groups, patch, int32(0))
+        return int64(top), int64(left), int64(stop)
+
+    @device
+    def store(self, work: Work, total: Any, peak: Any, stack: Any, row: int, col: int) -> None:
+        if self.logical:
+            total = self.number(total != 0)
+        out, value = work.out, self.epilogue.apply(total, work.terms, peak, stack, row, col, True)
+        out.data[matrix_start(out, stack) + row * out.row_stride + col * out.col_stride] = self.out.encode(value)
 
 
 def refusal(problem: Problem, chip: Chip) -> str | None:
@@ -139,17 +163,22 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
 
 
 def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
-    a, b, epilogue = problem.a, problem.b, Epilogue.of(problem)
+    a, b, epilogue = problem.a, problem.b, Epilogue.of(problem, uses_ptx=False)
+    number, groups = problem.accumulator, GroupScheduler(config.tile, config.tile, 1, 1) if problem.offsets else None
     program = Plain(
         config.tile,
         len(problem.stack),
-        Loader(config.tile, codec(a.dtype), epilogue.accumulator),
-        Loader(config.tile, codec(b.dtype), epilogue.accumulator),
+        Loader(config.tile, codec(a.dtype), number, factor(problem.scale_a, number, blocked=True)),
+        Loader(config.tile, codec(b.dtype), number, factor(problem.scale_b, number, blocked=True)),
         a.dtype.kind == b.dtype.kind == "b",
         epilogue,
         codec(problem.out.dtype),
+        groups,
     )
-    tiles = problem.batches * -(-problem.m // config.tile) * -(-problem.n // config.tile)
+    tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
+    tiles = (
+        int(tiling.patches) if groups else problem.batches * -(-problem.m // config.tile) * -(-problem.n // config.tile)
+    )
     work = Work(
         strided(a),
         strided(b.transposed),
@@ -160,5 +189,6 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
         int64(problem.k),
         int64(tiles),
         epilogue.terms(problem),
+        tiling,
     )
     return Launch(program, (work,), blocks=min(tiles, MAX_BLOCKS))

@@ -44,22 +44,10 @@ class ByWarp(Blocking):
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         around = frame.Frame.of(problem, self)
-        launch = around.launch(Warps(InRegisters(around, *self.operands(FLOAT64, self.tile_k))), problem, chip)
+        launch = around.launch(InRegisters(around, *self.operands(FLOAT64, self.tile_k)), problem, chip)
         (work,) = launch.arguments
         tiling = fixed(work.tiling)._replace(patches=work.tiling.patches, stack=work.tiling.stack)
         return replace(launch, arguments=(fixed(work)._replace(tiling=tiling),))
-
-
-@dataclass(frozen=True)
-class Warps:
-    each: InRegisters
-
-    threads = THREADS
-
-    @device
-    def main(self, work: frame.Work) -> None:
-        if self.each.frame.patch() < work.tiling.patches:
-            self.each.main(work)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from ..dtypes import BFLOAT16, FLOAT32, DType
+from ..dtypes import BFLOAT16, FLOAT32, FP8, DType
 from ..problem import Chip, Problem
 from ..tiles import RegisterTile, Warps
-from .requirements import require, tensor_core_refusal
+from .requirements import require, size_refusal, tensor_core_refusal
 from .scheduler import Scheduler
 
 SUM_BYTES = 512  # the most in a thread, whose other registers hold operands
@@ -15,7 +15,7 @@ SUM_BYTES = 512  # the most in a thread, whose other registers hold operands
 
 @dataclass(frozen=True)
 class Blocking:
-    """A block computes `tile_m` x `tile_n` of the result, `tile_k` of K at a time."""
+    """A block computes `tile_m` x `tile_n` of the result, `tile_k` of K at a time, or twice that of 8-bit types."""
 
     tile_m: int
     tile_n: int
@@ -62,10 +62,12 @@ def refusal(problem: Problem, chip: Chip) -> str | None:
     return size_refusal(problem) or tensor_core_refusal(problem, chip)
 
 
-def size_refusal(problem: Problem) -> str | None:
-    if max(problem.m, problem.n, problem.k) > 2**31 - 1024:
-        return f"it counts rows and columns in 32 bits, and {problem} has too many"
-    return None
+def unpromoted_refusal(problem: Problem, chip: Chip) -> str | None:
+    """For a kernel that keeps its sums in the tensor cores to the end."""
+    reason = refusal(problem, chip)
+    if not reason and (problem.a.dtype in FP8 or problem.blocked):
+        return "it takes neither FP8 nor block scales"
+    return reason
 
 
 # What a row of `a` or a column of `b` costs to bring, in multiply-adds. A guess that suits an H100.
@@ -86,4 +88,5 @@ def choose(configs: Iterable[Config], problem: Problem, chip: Chip) -> tuple[Any
 
 def oriented(problem: Problem) -> Problem:
     """Stores run along rows, so a column-major result is computed as its transpose."""
-    return problem.transposed if problem.out.row_stride == 1 != problem.out.col_stride else problem
+    by_columns = problem.out.row_stride == 1 != problem.out.col_stride
+    return problem.transposed if by_columns and not problem.offsets else problem

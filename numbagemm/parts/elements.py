@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from ..dtypes import FP8, NARROW_FLOATS, DType
-from ..jit import device, float32, float64, int32, int64, reinterpret
+from ..jit import device, float32, float64, int32, int64, reinterpret, uint32
 from ..launch import Pointer
 from ..problem import Operand
 
@@ -35,6 +35,12 @@ def matrix_start(array: Strided, stack: Any) -> int:
     for axis in range(len(array.stack_strides)):
         start += stack[axis] * array.stack_strides[axis]
     return start
+
+
+@device
+def index(place: int) -> int:
+    """An int32 that is never negative. The compiler then makes an address of it in one instruction."""
+    return int64(uint32(place))
 
 
 @dataclass(frozen=True)

@@ -1,47 +1,202 @@
 """What happens to each sum before it is stored, whichever kernel made it."""
 
+import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..dtypes import DType
-from ..jit import device
-from ..launch import Scalar
-from ..problem import Problem
-from .elements import Codec, codec, matrix_start, strided
+import numpy as np
+
+from ..dtypes import FLOAT32, NARROW_FLOATS, DType
+from ..jit import atomic_max, device, float32, int64, reinterpret, uint32, unroll
+from ..jit.guests import giving
+from ..jit.snapshots import Snapshot
+from ..launch import Array, Pointer, Scalar
+from ..problem import Extra, Problem
+from ..views import dense
+from .activations import Activations, Quick
+from .elements import Codec, Native, codec
+from .terms import Factor, Term, argument, factor
+
+AMAX = Pointer("amax", np.dtype(np.uint32), written=True)
 
 
 class Terms(NamedTuple):
-    """The epilogue's run-time arguments."""
+    """The epilogue's run-time arguments. Each that the call lacks is ()."""
 
     alpha: Any
     beta: Any
-    c: Any  # a Strided, or () if it is not read
+    c: Any
+    bias: Any
+    scale_a: Any
+    scale_b: Any
+    batch_strides: Any
+    extras: Any
+    amax: Any
+    scale_out: Any
+
+
+class At(NamedTuple):
+    """Where an element is, as a user's function sees it."""
+
+    row: int
+    col: int
+    batch: int
+
+
+@dataclass(frozen=True)
+class Users:
+    """Calls a user's function."""
+
+    snapshot: Snapshot
+    number: DType
+    takes_place: bool
+    swapped: bool
+    stack_axes: int
+
+    @functools.cached_property
+    def function(self) -> Any:
+        return giving(self.number, self.snapshot.restore())
+
+    @device
+    def call(self, x: Any, terms: Terms, stack: Any, row: int, col: int) -> Any:
+        if self.takes_place:
+            batch = 0
+            for axis in unroll(self.stack_axes):
+                batch += stack[axis] * terms.batch_strides[axis]
+            at = At(int64(col), int64(row), batch) if self.swapped else At(int64(row), int64(col), batch)
+            return self.function(x, at, *terms.extras)
+        else:
+            return self.function(x)
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """`alpha * x + beta * c`, less the terms that the call does not use."""
+    """`scale_out * f(alpha * scale_a * scale_b * x + beta * c + bias)`, less what the call does not use.
+
+    A thread keeps the bits of its largest magnitude in `peak`, from `open` to `close`.
+    """
 
     accumulator: DType
     scaled: bool
-    c: Codec | None
+    scale_a: Factor
+    scale_b: Factor
+    c: Term | None
+    bias: Term | None
+    activations: Activations
+    activation: str | None
+    users: Users | None
+    amax: bool
+    scale_out: Codec | None
+    scale_out_is_array: bool
+    limits: tuple[float, float] | None  # of an integer result that x is rounded to
 
     @classmethod
-    def of(cls, problem: Problem) -> "Epilogue":
-        c = codec(problem.c.dtype) if problem.c else None
-        return cls(problem.accumulator, problem.scaled or c is not None, c)
+    def of(cls, problem: Problem, uses_ptx: bool = True) -> "Epilogue":
+        number, finish, c, bias = problem.accumulator, problem.finish, problem.c, problem.bias
+        users = scale_out = None
+        if isinstance(finish.function, Snapshot):
+            users = Users(finish.function, number, finish.takes_place, problem.swapped, len(problem.stack))
+        if finish.scale_out:
+            scale_out = Native(number) if finish.scale_out.shape is None else codec(finish.scale_out.dtype)
+        return cls(
+            number,
+            problem.scaled or c is not None,
+            factor(problem.scale_a, number, blocked=False),
+            factor(problem.scale_b, number, blocked=False),
+            Term(codec(c.dtype), number) if c else None,
+            Term.of(bias, number) if bias else None,
+            (Quick if uses_ptx and number == FLOAT32 else Activations)(number.type),
+            None if users else finish.function,
+            users,
+            finish.amax,
+            scale_out,
+            bool(finish.scale_out and finish.scale_out.shape is not None),
+            _limits(problem.out.dtype) if problem.out.dtype.kind in "iu" and number.kind == "f" else None,
+        )
 
     def terms(self, problem: Problem) -> Terms:
-        c = strided(problem.c) if problem.c else ()
-        return Terms(Scalar("alpha", self.accumulator), Scalar("beta", self.accumulator), c)
+        scale_out: Any = () if self.scale_out is None else Scalar("scale_out", self.accumulator)
+        return Terms(
+            Scalar("alpha", self.accumulator),
+            Scalar("beta", self.accumulator),
+            argument(problem.c),
+            argument(problem.bias),
+            argument(problem.scale_a),
+            argument(problem.scale_b),
+            tuple(map(int64, dense(problem.stack, np.dtype(bool)).strides)) if self.users else (),
+            tuple(map(_extra, problem.finish.extras)),
+            AMAX if self.amax else (),
+            Pointer("scale_out", self.scale_out.storage) if self.scale_out and self.scale_out_is_array else scale_out,
+        )
+
+    @property
+    def number(self) -> Any:
+        return self.accumulator.type
+
+    @property
+    def activate(self) -> Any:
+        return getattr(self.activations, str(self.activation))
+
+    @property
+    def has_scales(self) -> bool:
+        return isinstance(self.scale_a, Term) or isinstance(self.scale_b, Term)
+
+    @property
+    def changes_nothing(self) -> bool:
+        later = self.bias, self.activation, self.users, self.amax, self.scale_out, self.limits
+        return not any((self.scaled, self.has_scales, *later))
 
     @device
-    def apply(self, x: Any, terms: Terms, stack: Any, row: int, col: int) -> Any:
-        """`stack`, `row` and `col` must lie inside the result."""
-        if self.scaled:
-            x = self.accumulator.type(terms.alpha * x)
+    def open(self, peak: Any) -> None:
+        peak[0] = 0
+
+    @device
+    def apply(self, total: Any, terms: Terms, peak: Any, stack: Any, row: int, col: int, inside: bool) -> Any:
+        """`stack`, `row` and `col` must lie in the result. Padding borrows a place there, and is not `inside`."""
+        x = self.scale(self.number(total), terms, stack, row, col)
         if self.c is not None:
-            c = terms.c
-            stored = c.data[matrix_start(c, stack) + row * c.row_stride + col * c.col_stride]
-            x = self.accumulator.type(x + terms.beta * self.accumulator.type(self.c.decode(stored)))
-        return x
+            x = self.number(x + terms.beta * self.c.read(terms.c, stack, row, col))
+        if self.bias is not None:
+            x = self.number(x + self.bias.read(terms.bias, stack, row, col))
+        if self.activation is not None:
+            x = self.number(self.activate(x))
+        if self.users is not None:  # noqa: SIM102  (the outer one is folded)
+            if inside:
+                x = self.number(self.users.call(x, terms, stack, row, col))
+        if self.amax:  # the bits of magnitudes are in their order, with NaN last
+            peak[0] = max(peak[0], reinterpret(float32(abs(x)), uint32) if inside else uint32(0))
+        if self.scale_out is not None:
+            stored = terms.scale_out[0] if self.scale_out_is_array else terms.scale_out
+            x = self.number(x * self.number(self.scale_out.decode(stored)))
+        if self.limits is not None:
+            return round(min(max(x, self.number(self.limits[0])), self.number(self.limits[1]))) if x == x else 0
+        else:
+            return x
+
+    @device
+    def scale(self, x: Any, terms: Terms, stack: Any, row: int, col: int) -> Any:
+        if self.has_scales:
+            by_row = self.scale_a.read(terms.scale_a, stack, row, 0) * (terms.alpha if self.scaled else self.number(1))
+            return x * (by_row * self.scale_b.read(terms.scale_b, stack, col, 0))
+        else:
+            return self.number(terms.alpha * x) if self.scaled else x
+
+    @device
+    def close(self, peak: Any, terms: Terms) -> None:
+        if self.amax:  # noqa: SIM102
+            if peak[0] > terms.amax[0]:  # as it soon is for few, which spares the rest an atomic
+                atomic_max(terms.amax, peak[0])
+
+
+def _extra(extra: Extra) -> Array | Scalar:
+    if extra.shape is None:
+        return Scalar(extra.name, extra.dtype)
+    coded = codec(extra.dtype) if extra.dtype in NARROW_FLOATS else None
+    return Array(extra.name, extra.dtype, extra.shape, extra.strides, extra.writable, coded)
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    """Numba rounds to int64."""
+    limits = np.iinfo(dtype)
+    return float(limits.min), min(float(limits.max), math.nextafter(2.0**63, 0))

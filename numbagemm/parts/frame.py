@@ -1,29 +1,30 @@
 """What lies around the main loop of a kernel that is built from `tiles`: its arrays, and the epilogue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from numba import cuda
 
 from .. import tiles
-from ..dtypes import DType
-from ..jit import device, int32, int64, reinterpret
+from ..dtypes import FLOAT16, INT8, PTX_BYTES, DType
+from ..jit import device, int32, int64, registers, reinterpret, uint32
 from ..jit.generics import Lowering, generic
 from ..launch import Launch, Program
 from ..problem import Chip, Operand, Problem
-from ..tiles.kinds import VECTOR_BYTES
+from ..tiles.kinds import TYPES, VECTOR_BYTES
 from ..tiles.memory import Global, Window
+from ..tiles.products import Bytes
+from . import groups, repack
 from .blocking import Blocking
-from .elements import Strided, matrix_start, strided
+from .elements import Codec, Strided, codec, index, matrix_start, strided
 from .epilogue import Epilogue, Terms
-from .scheduler import Tile, Tiling, divide
+from .scheduler import Scheduler, Tile, Tiling, divide
 
 
 class Work(NamedTuple):
     a: Strided
     b: Strided
     out: Strided
-    m: int
     n: int
     k: int
     depth: int  # of a part, if K is split
@@ -68,51 +69,71 @@ class Frame:
     """Each tile of the result has a block, or a share of one."""
 
     config: Blocking
+    scheduler: Scheduler
     a: Matrix
     b: Matrix
     out: Matrix
     epilogue: Epilogue
     split: bool  # whether the first stack axis counts parts of K
+    bytes: tuple[str, ...]  # the types of 8-bit operands, which are moved in pairs as if they were 16-bit ones
 
     @classmethod
     def of(cls, problem: Problem, config: Blocking, split: bool = False) -> "Frame":
+        types = tuple(PTX_BYTES[x.dtype] for x in (problem.a, problem.b)) if problem.in_bytes else ()
+        problem, _ = _as_moved(problem)
         m, n, k = problem.m, problem.n, problem.k
         matrices = Matrix.of(problem.a, m, k), Matrix.of(problem.b, k, n), Matrix.of(problem.out, m, n)
-        return cls(config, *matrices, Epilogue.of(problem), split)
+        scheduler = groups.scheduler(problem, config.tile_m, config.tile_n)
+        return cls(config, scheduler, *matrices, Epilogue.of(problem), split, types)
 
     @property
     def threads(self) -> int:
         return self.config.sums.warps.threads
 
-    def launch(self, program: Program, problem: Problem, chip: Chip, depth: int = 0) -> Launch:
+    @property
+    def sums_integers(self) -> bool:
+        """Their bits are then kept in a float32 tile."""
+        return PTX_BYTES[INT8] in self.bytes
+
+    @property
+    def scatters(self) -> bool:
+        """Whether the result is of a type that tiles lack, so that elements are stored one by one."""
+        return self.out.dtype not in TYPES
+
+    @property
+    def codec(self) -> Codec:
+        return codec(self.out.dtype)
+
+    def launch(self, program: Any, problem: Problem, chip: Chip, depth: int = 0) -> Launch:
         if self.config.shared_bytes > chip.shared_bytes:
             raise ValueError(
                 f"config={self.config} needs {self.config.shared_bytes} bytes of shared memory, and {chip.arch} has "
                 f"{chip.shared_bytes}; use a smaller one"
             )
+        problem, before = _as_moved(problem)
         a, b, out = map(strided, (problem.a, problem.b, problem.out))
-        m, n, k = map(int32, (problem.m, problem.n, problem.k))
-        tiling = self.config.scheduler.tiling(problem, chip.sm_count)
-        work = Work(a, b, out, m, n, k, int32(depth), tiling, self.epilogue.terms(problem))
+        tiling = self.scheduler.tiling(problem, chip.sm_count)
+        work = Work(a, b, out, int32(problem.n), int32(problem.k), int32(depth), tiling, self.epilogue.terms(problem))
         blocks = -(-int(tiling.patches) // self.config.tiles_in_block)
-        return Launch(program, (work,), blocks, shared_bytes=self.config.shared_bytes)
+        guarded: Program = Guarded(self, program) if problem.offsets or self.config.tiles_in_block > 1 else program
+        return Launch(guarded, (work,), blocks, shared_bytes=self.config.shared_bytes, before=before)
 
     @device
-    def patch(self) -> int:
-        """The number of this thread's tile."""
-        if self.config.tiles_in_block == 1:
-            return int32(cuda.blockIdx.x)
-        else:
-            return int32(cuda.blockIdx.x * self.config.tiles_in_block + divide(cuda.threadIdx.x, self.threads)[0])
+    def patch(self, work: Work) -> Any:
+        """That of this thread's tile."""
+        number = int32(cuda.blockIdx.x)
+        if self.config.tiles_in_block > 1:
+            number = int32(number * self.config.tiles_in_block + divide(cuda.threadIdx.x, self.threads)[0])
+        return self.scheduler.numbered(work.tiling, number)
 
     @device
     def open(self, work: Work) -> tuple[Tile, Any, Any, Any]:
         """This block's tile; iterators along K of its rows of `a` and its columns of `b`; and its part of `out`."""
-        tile = self.config.scheduler.locate(work.tiling, self.patch(), int32(0))
+        tile = self.scheduler.locate(work.tiling, self.patch(work), int32(0))
         k = min(work.depth, int32(work.k - tile.stack[0] * work.depth)) if self.split else work.k
-        a = self.a.open(work.a, tile.stack, tile.row, int32(0), work.m, k)
+        a = self.a.open(work.a, tile.stack, tile.row, int32(0), tile.stop, k)
         b = self.b.open(work.b, tile.stack, int32(0), tile.col, k, work.n)
-        out = self.out.open(work.out, tile.stack, tile.row, tile.col, work.m, work.n)
+        out = self.out.open(work.out, tile.stack, tile.row, tile.col, tile.stop, work.n)
         return (
             tile,
             tiles.split(a, self.config.tile_m, self.config.tile_k),
@@ -120,15 +141,88 @@ class Frame:
             tiles.split(out, self.config.tile_m, self.config.tile_n)[0, 0],
         )
 
+    @property
+    def gemm(self) -> Any:
+        return self.gemm_of_bytes if self.bytes else tiles.gemm
+
+    @generic
+    def gemm_of_bytes(self, a: Any, b: Any, c: Any) -> Lowering:
+        return Lowering(Bytes(a, b.upright, c, self.bytes).added_to, c)
+
+    @device
+    def store(self, sums: Any, work: Work, tile: Tile, out: Any) -> None:
+        """The epilogue, and then straight from registers."""
+        if self.scatters:
+            self.each_finished(sums, work, tile)
+        else:
+            tiles.store(self.finish(sums, work, tile), out)
+
     @device
     def finish(self, sums: Any, work: Work, tile: Tile) -> Any:
         """The sums after the epilogue, in the type of the result."""
-        if self.epilogue.scaled:
-            sums = tiles.map(self.finish_one, sums, tiles.indices(sums, 0), tiles.indices(sums, 1), work, tile)
+        if self.sums_integers or not self.epilogue.changes_nothing:
+            sums = self.each_finished(sums, work, tile)
         return tiles.cast(sums, self.out.dtype.type)
 
     @device
-    def finish_one(self, x: Any, row: int, col: int, work: Work, tile: Tile) -> Any:
-        # Padding borrows a position at the edge: with no branch, the loads of `c` overlap.
-        row, col = min(int32(tile.row + row), int32(work.m - 1)), min(int32(tile.col + col), int32(work.n - 1))
-        return self.epilogue.apply(x, work.terms, tile.stack, row, col)
+    def each_finished(self, sums: Any, work: Work, tile: Tile) -> Any:
+        peak = registers(1, uint32)
+        self.epilogue.open(peak)
+        sums = tiles.map(self.finish_one, sums, tiles.indices(sums, 0), tiles.indices(sums, 1), work, tile, peak)
+        self.epilogue.close(peak, work.terms)
+        return sums
+
+    @device
+    def finish_one(self, total: Any, row: int, col: int, work: Work, tile: Tile, peak: Any) -> Any:
+        inside = (int32(tile.row + row) < tile.stop) & (int32(tile.col + col) < work.n)
+        row, col = place(work, tile, row, col)
+        x = self.epilogue.apply(self.number(total), work.terms, peak, tile.stack, row, col, inside)
+        if self.scatters:
+            out = work.out
+            if inside:
+                out.data[matrix_start(out, tile.stack) + row * out.row_stride + col * out.col_stride] = (
+                    self.codec.encode(x)
+                )
+            return total
+        else:
+            return x
+
+    @device
+    def number(self, total: Any) -> Any:
+        return reinterpret(total, int32) if self.sums_integers else total
+
+
+@device
+def place(work: Work, tile: Tile, row: int, col: int) -> tuple[int, int]:
+    """In the result, from one in the tile. Padding borrows a place at the edge: with no branch, loads overlap."""
+    row, col = min(int32(tile.row + row), int32(tile.stop - 1)), min(int32(tile.col + col), int32(work.n - 1))
+    return index(row), index(col)
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """For a grid that may have room for more tiles than there are."""
+
+    frame: Frame
+    each: Any
+
+    @property
+    def threads(self) -> int:
+        return self.frame.threads * self.frame.config.tiles_in_block
+
+    @device
+    def main(self, work: Work) -> None:
+        if self.frame.scheduler.exists(work.tiling, self.frame.patch(work)):
+            self.each.main(work)
+
+
+def _as_moved(problem: Problem) -> tuple[Problem, tuple[Launch, ...]]:
+    """With 8-bit operands K-major, and as pairs; and the launches that repack them."""
+    if not problem.in_bytes:
+        return problem, ()
+    problem, before = repack.k_major(problem, multiple=VECTOR_BYTES)
+    a, b = (
+        Operand(x.name, FLOAT16, tuple(stride // 2 for stride in x.stack_strides), x.row_stride // 2, 1)
+        for x in (problem.a, problem.b.transposed)
+    )
+    return replace(problem, a=a, b=b.transposed, k=problem.k // 2), before

@@ -18,6 +18,7 @@ from ..problem import Operand
 
 DEPTH_BYTES = 128  # of K in one stage
 SLICE_BYTES = 32  # of K in one tensor-core instruction
+L2_LINE = 128
 
 
 def _tensor(operand: Operand, stack: tuple[int, ...], rows: int, cols: int) -> tuple[tuple[int, ...], ...]:
@@ -130,5 +131,5 @@ class OperandTile:
 
     @device
     def describe(self, address: int, first: int) -> int:
-        """The descriptor of the tile at `address`, from row or column `first`, a multiple of 64."""
+        """The descriptor of the tile at `address`, from row or column `first`, a multiple of 64, or if K-major of 8."""
         return self.descriptor | ((address + first * DEPTH_BYTES) & SHARED_ADDRESS_MASK) >> 4

@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from ..dtypes import FLOAT32, PTX_TYPES
+from ..dtypes import FLOAT32, FP8, INT8, INT32, PTX_BYTES, PTX_TYPES
 from ..problem import STACK_AXES, Chip, Problem
+
+DEEPEST_INT8 = 2**17 - 1
 
 
 def require(config: Any, field: str, allowed: Any, wanted: str) -> None:
@@ -13,13 +15,25 @@ def require(config: Any, field: str, allowed: Any, wanted: str) -> None:
 
 
 def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:
-    """For the 16-bit kernels."""
-    a, b, out = problem.a, problem.b, problem.out
-    if chip.runs_ptx and (a.dtype != b.dtype or a.dtype not in PTX_TYPES):
-        return f"it multiplies two float16 or two bfloat16 arrays, not {a.dtype} and {b.dtype}"
-    if chip.runs_ptx and out.dtype not in (*PTX_TYPES, FLOAT32):
-        return f"it stores float16, bfloat16 or float32, not {out.dtype}"
+    """For the kernels of 8-bit and 16-bit types."""
+    a, b, out = problem.a.dtype, problem.b.dtype, problem.out.dtype
+    if chip.runs_ptx and not ((a == b and a in (*PTX_TYPES, INT8)) or (a in FP8 and b in FP8)):
+        return f"it multiplies two float16, two bfloat16, two FP8 or two int8 arrays, not {a} and {b}"
+    if chip.runs_ptx and out not in (*PTX_TYPES, *PTX_BYTES, FLOAT32, INT32):
+        return f"it stores float16, bfloat16, float32, FP8, int8 or int32, not {out}"
+    if a == INT8 and problem.accumulator != INT32 and problem.k > DEEPEST_INT8:
+        return f"it sums int8 in int32, which a K above {DEEPEST_INT8} could overflow"
+    if problem.blocked and (not problem.in_bytes or problem.accumulator != FLOAT32):
+        return f"it takes block scales for 8-bit types that it sums in float32, not {a} in {problem.accumulator}"
+    if problem.in_bytes and (reason := size_refusal(problem)):
+        return reason
     return tiling_refusal(problem, chip)
+
+
+def size_refusal(problem: Problem) -> str | None:
+    if max(problem.m, problem.n, problem.k) > 2**31 - 1024:
+        return f"it counts rows and columns in 32 bits, and {problem} has too many"
+    return None
 
 
 def tiling_refusal(problem: Problem, chip: Chip) -> str | None:
@@ -29,6 +43,6 @@ def tiling_refusal(problem: Problem, chip: Chip) -> str | None:
         return f"it is built on PTX, which {chip.name} cannot run"
     if len(stack) > STACK_AXES:
         return f"it takes up to {STACK_AXES} stack axes that cannot be merged, not {len(stack)}"
-    if problem.batches * -(-problem.m // 16) * -(-problem.n // 16) >= 2**30:
+    if problem.batches * -(-problem.evened.m // 16) * -(-problem.n // 16) >= 2**30:
         return f"it counts tiles in 32 bits, and a result of {(*stack, problem.m, problem.n)} has too many"
     return None

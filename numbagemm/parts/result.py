@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..jit import device, int32
+from ..jit import device, int32, registers, uint32
 from ..problem import Problem
 from .elements import Codec, Strided, codec, matrix_start, strided
 from .epilogue import Epilogue, Terms
@@ -41,5 +41,8 @@ class Result:
 
     @device
     def store(self, total: Any, out: Elements, stack: Any, row: int, col: int) -> None:
-        array, value = out.array, self.codec.encode(self.epilogue.apply(total, out.terms, stack, row, col))
+        array, peak = out.array, registers(1, uint32)
+        self.epilogue.open(peak)
+        value = self.codec.encode(self.epilogue.apply(total, out.terms, peak, stack, row, col, True))
         array.data[matrix_start(array, stack) + row * array.row_stride + col * array.col_stride] = value
+        self.epilogue.close(peak, out.terms)

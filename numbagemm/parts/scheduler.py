@@ -18,6 +18,8 @@ class Tiling(NamedTuple):
     cols: int
     band: int  # rows of patches that are walked together
     stack: tuple[int, ...]
+    m: int
+    offsets: Any = ()  # of groups
 
 
 class Tile(NamedTuple):
@@ -26,6 +28,7 @@ class Tile(NamedTuple):
     row: int
     col: int
     stack: tuple[int, int, int]
+    stop: int  # the first row that is past its matrix, or its group
 
 
 @device
@@ -72,31 +75,47 @@ class Scheduler:
         height = 0.75 * math.sqrt(sm_count * self.tile_m * self.tile_n)
         band = min(rows, max(1, round(height / (self.tile_m * self.cluster_m))))
         patches, stack = problem.batches * rows * cols, tuple(map(int32, problem.stack))
-        return Tiling(int32(patches), int32(rows), int32(cols), int32(band), stack)
+        return Tiling(int32(patches), int32(rows), int32(cols), int32(band), stack, int32(problem.m))
 
     @device
-    def first(self) -> int:
-        return int32(uint32(cuda.blockIdx.x) // uint32(self.cluster))
+    def first(self, tiling: Tiling) -> Any:
+        return self.numbered(tiling, int32(uint32(cuda.blockIdx.x) // uint32(self.cluster)))
 
     @device
-    def after(self, patch: int) -> int:
-        return int32(patch + int32(uint32(cuda.gridDim.x) // uint32(self.cluster)))
+    def after(self, tiling: Tiling, patch: Any) -> Any:
+        return self.skip(tiling, patch, int32(uint32(cuda.gridDim.x) // uint32(self.cluster)))
 
     @device
-    def locate(self, tiling: Tiling, patch: int, rank: int) -> Tile:
+    def numbered(self, tiling: Tiling, number: int) -> Any:
+        """A patch, as the other methods take it. Here it is no more than its number."""
+        return number
+
+    @device
+    def skip(self, tiling: Tiling, patch: Any, count: int) -> Any:
+        return int32(patch + count)
+
+    @device
+    def exists(self, tiling: Tiling, patch: Any) -> bool:
+        return patch < tiling.patches
+
+    @device
+    def locate(self, tiling: Tiling, patch: Any, rank: int) -> Tile:
         """The tile of this patch that falls to the block of this rank."""
         stack = int32(0), int32(0), int32(0)
         if patch >= tiling.rows * tiling.cols:
             batch, patch = divide(patch, int32(tiling.rows * tiling.cols))
             stack = place_in_stack(batch, tiling.stack)
+        row, col = self.corner(tiling, tiling.rows, patch, rank)
+        return Tile(row, col, stack, tiling.m)
+
+    @device
+    def corner(self, tiling: Tiling, rows: int, patch: int, rank: int) -> tuple[int, int]:
+        """Of a tile in one matrix, which has `rows` rows of patches."""
         band, patch = divide(patch, int32(tiling.band * tiling.cols))
         top = int32(band * tiling.band)
-        col, row = divide(patch, min(tiling.band, int32(tiling.rows - top)))
+        col, row = divide(patch, min(tiling.band, int32(rows - top)))
         if band & 1:
             col = int32(tiling.cols - 1 - col)
         across, down = divide(rank, int32(self.cluster_m))
-        return Tile(
-            int32(((top + row) * self.cluster_m + down) * self.tile_m),
-            int32((col * self.cluster_n + across) * self.tile_n),
-            stack,
-        )
+        first_row = ((top + row) * self.cluster_m + down) * self.tile_m
+        return int32(first_row), int32((col * self.cluster_n + across) * self.tile_n)

@@ -9,13 +9,14 @@ from typing import Any
 from numba import cuda
 
 from ..jit import device, int32, int64, unroll
-from ..launch import SCRATCH, Launch, Pointer
+from ..launch import Launch, Pointer, Scratch
 from ..problem import Operand, Problem
 from ..tiles.kinds import ALL_LANES
 from ..views import dense
 from .result import Elements, Result
 from .scheduler import divide
 
+PARTIALS = "partial sums"
 THREADS = 128
 SHUFFLES = 3
 SHARERS = 2**SHUFFLES  # lanes that add up one element, as there may be hundreds of parts of a small result
@@ -26,14 +27,15 @@ def partial_products(problem: Problem, depth: int) -> Problem:
     a, b, stack = problem.a, problem.b, (-(-problem.k // depth), *problem.stack[1:])
     partials = dense((*stack, problem.m, problem.n), problem.accumulator)
     strides = [step // partials.dtype.itemsize for step in partials.strides]
-    return replace(
-        problem,
-        stack=stack,
+    return Problem(
+        stack,
+        problem.m,
+        problem.n,
+        problem.k,
         a=replace(a, stack_strides=(depth * a.col_stride, *a.stack_strides[1:])),
         b=replace(b, stack_strides=(depth * b.row_stride, *b.stack_strides[1:])),
-        out=Operand(SCRATCH, problem.accumulator, tuple(strides[:-2]), strides[-2], strides[-1]),
-        c=None,
-        scaled=False,
+        out=Operand(PARTIALS, problem.accumulator, tuple(strides[:-2]), strides[-2], strides[-1]),
+        accumulator=problem.accumulator,
     )
 
 
@@ -59,6 +61,6 @@ class Sum:
 def summed(launch: Launch, problem: Problem, parts: int) -> Launch:
     """The launch of the partial products of `problem`, followed by their sum and the epilogue."""
     result, size = Result.of(problem), problem.batches * problem.m * problem.n
-    arguments = Pointer(SCRATCH, problem.accumulator), int32(parts), result.arguments(problem)
-    then = Launch(Sum(result), arguments, -(-size * SHARERS // THREADS))
-    return replace(launch, scratch_bytes=parts * size * problem.accumulator.itemsize, then=then)
+    arguments = Pointer(PARTIALS, problem.accumulator), int32(parts), result.arguments(problem)
+    adding = Launch(Sum(result), arguments, -(-size * SHARERS // THREADS))
+    return replace(launch, scratch=Scratch(PARTIALS, parts * size * problem.accumulator.itemsize), after=(adding,))

@@ -8,8 +8,9 @@ from numba import cuda
 from .. import tiles
 from ..jit import device, int32
 from .blocking import Blocking
-from .frame import Frame, Matrix
+from .frame import Frame, Matrix, Work
 from .requirements import require
+from .scheduler import Tile
 
 
 def shared_bytes(config: Blocking, stages: int) -> int:
@@ -72,13 +73,13 @@ class Stages:
         return a, self.fragments[1]._load_factor(tiles.split(stage[1], self.depth, self.b.shape[1])[i, 0])
 
     @device
-    def store(self, result: Any, out: Any) -> None:
+    def store(self, sums: Any, work: Work, tile: Tile, out: Any) -> None:
         """A thread's two 16-bit results would fill only half a sector, so they gather where the stages were."""
-        if self.out.dtype.itemsize == 2:
-            gathered = self.out.at(0)
+        if self.frame.out.dtype.itemsize == 2:
+            result, gathered = self.frame.finish(sums, work, tile), self.out.at(0)
             cuda.syncthreads()
             tiles.store(result, gathered)
             cuda.syncthreads()
             tiles.copy(gathered, out)
         else:
-            tiles.store(result, out)
+            self.frame.store(sums, work, tile, out)

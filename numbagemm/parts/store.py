@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 from numba import cuda
 
-from ..dtypes import PTX_TYPES, DType
-from ..isa import barriers, conversions, stmatrix, tma
+from ..dtypes import DType
+from ..isa import barriers, stmatrix, tma
 from ..isa.descriptors import TMA_ALIGNMENT
-from ..jit import device, float32, int32, reinterpret, uint32, unroll
+from ..jit import device, int32, reinterpret, uint32, unroll
 from ..problem import Problem
-from .elements import matrix_start, strided
+from .elements import Codec, codec, index, matrix_start, strided
 from .epilogue import Epilogue, Terms
 from .operands import mapped, tma_fault, widest_swizzle
+from .packing import Packer
 from .scheduler import Tile
 
 STRIP_ROWS = 16
@@ -27,8 +28,8 @@ def suits_tma(problem: Problem) -> bool:
 class Target(NamedTuple):
     """A Store's run-time arguments."""
 
-    out: Any  # a tensor map, or a Strided
-    last_row: int
+    map: Any  # a tensor map of the result, and a Strided of it: each is () unless it is used
+    array: Any
     last_col: int
     terms: Terms
 
@@ -46,18 +47,33 @@ class Store:
     dtype: DType
     epilogue: Epilogue
     by_tma: bool  # else the warp empties each buffer itself, to any strides
+    grouped: bool = False  # as it then does for the strip in which a group ends
     buffers: int = 1
 
     @classmethod
     def of(cls, problem: Problem, width: int, shared_bytes: int) -> "Store":
         """With as many buffers as are useful and fit in `shared_bytes`."""
-        store = cls(width, problem.out.dtype, Epilogue.of(problem), suits_tma(problem))
+        store = cls(width, problem.out.dtype, Epilogue.of(problem), suits_tma(problem), bool(problem.offsets))
         return replace(store, buffers=min(store.chunks, shared_bytes // store.chunk_bytes)) if store.by_tma else store
 
     def argument(self, problem: Problem) -> Target:
         out, m, n = problem.out, problem.m, problem.n
-        where = mapped(out, problem.stack, m, n, (STRIP_ROWS, self.chunk_cols)) if self.by_tma else strided(out)
-        return Target(where, int32(m - 1), int32(n - 1), self.epilogue.terms(problem))
+        tensor = mapped(out, problem.stack, m, n, (STRIP_ROWS, self.chunk_cols)) if self.by_tma else ()
+        array = strided(out) if self.grouped or not self.by_tma else ()
+        return Target(tensor, array, int32(n - 1), self.epilogue.terms(problem))
+
+    @property
+    def packer(self) -> Packer:
+        return Packer(self.dtype)
+
+    @property
+    def codec(self) -> Codec:
+        return codec(self.dtype)
+
+    @property
+    def reads_much(self) -> bool:
+        """Then a branch for each chunk keeps ptxas from starting more loads than it has registers for."""
+        return bool(self.epilogue.c or self.epilogue.users)
 
     @property
     def swizzle(self) -> int:
@@ -95,19 +111,19 @@ class Store:
         return tuple((spare if chunk < spare else self.buffers) - 1 for chunk in range(self.chunks))
 
     @device
-    def convert(self, sums: Any, words: Any, target: Target, strip: Tile) -> None:
+    def convert(self, sums: Any, words: Any, peak: Any, target: Target, strip: Tile) -> None:
         lane = barriers.lane()
-        first = Tile(int32(strip.row + (lane >> 2)), int32(strip.col + 2 * (lane & 3)), strip.stack)
+        first = Tile(int32(strip.row + (lane >> 2)), int32(strip.col + 2 * (lane & 3)), strip.stack, strip.stop)
         for chunk in unroll(self.chunks):
-            if self.epilogue.c is None or strip.col + chunk * self.chunk_cols <= target.last_col:
-                self.convert_chunk(sums, words, target, first, chunk)
+            if not self.reads_much or strip.col + chunk * self.chunk_cols <= target.last_col:
+                self.convert_chunk(sums, words, peak, target, first, chunk)
             else:
                 self.clear_chunk(words, chunk)
 
     @device
-    def convert_chunk(self, sums: Any, words: Any, target: Target, first: Tile, chunk: int) -> None:
-        for word in unroll(self.chunk_words):
-            self.convert_word(sums, words, target, first, chunk * self.chunk_words + word)
+    def convert_chunk(self, sums: Any, words: Any, peak: Any, target: Target, first: Tile, chunk: int) -> None:
+        for block in unroll(self.chunk_cols // 8):
+            self.convert_block(sums, words, peak, target, first, chunk * (self.chunk_cols // 8) + block)
 
     @device
     def clear_chunk(self, words: Any, chunk: int) -> None:
@@ -115,20 +131,25 @@ class Store:
             words[chunk * self.chunk_words + word] = 0
 
     @device
-    def convert_word(self, sums: Any, words: Any, target: Target, first: Tile, i: int) -> None:
-        if self.dtype.itemsize == 2:
-            x, y = self.finish(sums, target, first, 2 * i), self.finish(sums, target, first, 2 * i + 1)
-            words[i] = conversions.pack(x, y, type=PTX_TYPES[self.dtype])
+    def convert_block(self, sums: Any, words: Any, peak: Any, target: Target, first: Tile, block: int) -> None:
+        """Eight columns, of which a thread has two in each of two rows. They make as many words as each has bytes."""
+        x = tuple(self.finish(sums, peak, target, first, 4 * block + i) for i in unroll(4))
+        if self.dtype.itemsize == 1:
+            words[block] = self.packer.pack(x[0], x[1]) | self.packer.pack(x[2], x[3]) << 16
+        elif self.dtype.itemsize == 2:
+            words[2 * block], words[2 * block + 1] = self.packer.pack(x[0], x[1]), self.packer.pack(x[2], x[3])
         else:
-            words[i] = reinterpret(self.finish(sums, target, first, i), uint32)
+            for i in unroll(4):
+                words[4 * block + i] = reinterpret(self.codec.encode(x[i]), uint32)
 
     @device
-    def finish(self, sums: Any, target: Target, first: Tile, i: int) -> Any:
+    def finish(self, sums: Any, peak: Any, target: Target, first: Tile, i: int) -> Any:
         """Sum `i` after the epilogue, `first` being the position of this thread's sum 0."""
-        # Padding borrows a position at the edge: with no branch, a chunk's loads of `c` overlap.
-        row = min(int32(first.row + 8 * (i >> 1 & 1)), target.last_row)
-        col = min(int32(first.col + 8 * (i >> 2) + (i & 1)), target.last_col)
-        return self.epilogue.apply(sums[i], target.terms, first.stack, row, col)
+        row, col = int32(first.row + 8 * (i >> 1 & 1)), int32(first.col + 8 * (i >> 2) + (i & 1))
+        inside = (row < first.stop) & (col <= target.last_col)
+        # Padding borrows a position at the edge: with no branch, a chunk's loads overlap.
+        row, col = index(min(row, int32(first.stop - 1))), index(min(col, target.last_col))
+        return self.epilogue.apply(sums[i], target.terms, peak, first.stack, row, col, inside)
 
     @device
     def send(self, words: Any, staging: int, target: Target, strip: Tile, start: int, stop: int) -> None:
@@ -145,20 +166,35 @@ class Store:
         for word in unroll(0, self.chunk_words, 4):
             self.stage(words, chunk * self.chunk_words + word, buffer, 8 * word)
         left = int32(strip.col + chunk * self.chunk_cols)
-        if self.by_tma:
-            barriers.fence_async_proxy()
-            barriers.sync_warp()
-            if barriers.elect():
-                tma.store(buffer, target.out, left, strip.row, strip.stack[2], strip.stack[1], strip.stack[0])
-        else:
-            barriers.sync_warp()
+        if not self.by_tma:
             self.copy_out(buffer, target, strip, left)
+        elif self.grouped:
+            if strip.row + STRIP_ROWS <= strip.stop:
+                self.start_store(buffer, target, strip, left)
+            else:
+                self.copy_out(buffer, target, strip, left)
+                if barriers.elect():
+                    tma.skip_store()
+        else:
+            self.start_store(buffer, target, strip, left)
+
+    @device
+    def start_store(self, buffer: int, target: Target, strip: Tile, left: int) -> None:
+        barriers.fence_async_proxy()
+        barriers.sync_warp()
+        if barriers.elect():
+            tma.store(buffer, target.map, left, strip.row, strip.stack[2], strip.stack[1], strip.stack[0])
 
     @device
     def stage(self, words: Any, i: int, buffer: int, byte: int) -> None:
         """Four words from each thread make 16 rows of 32 bytes, which start at `byte` in a row."""
         lane = cuda.threadIdx.x & 31
-        if self.dtype.itemsize == 2:
+        if self.dtype.itemsize == 1:
+            for block in unroll(4):
+                address = buffer + self.swizzled(lane >> 2, byte + 8 * block + 2 * (lane & 3))
+                stmatrix.store_bytes(address, words[i + block])
+                stmatrix.store_bytes(address + 8 * self.swizzle, words[i + block] >> 16)
+        elif self.dtype.itemsize == 2:
             address = buffer + self.swizzled(lane & 15, byte + (lane & 16))
             stmatrix.store_four(address, words[i], words[i + 1], words[i + 2], words[i + 3])
         else:
@@ -168,13 +204,14 @@ class Store:
 
     @device
     def copy_out(self, buffer: int, target: Target, strip: Tile, left: int) -> None:
-        out, at = target.out, barriers.lane()
+        barriers.sync_warp()
+        out, at = target.array, barriers.lane()
         corner = matrix_start(out, strip.stack) + strip.row * out.row_stride + left * out.col_stride
-        while at < min(STRIP_ROWS, target.last_row + 1 - strip.row) * self.chunk_cols:
+        while at < min(STRIP_ROWS, strip.stop - strip.row) * self.chunk_cols:
             row, col = at // self.chunk_cols, at % self.chunk_cols
             if left + col <= target.last_col:
                 bits = stmatrix.load(buffer + self.swizzled(row, col * self.dtype.itemsize), 8 * self.dtype.itemsize)
-                value = bits if self.dtype.itemsize == 2 else reinterpret(bits, float32)
+                value = bits if self.dtype.itemsize < 4 else reinterpret(bits, self.dtype.type)
                 out.data[corner + row * out.row_stride + col * out.col_stride] = value
             at += 32
 

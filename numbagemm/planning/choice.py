@@ -1,5 +1,6 @@
 """Which kernel and Config serve a Problem."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -63,7 +64,7 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
         if refusal := module.refusal(problem, chip):
             refusals.setdefault(refusal, f"kernel={name!r} cannot serve this call: {refusal}")
             continue
-        config, reason = (config, "it was pinned") if config else module.choose(problem, chip)
+        config, reason = (config, "it was pinned") if config else module.choose(problem.evened, chip)
         return Choice(name, config, (*refusals.values(), reason), module.launch(problem, config, chip))
     raise ValueError(f"{refusals.popitem()[1]}; `matmul` without `kernel` or `config` picks one that can")
 
@@ -83,5 +84,10 @@ class Request(NamedTuple):
 
     def variants(self, chip: Chip) -> dict[Any, "Request"]:
         kernel, own, *_ = self.choice(chip)
-        fitting = (x for x in KERNELS[kernel].CONFIGS if getattr(x, "shared_bytes", 0) <= chip.shared_bytes)
-        return {config: Request(self.problem, kernel, config) for config in (own, *fitting)}
+        variants = {config: Request(self.problem, kernel, config) for config in (own, *KERNELS[kernel].CONFIGS)}
+        return {config: variant for config, variant in variants.items() if variant._fits(chip)}
+
+    def _fits(self, chip: Chip) -> bool:
+        with contextlib.suppress(ValueError):
+            return bool(self.launch(chip))
+        return False

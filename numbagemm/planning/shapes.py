@@ -1,13 +1,27 @@
 """NumPy's rules for `matmul`: checks a call's arrays, and reduces them to a Problem."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import dtypes
-from ..problem import STACK_AXES, Operand, Problem
+from ..problem import SCALE_BLOCK, STACK_AXES, Finish, Operand, Problem, Scale
 from ..views import View, dense
+
+MOST_GROUPED = 2**30  # rows, columns and tiles
+
+
+class Terms(NamedTuple):
+    """What a call has besides `a`, `b`, `out` and `c`."""
+
+    bias: View | None = None
+    scale_a: View | None = None
+    scale_b: View | None = None
+    offsets: View | None = None
+    finish: Finish = Finish()
+    fractional: bool = False  # whether a scale or an epilogue applies, which makes a product of integers a float
+    fast: bool = False
 
 
 @functools.lru_cache(maxsize=1024)
@@ -19,21 +33,23 @@ def describe(
     transposes: tuple[bool, bool] = (False, False),
     out_dtype: Any = None,
     scaled: bool = False,
+    terms: Terms = Terms(),  # noqa: B008
 ) -> tuple[Problem, View]:
     """The Problem, and the layout of the result: `out`, or the array to make in its place."""
-    dtype = _result_type(a, b, out, c, out_dtype)
+    dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms.fractional)
     a, b = _transposed("a", a, transposes[0]), _transposed("b", b, transposes[1])
-    shape = _product_shape(a, b)
+    shape = _grouped_shape(a, b, terms.offsets) if terms.offsets else _product_shape(a, b)
     result = out or dense(shape, dtype)
     core = (len(a.shape) > 1) + (len(b.shape) > 1)  # a vector adds no axis to the result
-    stack = result.shape[: len(result.shape) - core]
-    if out and not _fits(shape, out.shape, core):
+    stack = b.shape[:1] if terms.offsets else result.shape[: len(result.shape) - core]
+    if out and not (out.shape == shape if terms.offsets else _fits(shape, out.shape, core)):
         raise ValueError(f"out has shape {out.shape}, and the product has shape {shape}; pass an out of that shape")
     if c and not broadcasts(c.shape, result.shape):
         raise ValueError(f"c has shape {c.shape}, and must broadcast to the result's shape {result.shape}")
 
     m, k = (1, *a.shape)[-2:]
     n = b.shape[-1] if len(b.shape) > 1 else 1
+    views = {"a": a, "b": b, "out": result, "c": c, "bias": terms.bias}
     strides = {
         "a": element_strides("a", a, (*stack, m, k)),
         "b": element_strides("b", b, (*stack, k, n))
@@ -42,43 +58,64 @@ def describe(
     }
     for name, view in ("out", result), ("c", c):
         if view:
-            strides[name] = element_strides(name, view, result.shape)
+            strides[name] = element_strides(name, view, (*stack, *shape[len(shape) - core :]))
             if len(b.shape) == 1:
                 strides[name].append(0)
             if len(a.shape) == 1:
                 strides[name].insert(-1, 0)
+    if terms.bias:
+        strides["bias"] = _bias_strides(terms.bias, stack, m, n)
+    spans = {}
+    for name, view, rows, flipped in (
+        ("scale_a", terms.scale_a, m, transposes[0]),
+        ("scale_b", terms.scale_b, n, not transposes[1]),
+    ):
+        if view:
+            views[name], (strides[name], spans[name]) = view, _scale_strides(name, view, stack, rows, k, flipped)
 
-    merged, kept = _merged(stack, list(strides.values()))
-    operands = {
-        name: Operand(
-            name,
-            view.dtype,
-            tuple(0 if axis is None else strides[name][axis] for axis in kept),
-            row_stride=strides[name][-2],
-            col_stride=strides[name][-1],
-            aligned=view.address % 16 == 0,
-        )
-        for name, view in (("a", a), ("b", b), ("out", result), ("c", c))
-        if view
-    }
-    return Problem(merged, m, n, k, **operands, scaled=scaled), result
+    extents, kept = merged(stack, list(strides.values()))
+    operands = {name: operand(name, view, strides[name], kept) for name, view in views.items() if view}
+    scales = {name: Scale(operands.pop(name), span) for name, span in spans.items()}
+    if terms.offsets:
+        step = element_strides("offsets", terms.offsets, terms.offsets.shape)
+        operands["offsets"] = operand("offsets", terms.offsets, [*step, 0], [])
+    accumulator = dtypes.accumulator(a.dtype, b.dtype, dtype, terms.fractional)
+    more: dict[str, Any] = operands | (scales if k else {})  # with no K, block scales are empty
+    fast = terms.fast and a.dtype in dtypes.FP8
+    return Problem(
+        extents, m, n, k, accumulator=accumulator, scaled=scaled, finish=terms.finish, fast=fast, **more
+    ), result
 
 
-def _result_type(a: View, b: View, out: View | None, c: View | None, out_dtype: Any) -> dtypes.DType:
-    given = {"a": a, "b": b, "out": out, "c": c}
-    types = {name: dtypes.checked(name, view.dtype) for name, view in given.items() if view}
-    for name, view in given.items():
-        if view and not view.dtype.isnative:
-            raise TypeError(f"{name} is {view.dtype}, in a byte order that GPUs lack; convert it to {types[name]}")
-    asked = dtypes.default_result(a.dtype, b.dtype) if out_dtype is None else dtypes.checked("out_dtype", out_dtype)
-    result = types.pop("out", asked)
-    if "c" in types and not dtypes.holds(result, types["c"]):
-        raise TypeError(f"c is {types['c']}, which a result of {result} cannot hold; ask for a result of c's kind")
-    if not dtypes.holds(result, product := dtypes.promote(a.dtype, b.dtype)):
+def operand(name: str, view: View, strides: list[int], kept: list[int | None]) -> Operand:
+    """`kept` is what `merged` gives."""
+    stack_strides = tuple(0 if axis is None else strides[axis] for axis in kept)
+    return Operand(name, view.dtype, stack_strides, strides[-2], strides[-1], aligned=view.address % 16 == 0)
+
+
+def checked_type(name: str, view: View) -> dtypes.DType:
+    dtype = dtypes.checked(name, view.dtype)
+    if not view.dtype.isnative:
+        raise TypeError(f"{name} is {view.dtype}, in a byte order that GPUs lack; convert it to {dtype}")
+    return dtype
+
+
+def _result_type(given: dict[str, View | None], out_dtype: Any, fractional: bool) -> dtypes.DType:
+    types = {name: checked_type(name, view) for name, view in given.items() if view}
+    a, b = types["a"], types["b"]
+    asked = dtypes.default_result(a, b, fractional) if out_dtype is None else dtypes.checked("out_dtype", out_dtype)
+    result = types.get("out", asked)
+    if not dtypes.holds(result, product := dtypes.promote(a, b)):
         raise TypeError(
-            f"{'out' if out else 'out_dtype'} is {result}, which cannot hold a product of "
-            f"{a.dtype} and {b.dtype}; use a {dtypes.kind(product)} type"
+            f"{'out' if 'out' in types else 'out_dtype'} is {result}, which cannot hold a product of "
+            f"{a} and {b}; use a {dtypes.kind(product)} type"
         )
+    computed = dtypes.accumulator(a, b, result, fractional) if fractional else result
+    for name in "c", "bias":
+        if name in types and not dtypes.holds(computed, types[name]):
+            raise TypeError(
+                f"{name} is {types[name]}, which a result of {result} cannot hold; ask for a result of {name}'s kind"
+            )
     return result
 
 
@@ -89,8 +126,7 @@ def _transposed(name: str, view: View, wanted: bool) -> View:
         return view
     if len(view.shape) == 1:
         raise ValueError(f"transpose_{name}=True needs two axes, and {name} has shape {view.shape}; leave it out")
-    shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (view.shape, view.strides))
-    return view._replace(shape=shape, strides=strides)
+    return view.transposed
 
 
 def _product_shape(a: View, b: View) -> tuple[int, ...]:
@@ -103,6 +139,52 @@ def _product_shape(a: View, b: View) -> tuple[int, ...]:
     except ValueError:
         raise ValueError(f"{shapes}: their leading axes must be equal or 1") from None
     return (*stack, *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
+def _grouped_shape(a: View, b: View, offsets: View) -> tuple[int, ...]:
+    if (len(a.shape), len(b.shape)) != (2, 3):
+        raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}; pass (rows, K) and (groups, K, N)")
+    if offsets.dtype.kind not in "iu":
+        raise TypeError(f"offsets is {checked_type('offsets', offsets)}; pass integers")
+    if offsets.shape != (wanted := (b.shape[0] + 1,)):
+        raise ValueError(
+            f"offsets has shape {offsets.shape}, and b has {b.shape[0]} groups; pass shape {wanted}, "
+            "with the first row of each group and then the end of the last"
+        )
+    shape = _product_shape(a, b)[1:]
+    if max(*shape, (shape[0] // 16 + b.shape[0]) * -(-shape[1] // 16)) > MOST_GROUPED:
+        raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, too many tiles to count; split the call")
+    return shape
+
+
+def _bias_strides(bias: View, stack: tuple[int, ...], m: int, n: int) -> list[int]:
+    if not broadcasts(bias.shape, (*stack, m, n)) or 1 not in (1, 1, *bias.shape)[-2:]:
+        raise ValueError(
+            f"bias has shape {bias.shape}, and the result is {m} x {n} in a stack of {stack}; pass ({n},), "
+            f"(..., 1, {n}) or (..., {m}, 1), or pass a whole matrix as `c`"
+        )
+    return _varying_strides("bias", bias, len(stack) + 2)
+
+
+def _scale_strides(name: str, scale: View, stack: Any, rows: int, k: int, flipped: bool) -> tuple[list[int], int]:
+    """With K last, and the span of its rows. It is `flipped` if it was passed with K before them."""
+    order, strides = -1 if flipped else 1, _varying_strides(name, scale, len(stack) + 2)
+    down, along = (1, 1, *scale.shape)[-2:][::order]
+    blocks = -(-rows // SCALE_BLOCK), -(-k // SCALE_BLOCK)
+    fits = down in (1, rows, blocks[0]) and along in (1, blocks[1]) and broadcasts(scale.shape[:-2], stack)
+    if not fits or (len(scale.shape) == 1 and scale.shape != (1,)):
+        lines, in_blocks, squares = (x[::order] for x in ((rows, 1), (rows, blocks[1]), blocks))
+        raise ValueError(
+            f"{name} has shape {scale.shape}, and {name[-1]} is {(rows, k)[::order]} in a stack of {stack}; pass one "
+            f"number, or {lines}, or for blocks of {SCALE_BLOCK} {in_blocks} or {squares}, after any axes of the stack"
+        )
+    return [*strides[:-2], *strides[-2:][::order]], 1 if down in (1, rows) else SCALE_BLOCK
+
+
+def _varying_strides(name: str, view: View, axes: int) -> list[int]:
+    """They are 0 along each axis of length 1."""
+    shape = (1,) * (axes - len(view.shape)) + view.shape
+    return [stride * (extent > 1) for extent, stride in zip(shape, element_strides(name, view, shape), strict=True)]
 
 
 def broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
@@ -130,7 +212,7 @@ def element_strides(name: str, view: View, shape: tuple[int, ...]) -> list[int]:
     return [stride // size if extent == wanted else 0 for (extent, stride), wanted in zip(axes, shape, strict=True)]
 
 
-def _merged(stack: tuple[int, ...], strides: list[list[int]]) -> tuple[tuple[int, ...], list[int | None]]:
+def merged(stack: tuple[int, ...], strides: list[list[int]]) -> tuple[tuple[int, ...], list[int | None]]:
     """The stack in the fewest axes, padded to STACK_AXES, and the axis whose strides each takes."""
     extents: list[int] = []
     kept: list[Any] = []

@@ -1,12 +1,13 @@
 """A launch's arguments as the bytes that its kernel takes."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..isa.descriptors import TensorMap
-from ..launch import Fixed, Launch, Mapped, Pointer, Scalar, map_arguments
+from ..launch import Array, Fixed, Launch, Mapped, Pointer, Scalar, map_arguments
 from .compiler import TENSOR_MAP
 
 
@@ -18,9 +19,11 @@ class Arguments:
         self._gaps: list[tuple[int, Any]] = []
         offsets: list[int] = []
 
-        def pack(argument: Any) -> None:
+        def pack(argument: Any) -> Any:
             if isinstance(argument, Fixed):
-                return
+                return None
+            if isinstance(argument, Array):
+                return map_arguments(pack, _fields(argument))
             start = len(self._packed)
             if isinstance(argument, np.generic):
                 self._packed += argument.tobytes()
@@ -30,6 +33,7 @@ class Arguments:
             offsets.append(start)
             if isinstance(argument, Scalar) and argument.dtype.kind == "c":  # two parameters
                 offsets.append(start + argument.dtype.itemsize // 2)
+            return None
 
         map_arguments(pack, launch.arguments)
         self.offsets = np.array(offsets, np.intp)
@@ -45,6 +49,12 @@ class Arguments:
                 filling = (np.uintp(value) if isinstance(placeholder, Pointer) else value).tobytes()
             packed[start : start + len(filling)] = filling
         return packed
+
+
+def _fields(array: Array) -> tuple[Any, ...]:
+    """Those of a Numba array, after its owners."""
+    counts = np.array([math.prod(array.shape), array.dtype.itemsize, *array.shape, *array.strides], np.int64)
+    return *counts[:2], Pointer(array.name, array.dtype), *counts[2:]
 
 
 def _size(placeholder: Any) -> int:

@@ -10,10 +10,11 @@ from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 
 from ..jit import dispatchers
 from ..jit.bridge import SIMULATING
-from ..jit.bridge.entry import Constant, Opaque, PointerTo, compile_kernel
+from ..jit.bridge.entry import ArrayOf, Constant, Opaque, PointerTo, compile_kernel
 from ..jit.functions import specialise
-from ..launch import Fixed, Launch, Mapped, Pointer, map_arguments
+from ..launch import Array, Fixed, Launch, Mapped, Pointer, map_arguments
 from ..problem import Chip
+from ..views import dense
 from . import cache
 
 Target = Literal["ptx", "cubin"]
@@ -89,6 +90,9 @@ def _parameters(launch: Launch) -> Any:
     def parameter(argument: Any) -> Any:
         if isinstance(argument, Mapped):
             return TENSOR_MAP
+        if isinstance(argument, Array):
+            order = "C" if argument.strides == dense(argument.shape, argument.dtype).strides else "A"
+            return ArrayOf(argument.dtype, len(argument.shape), order, argument.written, argument.codec)
         if isinstance(argument, Fixed):
             return Constant(argument.value.dtype, int(argument.value))
         return PointerTo(argument.dtype) if isinstance(argument, Pointer) else argument.dtype

@@ -14,7 +14,7 @@ from ..views import CPU, View
 from .device import Device
 
 PADDING = 64  # a tile is computed whole, however little of it is wanted
-MOST_POINTS = 2**23  # of spectral elements
+MOST_POINTS = 2**23  # of spectral elements, or of an array to quantize
 QUIET_SECONDS = 2
 
 
@@ -38,17 +38,17 @@ class Cpu(Device):
     way_out: str
 
     def admit(self, problem: Problem) -> None:
-        m, n, k = (-(-extent // PADDING) * PADDING for extent in (problem.m, problem.n, max(problem.k, 1)))
+        m, n, k = (-(-extent // PADDING) * PADDING for extent in (problem.evened.m, problem.n, max(problem.k, 1)))
         if problem.batches * m * n * k > self.largest_cube**3:
             raise TooLarge(
                 f"a product of {problem} is too large for {self.chip.name}, which takes up to {self.largest_cube}**3 "
                 f"multiply-adds, with each size rounded up to {PADDING}; multiply smaller arrays, or {self.way_out}"
             )
 
-    def admit_points(self, shape: tuple[int, ...]) -> None:
+    def admit_points(self, name: str, shape: tuple[int, ...]) -> None:
         if math.prod(shape) > MOST_POINTS:
             raise TooLarge(
-                f"u has shape {shape}, which is too large for {self.chip.name}, which takes up to {MOST_POINTS} "
+                f"{name} has shape {shape}, which is too large for {self.chip.name}, which takes up to {MOST_POINTS} "
                 f"points; pass fewer elements, or {self.way_out}"
             )
 
@@ -57,6 +57,9 @@ class Cpu(Device):
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
         ctypes.memmove(target, source, size)
+
+    def clear(self, address: int, size: int, stream: int) -> None:
+        ctypes.memset(address, 0, size)
 
 
 def reachable(array: np.ndarray) -> bool:

@@ -51,8 +51,8 @@ class Device(ABC):
         """Raise if the product is more than this device can do."""
         return None
 
-    def admit_points(self, shape: tuple[int, ...]) -> None:
-        """The same for spectral elements."""
+    def admit_points(self, name: str, shape: tuple[int, ...]) -> None:
+        """The same for work on each number of one array."""
         return None
 
     def announce(self) -> None:
@@ -69,6 +69,10 @@ class Device(ABC):
     @abstractmethod
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
         """Either address may be on the host."""
+
+    @abstractmethod
+    def clear(self, address: int, size: int, stream: int) -> None:
+        """Set these bytes to zero."""
 
     @abstractmethod
     def upload(self, array: Any) -> Any:

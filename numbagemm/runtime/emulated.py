@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import emulator
 from ..isa.descriptors import TensorMap
-from ..launch import SCRATCH, Launch
+from ..launch import Launch
 from ..problem import Chip
 from ..views import View
 from . import compiler
@@ -107,7 +107,7 @@ class _Kernel:
             (launch.blocks, 1, 1),
             (launch.program.threads, 1, 1),
             bytes(self.arguments.filled({**addresses, **scalars}, _encode)),
-            [spanned(view, writable=name in ("out", SCRATCH)) for name, view in views.items()],
+            [spanned(view, writable=name in launch.written) for name, view in views.items()],
             launch.shared_bytes,
             cluster=launch.cluster,
             early=launch.early,

@@ -104,6 +104,10 @@ class Gpu(Device):
         if size:
             checked(driver.cuMemcpyAsync(target, source, size, stream))
 
+    def clear(self, address: int, size: int, stream: int) -> None:
+        if size:
+            checked(driver.cuMemsetD8Async(address, 0, size, stream))
+
     def synchronize(self, stream: int) -> None:
         checked(driver.cuStreamSynchronize(stream))
 

@@ -151,7 +151,7 @@ class CuPy(Library):
         with cupy.cuda.Device(device.ordinal), contextlib.ExitStack() as scope:
             if stream != cupy.cuda.get_current_stream().ptr:  # its pool keeps memory by stream
                 scope.enter_context(cupy.cuda.Stream.from_external(_Handle(stream)))
-            array = cupy.empty(layout.shape, layout.dtype)
+            array = cupy.ndarray(layout.shape, layout.dtype, cupy.cuda.alloc(layout.span[1]), layout.strides)
         return array, array.data.ptr
 
 
@@ -185,7 +185,11 @@ class Torch(Library):
         with contextlib.ExitStack() as scope:
             if stream != torch._C._cuda_getCurrentRawStream(device.ordinal):  # its pool keeps memory by stream
                 scope.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(stream, device.ordinal)))
-            array = torch.empty(layout.shape, dtype=getattr(torch, layout.dtype.name), device=device.ordinal)
+            strides, dtype = (
+                [step // layout.dtype.itemsize for step in layout.strides],
+                getattr(torch, layout.dtype.name),
+            )
+            array = torch.empty_strided(layout.shape, strides, dtype=dtype, device=device.ordinal)
         return array, array.data_ptr()
 
 

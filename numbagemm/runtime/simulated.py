@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from ..dtypes import DType
-from ..launch import Launch, Pointer, Scalar, map_arguments
+from ..launch import Array, Launch, Pointer, Scalar, map_arguments
 from ..problem import Chip
 from ..views import View
 from .cpu import Cpu, progress, spanned
@@ -31,8 +32,8 @@ class Simulated(Cpu):
 class _Pointer:
     """To the first element of a view. It refuses to leave the memory that the view spans."""
 
-    def __init__(self, view: View, dtype: DType, stored: Callable[[], None] | None) -> None:
-        self.elements, self.stored = spanned(view, writable=bool(stored)).view(dtype), stored
+    def __init__(self, view: View, dtype: DType, writable: bool, stored: Callable[[], None] | None) -> None:
+        self.elements, self.stored = spanned(view, writable).view(dtype), stored
         self.origin = (view.address - view.span[0]) // dtype.itemsize
 
     def place(self, index: int) -> int:
@@ -65,7 +66,11 @@ class _Kernel:
         def fill(argument: Any) -> Any:
             if isinstance(argument, Pointer):
                 stored = (lambda: show(next(stores) / size)) if argument.name == "out" else None
-                return _Pointer(views[argument.name], argument.dtype, stored)
+                return _Pointer(views[argument.name], argument.dtype, argument.name in self.launch.written, stored)
+            if isinstance(argument, Array):
+                view = views[argument.name]
+                data, origin = spanned(view, argument.written), view.address - view.span[0]
+                return np.ndarray(view.shape, view.dtype, data, origin, view.strides)
             return scalars[argument.name] if isinstance(argument, Scalar) else argument
 
         with progress("simulating") as show:

@@ -79,7 +79,7 @@ class _ElementCall(Call):
     def admit(self) -> None:
         if not self.device.chip.runs_ptx:
             raise RuntimeError(f"spectral operators are built on PTX, which {self.device.chip.name} cannot run")
-        self.device.admit_points(self.u)
+        self.device.admit_points("u", self.u)
 
     def expect_result(self, shape: tuple[int, ...]) -> None:
         self.result = self.layouts.setdefault("out", dense(shape, FLOAT64))

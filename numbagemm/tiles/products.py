@@ -7,7 +7,7 @@ from typing import Any
 from numba import cuda
 
 from ..dtypes import FLOAT64, PTX_TYPES
-from ..isa import dmma, mma
+from ..isa import dmma, mma, mma_bytes
 from ..jit import device, float64, registers, target_chip, unroll
 from ..jit.generics import Lowering, Mismatch, generic, overloads
 from .fragments import Fragments
@@ -81,6 +81,31 @@ class Halves(Product):
             if k + 1 < self.depth:
                 sums = mma.m16n8k8(a[top + 1], a[low + 1], b[i + 1], sums[0], sums[1], sums[2], sums[3], self.type)
         d[u], d[u + 1], d[v], d[v + 1] = sums
+
+
+@dataclass(frozen=True)
+class Bytes(Halves):
+    """For the kernels alone: each element of a 16-bit tile is two 8-bit numbers, and sums of integers are its bits."""
+
+    types: tuple[str, ...]
+
+    @property
+    def form(self) -> str:
+        sums = "s32" if "s8" in self.types else "f32"
+        return ".".join((sums, *self.types, sums))
+
+    @device
+    def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
+        top, low, i = row * self.depth + k, (row + 1) * self.depth + k, col * self.depth + k
+        u, v = 2 * (row * self.across + col), 2 * ((row + 1) * self.across + col)
+        if k + 1 < self.depth and target_chip() >= 80:
+            d[u], d[u + 1], d[v], d[v + 1] = mma_bytes.m16n8k32(
+                a[top], a[low], a[top + 1], a[low + 1], b[i], b[i + 1], d[u], d[u + 1], d[v], d[v + 1], self.form
+            )
+        else:  # which only int8 has
+            for j in range(min(2, self.depth - k)):
+                d[u], d[u + 1] = mma_bytes.m8n8k16(a[top + j], b[i + j], d[u], d[u + 1])
+                d[v], d[v + 1] = mma_bytes.m8n8k16(a[low + j], b[i + j], d[v], d[v + 1])
 
 
 class Doubles(Product):

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
-from ..numbers import FLOAT, INTEGER, NUMBER, ROUNDINGS, TYPES, flushed, narrowed, saturated, widened
+from ..numbers import FLOAT, FP8, INTEGER, NUMBER, ROUNDINGS, TYPES, flushed, narrowed, saturated, widened
 from ..program import Instruction, Step, extended
 from .table import opcode
 
@@ -97,3 +98,13 @@ def to_pair(op: Instruction, half: str) -> Step:
         return np.where(a == a, a.astype(TYPES[half]).view(np.uint16), 0x7FFF).astype(np.uint32)
 
     return op.computes(lambda high, low: bits(high) << 16 | bits(low), "b32", "f32", "f32")
+
+
+@opcode(f"cvt.rn.satfinite.(?P<byte>{FP8})x2.f32")
+def to_pair_of_bytes(op: Instruction, byte: str) -> Step:
+    largest = float(ml_dtypes.finfo(TYPES[byte]).max)
+
+    def bits(a: np.ndarray) -> np.ndarray:
+        return np.where(a == a, a.clip(-largest, largest).astype(TYPES[byte]).view(np.uint8), 0x7F).astype(np.uint16)
+
+    return op.computes(lambda high, low: bits(high) << 8 | bits(low), "b16", "f32", "f32")

@@ -2,33 +2,42 @@
 
 import numpy as np
 
-from ..numbers import TYPES
+from ..numbers import FP8, TYPES, accumulated
 from ..program import WARP, Instruction, Step
 from ..threads import Threads
 from .floats import library_fma
 from .table import opcode
 
 
-@opcode("mma.sync.aligned.m16n8k(?P<k>8|16).row.col.f32.(?P<type>b?f16).(?P=type).f32")
-def multiply(op: Instruction, k: str, type: str) -> Step:
+def _form(shapes: str, sums: str, a: str, b: str) -> str:
+    return f"mma.sync.aligned.{shapes}.row.col.(?P<type>{sums}).(?P<a_type>{a}).(?P<b_type>{b}).{sums}"
+
+
+@opcode(_form("m(?P<m>16)n8k(?P<k>8|16)", "f32", "b?f16", "(?P=a_type)"))
+@opcode(_form("m(?P<m>16)n8k(?P<k>16|32)", "f32", FP8, FP8))
+@opcode(_form("m(?P<m>8(?=n8k16)|16)n8k(?P<k>16|32)", "s32", "[su]8", "[su]8"))
+def multiply(op: Instruction, m: str, k: str, type: str, a_type: str, b_type: str) -> Step:
     """A lane is (group, thread of four). Its group is its row of `a` and of the sums, and its column of `b`."""
     d, a, b, c = map(op.vector, op.operands)
-    op.together, depth = WARP, int(k)
-    if list(map(len, (d, a, b, c))) != [4, depth // 4, depth // 8, 4]:
+    op.together, down, depth = WARP, int(m) // 8, int(k)
+    run = 16 // TYPES[a_type].itemsize  # of K, in one register of each of a group's threads
+    runs = depth // run
+    if list(map(len, (d, a, b, c))) != [2 * down, runs * down, runs, 2 * down]:
         raise ValueError(op.operands)
 
-    def halves(threads: Threads, rows: list[int]) -> np.ndarray:
+    def numbers(threads: Threads, rows: list[int], type: str) -> np.ndarray:
         words = np.ascontiguousarray(threads.block.registers["b32"][rows][:, threads.at])
         return words.view(TYPES[type]).astype(np.float64)
 
     def step(threads: Threads) -> None:
         threads.require_whole(WARP)
-        # The axes are (eights of K, eights of rows, warp, group, thread and half), and `b` lacks the second.
-        left = halves(threads, a).reshape(depth // 8, 2, -1, 8, 8).transpose(2, 1, 3, 0, 4).reshape(-1, 16, depth)
-        right = halves(threads, b).reshape(depth // 8, -1, 8, 8).transpose(1, 0, 3, 2).reshape(-1, depth, 8)
-        product = (left @ right).reshape(-1, 2, 8, 4, 2).transpose(1, 4, 0, 2, 3).reshape(4, -1)
-        for row, sums in zip(d, product + threads.block.registers["f32"][c][:, threads.at], strict=True):
-            threads.set(row, "f32", sums)
+        # The axes are (runs of K, eights of rows, warp, group, place in the run), and `b` lacks the second.
+        left = numbers(threads, a, a_type).reshape(runs, down, -1, 8, run).transpose(2, 1, 3, 0, 4)
+        right = numbers(threads, b, b_type).reshape(runs, -1, 8, run).transpose(1, 0, 3, 2)
+        product = left.reshape(-1, 8 * down, depth) @ right.reshape(-1, depth, 8)
+        product = product.reshape(-1, down, 8, 4, 2).transpose(1, 4, 0, 2, 3).reshape(len(d), -1)
+        for row, sums in zip(d, accumulated(product + numbers(threads, c, type), type), strict=True):
+            threads.set(row, type, sums)
 
     return step
 

@@ -6,13 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ..memory import swizzled
-from ..numbers import TYPES
+from ..numbers import FP8, TYPES, accumulated
 from ..program import WARPGROUP, Instruction, Step
 from ..threads import Threads
 from . import accumulators
 from .table import opcode
 
-M, K, UNIT = 64, 16, 16
+M, UNIT = 64, 16
+K_BYTES = 32
 REGISTER_FILE = 2**16
 
 
@@ -30,11 +31,11 @@ def _by_warpgroup(op: Instruction, action: Callable[[Threads], None]) -> Step:
 def _units(descriptor: int, extent: int, k_major: bool) -> np.ndarray:
     """The address of each 16 bytes of a matrix, as the manual's canonical layouts give them.
 
-    The result has a row for each index along M or N if the matrix is K-major, else for each k.
+    The result has a row for each index along M or N if the matrix is K-major, else for each k of a 16-bit type.
     """
     start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
     width = (UNIT, 128, 64, 32)[descriptor >> 62]
-    row, unit = np.ogrid[:extent, : K // 8] if k_major else np.ogrid[:K, : extent // 8]
+    row, unit = np.ogrid[:extent, : K_BYTES // UNIT] if k_major else np.ogrid[: K_BYTES // 2, : extent // 8]
     atom, within = np.divmod(unit * UNIT, width)
     down, across = (leading, stride) if width == UNIT and not k_major else (stride, leading)
     return swizzled(start + row // 8 * down + row % 8 * width + atom * across + within, width)
@@ -57,23 +58,30 @@ def _matrix(group: Threads, row: int, extent: int, k_major: bool, type: str) -> 
     return values if k_major else values.T
 
 
-@opcode(r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)k16.f32.(?P<type>b?f16).(?P=type)")
-def multiply(op: Instruction, n: str, type: str) -> Step:
+MULTIPLY = r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)"
+
+
+@opcode(f"{MULTIPLY}k16.(?P<type>f32).(?P<a_type>b?f16).(?P<b_type>(?P=a_type))")
+@opcode(f"{MULTIPLY}k32.(?P<type>f32).(?P<a_type>{FP8}).(?P<b_type>{FP8})")
+@opcode(f"{MULTIPLY}k32.(?P<type>s32).(?P<a_type>[su]8).(?P<b_type>[su]8)")
+def multiply(op: Instruction, n: str, type: str, a_type: str, b_type: str) -> Step:
+    """Sums of FP8 keep all the bits of a float32 here, and fewer on the chip."""
     fragment, a, b, keep, *immediates = op.operands
-    a_sign, b_sign, a_transposed, b_transposed = map(int, immediates)
+    absent = [1, 1, 0, 0] if type == "s32" else [0, 0] if TYPES[a_type].itemsize == 1 else []
+    a_sign, b_sign, a_transposed, b_transposed = *map(int, immediates), *absent
     d, a_row, b_row, keeps = op.vector(fragment), op.row(a), op.row(b), op.reader(keep, "pred")
     op.accumulates = d
 
     def action(group: Threads) -> None:
         accumulators.start(group, d)
         left, right = (
-            _matrix(group, a_row, M, not a_transposed, type),
-            _matrix(group, b_row, int(n), not b_transposed, type),
+            _matrix(group, a_row, M, not a_transposed, a_type),
+            _matrix(group, b_row, int(n), not b_transposed, b_type),
         )
         # A row is (warp, half, lane / 4) and a column (block, lane % 4, pair). A register is (block, half, pair).
         product = (a_sign * b_sign * left @ right.T).reshape(4, 2, 8, -1, 4, 2)
-        sums, registers = product.transpose(3, 1, 5, 0, 2, 4).reshape(len(d), -1), group.block.registers["f32"]
-        registers[d, group.at] = sums + registers[d, group.at] if keeps(group)[0] else sums
+        sums, registers = product.transpose(3, 1, 5, 0, 2, 4).reshape(len(d), -1), group.block.registers[type]
+        registers[d, group.at] = accumulated(sums + registers[d, group.at] if keeps(group)[0] else sums, type)
 
     return _by_warpgroup(op, action)
 

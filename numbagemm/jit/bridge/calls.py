@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba.cuda import compiler, types
 from numba.cuda.core.errors import TypingError
+from numba.cuda.core.imputils import fix_returning_optional
 from numba.cuda.datamodel import models
 from numba.cuda.extending import register_model
 from numba.cuda.typing.templates import make_intrinsic_template
@@ -68,8 +69,13 @@ class _Function(types.Function):
 register_model(_Function)(models.OpaqueModel)
 
 
-def subroutine(python: Callable[..., Any], source: Callable[[], Callable[..., Any]]) -> DeviceFunction:
-    """A device function compiled from `source()`. Unlike `cuda.jit`'s, it asks for no GPU."""
+def subroutine(
+    python: Callable[..., Any], source: Callable[[], Callable[..., Any]], aborts: bool = False
+) -> DeviceFunction:
+    """A device function compiled from `source()`. Unlike `cuda.jit`'s, it asks for no GPU.
+
+    If it `aborts`, an exception in it stops the grid. Else it ends one thread, for which others may wait for ever.
+    """
 
     @functools.cache
     def compiled_for(arguments: tuple[Any, ...]) -> Any:
@@ -81,7 +87,12 @@ def subroutine(python: Callable[..., Any], source: Callable[[], Callable[..., An
 
         def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
             context.add_linking_libs([compiled.library])
-            return context.call_internal(builder, compiled.fndesc, signature, values)
+            if not aborts:
+                return context.call_internal(builder, compiled.fndesc, signature, values)
+            status, result = context.call_internal_no_propagate(builder, compiled.fndesc, signature, values)
+            with builder.if_then(status.is_error, likely=False):
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "trap;", "", [], side_effect=True)
+            return fix_returning_optional(context, builder, signature, status, result)
 
         return compiled.signature, codegen
 

@@ -11,11 +11,23 @@ from numba.cuda import types
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.np.numpy_support import from_dtype
 
+from .arrays import Coded
+
 
 class PointerTo(NamedTuple):
     """A kernel parameter that the kernel indexes like a flat array."""
 
     dtype: np.dtype[Any]
+
+
+class ArrayOf(NamedTuple):
+    """A Numba array. The entry point takes its size, itemsize, address, shape and strides."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+    order: str
+    writable: bool
+    codec: Any
 
 
 class Opaque(NamedTuple):
@@ -37,7 +49,7 @@ def compile_kernel(
 ) -> tuple[bytes, str]:
     """LTO-IR for `body`, and NVVM IR for an entry point that says what Numba cannot.
 
-    `parameters` are dtypes, `PointerTo`s, `Opaque`s and `Constant`s, in tuples and NamedTuples to any depth.
+    `parameters` are dtypes, `PointerTo`s, `ArrayOf`s, `Opaque`s and `Constant`s, in (Named)tuples to any depth.
     The entry point takes them in order, flattened, and a complex number as two.
     """
     leaves: list[Any] = []
@@ -50,6 +62,12 @@ def compile_kernel(
         if isinstance(parameter, PointerTo):
             leaves.append(types.CPointer(from_dtype(parameter.dtype)))
             return leaves[-1]
+        if isinstance(parameter, ArrayOf):
+            element = from_dtype(parameter.codec.storage if parameter.codec else parameter.dtype)
+            leaves.extend([None, None, types.int64, types.int64, types.CPointer(element)])  # it has no owners
+            leaves.extend([types.int64] * 2 * parameter.ndim)
+            array = types.Array(element, parameter.ndim, parameter.order, readonly=not parameter.writable)
+            return Coded(parameter.dtype.name, array, parameter.codec) if parameter.codec else array
         if isinstance(parameter, Opaque | Constant):
             leaves.append(parameter)
             return types.int64 if isinstance(parameter, Opaque) else from_dtype(parameter.dtype)
@@ -69,7 +87,7 @@ def _entry_point(name: str, leaves: list[Any], threads: int, resident: int) -> s
     module = ir.Module(name)
     module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
     nvvm.add_ir_version(module)
-    taken = [leaf for leaf in leaves if not isinstance(leaf, Constant)]
+    taken = [leaf for leaf in leaves if leaf is not None and not isinstance(leaf, Constant)]
     fields = [
         ir.ArrayType(ir.IntType(8), leaf.size).as_pointer()
         if isinstance(leaf, Opaque)
@@ -89,6 +107,8 @@ def _entry_point(name: str, leaves: list[Any], threads: int, resident: int) -> s
     for i, leaf in enumerate(leaves):
         if isinstance(leaf, Constant):
             values.insert(i, ir.IntType(8 * leaf.dtype.itemsize)(leaf.value))
+        elif leaf is None:
+            values.insert(i, ir.IntType(8).as_pointer()(None))
     returns = ir.IntType(8).as_pointer()  # Numba's None
     builder.call(ir.Function(module, ir.FunctionType(returns, [x.type for x in values]), "body"), values)
     builder.ret_void()

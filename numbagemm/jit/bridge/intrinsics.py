@@ -1,6 +1,7 @@
-"""What Numba lacks: arrays of registers, static shared memory, bit casts, pointers and the target chip."""
+"""What Numba lacks: arrays of registers, static shared memory, bit casts, pointers, an atomic and the target chip."""
 
 import itertools
+import threading
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,23 @@ def _type_pointer(array: Any) -> tuple[Any, Codegen]:
     return types.CPointer(array.dtype)(array), codegen
 
 
+_updating = threading.Lock()  # for the threads of Numba's simulator
+
+
+def _atomic_max(target: Any, value: int) -> None:
+    """Raise the uint32 that `target` points to."""
+    with _updating:
+        target[0] = max(target[0], value)
+
+
+def _type_atomic_max(target: Any, value: Any) -> tuple[Any, Codegen]:
+    def codegen(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        builder.atomic_rmw("umax", *values, "monotonic")
+        return context.get_dummy_value()
+
+    return types.none(target, types.uint32), codegen
+
+
 def _target() -> int:
     """The chip that the kernel is compiled for: 75 for sm_75. A branch on it is gone before there is PTX."""
     raise NotImplementedError("only a compiled kernel has a target")
@@ -106,4 +124,5 @@ def _type_target() -> tuple[Any, Codegen]:
 registers = DeviceFunction(_registers, _type_registers, literals=True)
 reinterpret = DeviceFunction(_reinterpret, _type_reinterpret)
 pointer = DeviceFunction(_pointer, _type_pointer)
+atomic_max = DeviceFunction(_atomic_max, _type_atomic_max)
 target_chip = DeviceFunction(_target, _type_target)

@@ -1,0 +1,230 @@
+"""Races 8-bit, fused and grouped products on a Hopper GPU. The Gaussian kernel matrix needs CuPy.
+
+python bench/fused.py [part ...] [--json results.json]
+"""
+
+import argparse
+import math
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import command
+import harness
+import numpy as np
+import torch
+from harness import Operands, Workload
+from report import OURS, Row
+from rich.progress import track
+
+import numbagemm as ng
+
+FP8 = "float8_e4m3fn"
+CUBE = Workload("", "", FP8, "NT", 1, 8192, 8192, 8192, "bfloat16")
+GAMMA = 1 / 256
+
+
+def row(work: Workload, times: Any, rival: str) -> Row:
+    return asdict(work) | {"flop": work.flop, "times": times, "rival": rival}
+
+
+def scaled_mm(*scales: Any, **options: Any) -> dict[str, harness.Contender]:
+    scales = scales or [torch.ones((), device="cuda")] * 2
+    return {
+        "cublaslt": lambda x: torch._scaled_mm(
+            *x.tensors[:2], *scales, out_dtype=torch.bfloat16, out=x.tensors[2], **options
+        )
+    }
+
+
+def plain(work: Workload) -> Row:
+    rivals = harness.rivals()
+    if work.dtype == FP8:
+        work, rivals = replace(work, out_dtype="bfloat16"), scaled_mm()
+    elif work.dtype == "int8":
+        work = replace(work, out_dtype="int32")
+        rivals = {"cublaslt": lambda x: torch._int_mm(*x.tensors[:2], out=x.tensors[2])}
+    return row(work, harness.race(work, {OURS: harness.ours()} | rivals), "cuBLAS")
+
+
+def suite(name: str) -> Iterator[Row]:
+    """Those with few rows stand apart."""
+    works = (replace(x, suite=name + ", few rows" * (x.m < 1024)) for x in harness.workloads() if x.suite == name)
+    return map(plain, sorted(works, key=lambda work: work.suite))
+
+
+def reference() -> Iterator[Row]:
+    for dtype in "bfloat16", FP8:
+        yield plain(Workload("", "N(0, 1) + 0.01", dtype, "NT", 1, 16384, 16384, 16384, mean=0.01))
+
+
+def modes() -> Iterator[Row]:
+    work = replace(CUBE, name='`precision="fast"`')
+    contenders = {OURS: harness.ours(precision="fast")} | scaled_mm(use_fast_accum=True)
+    yield row(work, harness.race(work, contenders), "`_scaled_mm`, fast")
+
+    size, blocks = CUBE.m, CUBE.m // 128
+    for name, shapes in (
+        ("row and column scales", [(size, 1), (1, size)]),
+        ("block scales", [(size, blocks), (blocks, blocks)]),
+    ):
+        scales = [torch.rand(shape, device="cuda") / 2 + 0.5 for shape in shapes]
+
+        def model(_: Workload, x: Operands, scales: Any = scales) -> Any:
+            a, b = (torch.kron(s.double(), s.new_ones(size // len(s), size // s.shape[1])) for s in scales)
+            return (a * x.tensors[0].double()) @ (b * x.tensors[1].double())
+
+        # PyTorch takes block scales only as columns.
+        contenders = {OURS: harness.ours(scale_a=scales[0], scale_b=scales[1])}
+        contenders |= scaled_mm(*(s.T.contiguous().T if 1 not in s.shape else s for s in scales))
+        yield row(work := replace(CUBE, name=name), harness.race(work, contenders, model=model), "`_scaled_mm`")
+
+
+def gelu() -> Iterator[Row]:
+    work = Workload("", "bias and `gelu_tanh`", "bfloat16", "NT", 1, 8192, 14336, 4096)
+    bias = harness.normal((work.n,), torch.bfloat16)
+
+    def model(work: Workload, x: Operands) -> Any:
+        return torch.nn.functional.gelu(harness.product(work, x) + bias, approximate="tanh")
+
+    contenders = {
+        OURS: harness.ours(bias=bias, epilogue="gelu_tanh"),
+        "cublaslt": lambda x: torch._addmm_activation(bias, *x.tensors[:2], use_gelu=True, out=x.tensors[2]),
+    }
+    yield row(work, harness.race(work, contenders, model=model), "cuBLASLt, fused")
+
+
+def similarity(dot: Any, at: Any, x_norms: Any, y_norms: Any, gamma: Any) -> Any:
+    return math.exp(gamma * (dot + dot - x_norms[at.row] - y_norms[at.col]))
+
+
+def gaussian() -> Iterator[Row]:
+    """CuPy cannot capture cuBLAS in a graph. Its products of float16 are float16, so it is given less to move."""
+    import cupy
+
+    work = Workload("", "Gaussian kernel matrix", "float16", "NT", 1, 16384, 16384, 128, "float32")
+    (operands, *_), gamma = harness.operands(work), np.float32(GAMMA)
+    a, b, out = operands.tensors
+    norms = a.float().square().sum(1), b.float().square().sum(0)
+    exact = (GAMMA * (2 * harness.product(work, operands) - norms[0][:, None] - norms[1])).exp_()
+    x, y, result, x_norms, y_norms = map(cupy.from_dlpack, (a, b, out, norms[0][:, None], norms[1]))
+    fused = cupy.ElementwiseKernel(
+        "float16 dot, float32 x, float32 y, float32 gamma", "float32 k", "k = exp(gamma * (2 * float(dot) - x - y))"
+    )
+    rivals = {
+        "CuPy": lambda _: cupy.exp(gamma * (2 * (x @ y) - x_norms - y_norms), out=result),
+        "CuPy, `ElementwiseKernel`": lambda _: fused(x @ y, x_norms, y_norms, gamma, result),
+    }
+    ours = harness.ours(epilogue=similarity, epilogue_args=(*norms, gamma))
+
+    def check(name: str, calls: Any) -> None:
+        out.fill_(math.nan)
+        calls.replay()
+        if not ((out - exact).abs_() <= (1e-5 if name == OURS else 1e-3) * exact).all():
+            sys.exit(f"{name} is wrong on {work}")
+
+    times = harness.timed({OURS: ours} | rivals, [operands], check, captured=False)
+    for name in rivals:
+        yield row(work, {each: times[each] for each in (OURS, name)}, name)
+
+
+def grouped() -> Iterator[Row]:
+    random, n, k = np.random.default_rng(0), 4096, 7168
+    for name, sizes in (
+        ("8 groups of 4096", [4096] * 8),
+        ("32 groups of about 192", random.multinomial(6144, [1 / 32] * 32)),
+    ):
+        for dtype in "bfloat16", FP8:
+            yield race_groups(
+                Workload("", name, dtype, "NT", 1, int(sum(sizes)), n, k, "bfloat16"), list(map(int, sizes))
+            )
+
+
+def race_groups(work: Workload, sizes: list[int], **options: Any) -> Row:
+    """One set of operands is larger than L2 many times over. Both allocate their result."""
+    dtype, groups = getattr(torch, work.dtype), len(sizes)
+    a, b = harness.normal((work.m, work.k), dtype), harness.normal((groups, work.n, work.k), dtype).mT
+    offsets = torch.tensor([0, *sizes], device="cuda").cumsum(0).int()
+    exact = torch.cat([rows.double() @ matrix.double() for rows, matrix in zip(a.split(sizes), b, strict=True)])
+    rival, scales, results = torch._grouped_mm, {}, {}
+    if work.dtype == FP8:
+        rival, options = (
+            torch._scaled_grouped_mm,
+            options
+            | {
+                "scale_a": torch.ones(work.m, 1, device="cuda"),
+                "scale_b": torch.ones(groups, 1, work.n, device="cuda"),
+            },
+        )
+        scales = {name: options[name].squeeze() for name in ("scale_a", "scale_b")} | {"out_dtype": torch.bfloat16}
+    contenders = {
+        OURS: lambda _: results.update({OURS: ng.grouped_matmul(a, b, offsets, **options)}),
+        "cublas": lambda _: results.update(cublas=rival(a, b, offs=offsets[1:], **scales)),
+    }
+
+    def check(name: str, graph: Any) -> None:
+        results[name].fill_(math.nan)
+        graph.replay()
+        harness.error(name, work, results[name], exact)
+
+    return row(work, harness.timed(contenders, [None], check), f"`{rival.__name__}`")
+
+
+def passes() -> Iterator[Row]:
+    """The kernels that are bound by memory. Each counts one read and one write."""
+    x = harness.normal((16384, 16384), torch.bfloat16)
+    for block in None, (1, None), (None, 1), (1, 128), (128, 128):
+        results = []
+
+        def check(_: str, graph: Any, results: Any = results) -> None:
+            values, scales = results[-1]
+            values.fill_(math.nan)
+            graph.replay()
+            scales = torch.kron(scales, scales.new_ones(len(x) // len(scales), len(x) // scales.shape[1]))
+            if not ((values.float() * scales - x).abs() <= x.abs() / 15 + scales / 1000).all():
+                sys.exit("quantize is wrong")
+
+        contenders = {OURS: lambda _, block=block, results=results: results.append(ng.quantize(x, FP8, block))}
+        yield {
+            "name": f"`quantize`, block={block}",
+            "bytes": 3 * x.numel(),
+            "times": harness.timed(contenders, [None], check),
+        }
+
+    # Few rows leave little to do but to repack `b` and to read it again.
+    work = Workload("", "", "int8", "NN", 1, 16, 16384, 16384, "int32")
+    times = [
+        harness.race(replace(work, layout=layout), {OURS: harness.ours()})[OURS]["burst"] for layout in ("NN", "NT")
+    ]
+    yield {"name": "repack: NN less NT", "bytes": 2 * work.n * work.k, "times": {OURS: {"burst": times[0] - times[1]}}}
+
+
+# Each part's section of the results, and its rows.
+PARTS = {
+    "fp8": ("bytes", lambda: suite("fp8")),
+    "int8": ("bytes", lambda: suite("int8")),
+    "modes": ("fused", modes),
+    "gelu": ("fused", gelu),
+    "gaussian": ("fused", gaussian),
+    "grouped": ("fused", grouped),
+    "reference": ("reference", reference),
+    "passes": ("passes", passes),
+}
+
+
+def main() -> None:
+    arguments = command.parse(argparse.ArgumentParser(description=__doc__.splitlines()[0]), tuple(PARTS))
+    if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
+        sys.exit("this benchmark needs a Hopper GPU")
+    results = harness.provenance(arguments.commit) | {"title": "fused run", "health": harness.health()}
+    if "passes" in arguments.parts:
+        results["copy"] = harness.copy_bandwidth()
+    for part in track(arguments.parts, "racing", auto_refresh=False):
+        section, rows = PARTS[part]
+        results.setdefault(section, []).extend(rows())
+    command.publish(results, arguments.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""A user's function, with all that Numba would compile into it: its code, and the values that it captures.
+
+Python looks a global up at each call, and Numba only once. So each call of ours takes a snapshot. Equal ones share a
+kernel, and a kernel is compiled from its snapshot, whatever has changed since.
+"""
+
+import dis
+import enum
+import functools
+import hashlib
+import marshal
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .guests import guest
+
+# What these hold never changes, and Numba knows it by identity.
+LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "ml_dtypes")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    identity: Hashable  # of strings and tuples, so that its repr is the same in every process
+    restore: Callable[[], Any] = field(compare=False, repr=False)
+
+
+class _Code(NamedTuple):
+    digest: str
+    globals: tuple[str, ...]
+    names: tuple[str, ...]  # attributes among them
+
+
+def snapshot(function: Any) -> Snapshot:
+    """Its `restore` gives a device function."""
+    return _of(function, "epilogue", (), ())
+
+
+def _of(value: Any, name: str, attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
+    """Of a module, only `attributes` can be used. `within` are the functions and modules that led here."""
+    kind = type(value)
+    if isinstance(value, enum.Enum | enum.EnumType):
+        members = value if isinstance(value, enum.EnumType) else [value]
+        return Snapshot(tuple(map(repr, members)), lambda: value)
+    if value is None or isinstance(value, int | float | complex | str | np.generic):
+        return Snapshot((kind.__name__, repr(value)), lambda: value)
+    if isinstance(value, tuple):
+        items, rebuild = [_of(item, name, attributes, within) for item in value], getattr(kind, "_make", tuple)
+        identity = getattr(kind, "_fields", ()), *(item.identity for item in items)
+        return Snapshot(identity, lambda: rebuild(item.restore() for item in items))
+    if isinstance(value, np.ndarray):
+        copy = np.array(value, order="C")
+        return Snapshot((str(copy.dtype), copy.shape, hashlib.sha256(copy.tobytes()).hexdigest()), lambda: copy)
+    if isinstance(inner := getattr(value, "py_func", None), FunctionType):  # whose own cache would keep old values
+        return _function(inner, within)
+
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or kind.__module__
+    if home.partition(".")[0] in LIBRARIES and not hasattr(value, "__cuda_ndarray__"):
+        return Snapshot((home, getattr(value, "__qualname__", None) or repr(value)), lambda: value)
+    if isinstance(value, FunctionType):
+        return _function(value, within)
+    if isinstance(value, ModuleType) and value not in within:
+        return _module(value, attributes, within)
+    if isinstance(value, type) and issubclass(value, tuple):
+        return Snapshot(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda: value)
+    if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
+        raise TypeError(f"the epilogue captures the array `{name}`; pass it in `epilogue_args`")
+    return Snapshot(kind.__name__, type(kind.__name__, (), {}))  # which Numba refuses, at the line that uses it
+
+
+def _all(values: Mapping[str, Any], attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
+    each = {name: _of(value, name, attributes, within) for name, value in values.items()}
+    identity = tuple([(name, x.identity) for name, x in each.items()])
+    return Snapshot(identity, lambda: {name: x.restore() for name, x in each.items()})
+
+
+def _module(module: ModuleType, attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
+    used = _all(
+        {name: vars(module)[name] for name in attributes if name in vars(module)}, attributes, (*within, module)
+    )
+
+    def restore() -> ModuleType:
+        vars(copy := ModuleType(module.__name__)).update(used.restore())
+        return copy
+
+    return Snapshot(used.identity, restore)
+
+
+def _function(function: FunctionType, within: tuple[Any, ...]) -> Snapshot:
+    if function in within:
+        raise TypeError(f"the epilogue's {function.__name__} calls itself, which a kernel cannot; use a loop")
+    code, scope = function.__code__, function.__globals__
+    facts, count = _read(code), len(function.__defaults__ or ())
+    values = {name: scope[name] for name in facts.globals if name in scope}
+    # Dots keep these apart from the globals.
+    values |= {f".{name}": cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or ())}  # noqa: B905
+    defaults = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
+    captured = _all(values | {f"..{place}": value for place, value in defaults}, facts.names, (*within, function))
+
+    def restore() -> Any:
+        values = captured.restore()
+        cells = tuple(CellType(values[f".{name}"]) for name in code.co_freevars)
+        copy = FunctionType(code, values | {"__name__": "epilogue"}, closure=cells)
+        copy.__defaults__ = tuple(values[f"..{i}"] for i in range(count)) or None
+        copy.__kwdefaults__ = {str(name): values[f"..{name}"] for name, _ in defaults[count:]} or None
+        return guest(copy)
+
+    return Snapshot((facts.digest, captured.identity), restore)
+
+
+@functools.lru_cache(maxsize=256)
+def _read(code: CodeType) -> _Code:
+    def nested(code: CodeType) -> Iterator[CodeType]:
+        yield code
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from nested(constant)
+
+    loads = {x.argval for each in nested(code) for x in dis.get_instructions(each) if x.opname == "LOAD_GLOBAL"}
+    names = {name for each in nested(code) for name in each.co_names}
+    # Later versions of the format depend on reference counts.
+    return _Code(hashlib.sha256(marshal.dumps(code, 2)).hexdigest(), tuple(sorted(loads)), tuple(sorted(names)))

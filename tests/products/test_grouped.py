@@ -1,0 +1,84 @@
+import itertools
+
+import numpy as np
+import pytest
+from fusion_cases import check_fused, random_options
+from support import BF16, E4M3, F16, F32, F64, GPU, I8, I32, fenced, integers, placed, poison, wide
+from wgmma_cases import ALL_CONFIGS
+
+import numbagemm as ng
+from numbagemm import multiplication
+
+pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
+
+OFFSETS = [[0, 0, 1, 17, 17, 300, 316, 317, 317], [5, 140, 290], [0, 317], [9, 9, 9]]
+KERNELS = {
+    "wgmma-bf16": ("wgmma", BF16, BF16),
+    "wgmma-fp8": ("wgmma", E4M3, BF16),
+    "mma-f16": ("mma", F16, F32),
+    "simt": ("simt", F64, F64),
+    "wgmma-int8": ("wgmma", I8, F32),
+    "mma-fp8": ("mma", E4M3, E4M3),
+    "mma_turing": ("mma_turing", F16, F16),
+    "register_tile": ("register_tile", BF16, BF16),
+}
+
+
+def arrays(groups, dtype=BF16, out_dtype=BF16, layout="NTN", m=317, n=144, k=144):
+    shapes = (m, k), (groups, k, n)
+    a, b = (fenced(integers(shape, dtype), order) for shape, order in zip(shapes, layout, strict=False))
+    return a, b, fenced(poison((m, n), out_dtype), layout[2])
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        pytest.param(name, seed, marks=[] if i < 4 and seed == 0 else pytest.mark.wide)
+        for i, name in enumerate(KERNELS)
+        for seed in range(4)
+    ],
+)
+def test_every_kernel_with_random_options(name, seed):
+    kernel, dtype, out_dtype = KERNELS[name]
+    offsets = np.array(OFFSETS[seed], [I32, np.int64, np.uint16][seed % 3])
+    groups, layout = len(offsets) - 1, ["NTN", "NNN", "TNT", "NTS"][seed]
+    options = random_options([seed, len(name)], (groups,), 317, 144, 144, dtype.itemsize in (1, 8))
+    check_fused(*arrays(groups, dtype, out_dtype, layout), fenced(offsets, "NS"[seed % 2]), kernel=kernel, **options)
+
+
+@pytest.mark.parametrize(
+    "config", [pytest.param(x, marks=[pytest.mark.wide] * (i != 1)) for i, x in enumerate(ALL_CONFIGS)], ids=str
+)
+def test_every_config(config):
+    for offsets in OFFSETS:
+        check_fused(*arrays(len(offsets) - 1), fenced(np.array(offsets, I32)), config=config)
+    m, n, groups = (9000, 1032, 40) if GPU else (900, 264, 4)
+    offsets = np.sort(np.random.default_rng(0).integers(0, m, groups + 1, I32))
+    check_fused(*arrays(groups, m=m, n=n, k=72), fenced(offsets), config=config)
+
+
+def test_rows_of_no_group_are_zero_in_a_new_result_and_kept_in_an_old_one():
+    a, b, _ = arrays(2, F64, m=20, n=8, k=8)
+    expected, out = np.zeros((20, 8)), np.ones((20, 8))
+    expected[3:4], expected[4:15] = a[3:4] @ b[0], a[4:15] @ b[1]
+    np.testing.assert_array_equal(ng.to_host(ng.grouped_matmul(placed(a), placed(b), [3, 4, 15])), expected)
+    assert ng.grouped_matmul(a, b, (3, 4, 15), out) is out
+    expected[:3] = expected[15:] = 1
+    np.testing.assert_array_equal(out, expected)
+    assert not ng.grouped_matmul(a, b[:0], [0]).any()
+
+
+@pytest.mark.parametrize(
+    "kernel", ["wgmma", pytest.param("mma", marks=pytest.mark.wide), pytest.param("simt", marks=pytest.mark.wide)]
+)
+def test_bad_offsets_on_the_device_stay_inside_the_arrays(kernel, monkeypatch):
+    """Each is held between the one before it and the number of rows."""
+    monkeypatch.setattr(multiplication, "_checked_offsets", lambda *_: False)  # the emulator's arrays are the host's
+    for offsets in [-5, 200, 100, 2**31 - 1, 3], [2**31 - 1, 0, 5, 9, 9], [7, -(2**31), 50, 318, 400]:
+        a, b, out = arrays(4)
+        config = {"config": ALL_CONFIGS[1]} if kernel == "wgmma" else {"kernel": kernel}
+        result = ng.grouped_matmul(placed(a), placed(b), placed(fenced(np.array(offsets, I32))), **config)
+        bounds, expected = np.maximum.accumulate(offsets).clip(0, 317), np.zeros(out.shape)
+        for group, (start, stop) in enumerate(itertools.pairwise(bounds)):
+            expected[start:stop] = wide(a[start:stop]) @ wide(b[group])
+        np.testing.assert_array_equal(wide(ng.to_host(result)), wide(expected.astype(BF16)))

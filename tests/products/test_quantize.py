@@ -1,0 +1,85 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, fenced, placed, rounded, wide
+
+import numbagemm as ng
+
+pytestmark = pytest.mark.usefixtures("device")
+
+BLOCKS = [None, (1, 128), (128, 128), (None, 1), (1, None), (128, 1), (3, 5), (1, 1), (None, None)]
+ARRAYS = [
+    (BF16, E4M3, "N", (2, 136, 272)),
+    (F32, E5M2, "T", (144, 264)),
+    (F16, E4M3, "S", (130, 131)),
+    (F64, E4M3, "R", (2, 2, 9, 7)),
+]
+
+
+def check_quantized(x, dtype, block):
+    values, scales = map(ng.to_host, ng.quantize(placed(x), dtype, block))
+    peaks, sizes = (
+        abs(x.astype(F32)),
+        [size or extent for size, extent in zip(block or (0, 0), x.shape[-2:], strict=True)],
+    )
+    for axis, size in zip((-2, -1), sizes, strict=True):
+        peaks = np.maximum.reduceat(peaks, range(0, x.shape[axis], size), axis)
+    peaks = peaks if block else peaks.max(keepdims=True)
+    expected = np.where(peaks == 0, 1, np.maximum(peaks / F32.type(ml_dtypes.finfo(dtype).max), np.finfo(F32).tiny))
+    np.testing.assert_array_equal(scales, expected, strict=True)
+    each = expected.repeat(sizes[0], -2).repeat(sizes[1], -1)[..., : x.shape[-2], : x.shape[-1]]
+    assert values.dtype == dtype
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(wide(values), wide(rounded(x.astype(F32) / each, dtype)))
+
+
+@pytest.mark.parametrize(
+    ("block", "case"),
+    [
+        pytest.param(block, case, marks=[] if (i, j) in [(0, 0), (1, 0), (2, 1), (3, 2)] else pytest.mark.wide)
+        for i, block in enumerate(BLOCKS)
+        for j, case in enumerate(ARRAYS)
+    ],
+    ids=str,
+)
+def test_every_kind_of_block(block, case):
+    wider, dtype, order, shape = case
+    random = np.random.default_rng(0)
+    x = random.standard_normal(shape) * 10 ** random.uniform(-3, 3, (shape[-2], 1))
+    x[..., 1, :] = 0
+    check_quantized(fenced(x.astype(wider), order), dtype, block)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("block", BLOCKS[:6], ids=str)
+def test_a_large_array(block):
+    check_quantized(fenced(np.random.default_rng(0).standard_normal((3000, 9000), F32).astype(BF16)), E4M3, block)
+
+
+def test_what_is_not_finite_spoils_only_its_block():
+    x = np.ones((136, 272), BF16)
+    x[0, 0], x[1, 130], x[2], x[3] = np.nan, -np.inf, 1e-38, 3e38
+    check_quantized(fenced(x), E4M3, (1, 128))
+
+
+def test_chips_that_cannot_convert_to_fp8():
+    with ng.emulate("sm_80"):
+        check_quantized(fenced(np.random.default_rng(0).standard_normal((8, 16), F32)), E5M2, (1, None))
+
+
+def test_an_empty_array():
+    values, scales = ng.quantize(np.empty((0, 300), BF16), E4M3, (1, 128))
+    assert (values.shape, scales.shape) == ((0, 300), (0, 3))
+
+
+def test_from_weights_to_a_product_with_no_copy():
+    random, size = np.random.default_rng(0), 1024 if GPU else 272
+    x, w = (random.standard_normal((rows, size)).astype(BF16) for rows in (136, size))
+    (a, scale_a), (b, scale_b) = (
+        ng.quantize(ng.to_device(x), E4M3, (1, 128)),
+        ng.quantize(ng.to_device(w.T), E4M3, (128, 128)),
+    )
+    plan, exact = ng.plan(a, b, scale_a=scale_a, scale_b=scale_b), wide(x) @ wide(w).T
+    assert "copies     none" in str(plan)
+    result = ng.to_host(plan(a, b, scale_a=scale_a, scale_b=scale_b))
+    assert np.linalg.norm(wide(result) - exact) < 0.045 * np.linalg.norm(exact)
