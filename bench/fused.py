@@ -174,7 +174,7 @@ def race_groups(work: Workload, sizes: list[int], **options: Any) -> Row:
 def passes() -> Iterator[Row]:
     """The kernels that are bound by memory. Each counts one read and one write."""
     x = harness.normal((16384, 16384), torch.bfloat16)
-    for block in None, (1, None), (None, 1), (1, 128), (128, 128):
+    for block in None, (1, None), (None, 1), (1, 128), (128, 1), (128, 128):
         results = []
 
         def check(_: str, graph: Any, results: Any = results) -> None:

@@ -65,7 +65,8 @@ Contender = Callable[[Operands], object]
 
 def normal(shape: tuple[int, ...], dtype: Any, mean: float = 0) -> Any:
     """With a deviation of 1, or in int8 of a quarter of its range."""
-    values = torch.randn(shape, dtype=torch.float32 if dtype.itemsize == 1 else dtype, device="cuda").add_(mean)
+    drawn = dtype if dtype.is_floating_point and dtype.itemsize > 1 else torch.float32
+    values = torch.randn(shape, dtype=drawn, device="cuda").add_(mean)
     return (values.mul_(32).round_().clamp_(-128, 127) if dtype == torch.int8 else values).to(dtype)
 
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 import numbers
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,13 +88,14 @@ class Multiplication(Call):
         self.problem, self.result = describe(*layouts, options.transposes, options.out_dtype, scaled, terms)
         if isinstance(options.function, str) and self.problem.accumulator.kind == "c":
             raise TypeError(f"epilogue={options.function!r} is for real numbers, and x is complex; pass a function")
+        if "offsets" in more and not _checked_offsets(more["offsets"], self.problem.m) and out is None:
+            self.problem = replace(self.problem, zeroes_gaps=True)
         self.job = Request(self.problem, options.kernel, options.config)
 
         own = alpha, beta, factors.get("scale_out")
         passed = {name: epilogues.as_passed(name, more[name]) for name in more.keys() - given.keys() - factors.keys()}
         self.scalars = _scalars(*own, self.problem.accumulator, self.result.dtype) | passed
-        covered = "offsets" not in more or _checked_offsets(more["offsets"], self.problem.m)
-        self.cleared = ["amax"] * ("amax" in more) + ["out"] * (out is None and not covered)
+        self.cleared = more.keys() & {"amax"}
 
     def _terms(self, options: Options, more: Mapping[str, Any], writable: list[str]) -> Terms:
         if not more and options.function is None:

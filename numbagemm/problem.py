@@ -84,6 +84,7 @@ class Problem:
     finish: Finish = Finish()
     fast: bool = False  # whether FP8 sums may stay in the tensor cores
     offsets: Operand | None = None  # as a column
+    zeroes_gaps: bool = False  # whether rows of no group must be set to zero
     swapped: bool = False  # whether its rows are the caller's columns
 
     def __str__(self) -> str:

@@ -10,7 +10,7 @@ from .kernels.quantize import SHARE, Quantizing
 from .planning.shapes import checked_type, element_strides, merged, operand
 from .views import dense
 
-MOST_BLOCKS = 2**31 - 1024
+MOST = 2**31 - 2**16
 
 
 def quantize(x: Any, dtype: Any, block: Any = None, *, stream: Any = None) -> tuple[Any, Any]:
@@ -54,8 +54,9 @@ class Quantization(Call):
         if not block:
             strides["scales"] = [0] * len(view.shape)
         extents, kept = merged(stack, list(strides.values()))
-        if math.prod((*stack, *map(_count, view.shape[-2:], block or SHARE))) > MOST_BLOCKS:
-            raise ValueError(f"x has shape {view.shape}, which makes over {MOST_BLOCKS} blocks; quantize it in parts")
+        sides = tuple(map(min, view.shape[-2:], block or SHARE))
+        if max(*sides, math.prod((*stack, *map(_count, view.shape[-2:], block or SHARE)))) > MOST:
+            raise ValueError(f"x has shape {view.shape}, with over {MOST} blocks, or one that long; take it in parts")
         first, second, third = (operand(name, each, strides[name], kept) for name, each in views.items())
         self.job = Quantizing(first, second, third, extents, (view.shape[-2], view.shape[-1]), block)
 

@@ -11,13 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, F64, H100, LAYOUTS, operands, problem_of
+from support import BF16, E4M3, F16, F32, F64, H100, LAYOUTS, operands, problem_of
 
 from numbagemm import dtypes
 from numbagemm.jit import device, unroll
 from numbagemm.kernels import dmma, mma, mma_turing, register_tile, simt, wgmma
-from numbagemm.problem import Chip
+from numbagemm.planning.shapes import Terms
+from numbagemm.problem import Chip, Finish
 from numbagemm.runtime import compiler
+from numbagemm.views import dense
 
 WHEEL_TOOLS = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
 
@@ -49,8 +51,23 @@ def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, ou
     products = re.findall(rf"HGMMA\.64x{config.tile_n}x16\.F32.*", sass)
     assert products and sum("gsb0" in product for product in products) * 4 == len(products)  # a wait for each four
     assert ("USETMAXREG" in sass, "MULTICAST" in sass) == (config.tile_m == 128, config.cluster != (1, 1))
+    assert with_c or not re.search(r"\b(LDG|FMUL|FFMA|RED|ATOMG)\b", sass)  # an epilogue that is unused costs nothing
     assert "UTMALDG" in sass and ("UTMASTG" in sass) == (n == 64)
     assert launch.shared_bytes <= 227 * 1024
+
+
+@pytest.mark.parametrize(
+    ("dtype", "terms"),
+    [
+        (E4M3, Terms(scale_a=dense((256, 2), F32), scale_b=dense((2, 2), F32))),
+        (BF16, Terms(bias=dense((256,), BF16), finish=Finish("gelu_tanh"))),
+    ],
+    ids=["block scales", "bias and gelu"],
+)
+def test_what_is_fused_into_wgmma_fits_its_registers(dtype, terms):
+    problem = problem_of(*operands(256, 256, 256, dtype, BF16, "NT"), terms=terms)
+    _, log = compiler.link(wgmma.launch(problem, wgmma.CONFIGS[0], H100), H100, "cubin")
+    assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
 
 
 @pytest.mark.parametrize(

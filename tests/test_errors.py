@@ -46,6 +46,28 @@ INTEGERS = {"a": A.astype(int), "b": B.astype(int)}
         ({"kernel": "cublas"}, ValueError, "kernel='cublas' is unknown; use None or one of 'wgmma', 'mma', .* 'simt'"),
         ({"config": {"tile": 64}}, TypeError, "config={'tile': 64} is not a Config"),
         ({"kernel": "wgmma", "config": simt.Config()}, TypeError, "not a Config of the wgmma kernel"),
+        ({"precision": "low"}, ValueError, "precision='low' is unknown"),
+        ({"bias": B[:2]}, ValueError, r"bias has shape \(2, 4\).* pass \(4,\), .* as `c`"),
+        ({"bias": B[0, :2]}, ValueError, r"bias has shape \(2,\)"),
+        ({"bias": 1.0}, TypeError, "bias is a float; pass a Numba"),
+        ({**INTEGERS, "bias": B[0]}, TypeError, "bias is float32, which a result of int64 cannot hold"),
+        ({"scale_a": A}, ValueError, r"scale_a has shape \(2, 3\), and a is \(2, 3\).* one number, or \(2, 1\)"),
+        ({"scale_b": B[0]}, ValueError, r"scale_b has shape \(4,\), and b is \(3, 4\).* one number, or \(1, 4\)"),
+        ({"scale_a": np.ones((5, 1, 1))}, ValueError, r"scale_a has shape \(5, 1, 1\)"),
+        ({"scale_a": 1j}, TypeError, "scale_a=1j is complex"),
+        ({"scale_out": np.ones(1, complex)}, TypeError, "scale_out is complex128"),
+        ({"scale_out": B[0]}, ValueError, r"scale_out has shape \(4,\); pass one number"),
+        ({"amax": np.ones(1)}, ValueError, r"amax is float64 of shape \(1,\); pass .* float32 array of one element"),
+        ({"amax": F32.type(0)}, ValueError, "amax is read-only"),
+        ({"out": B[:2], "amax": B[0, :1]}, ValueError, "amax overlaps out"),
+        ({"epilogue": "tanh"}, ValueError, "epilogue='tanh' is unknown; use 'relu'"),
+        ({"epilogue": 3}, TypeError, "epilogue=3 is not a function"),
+        ({"a": A * 1j, "epilogue": "relu"}, TypeError, "epilogue='relu' is for real numbers"),
+        ({"epilogue": "relu", "epilogue_args": (1,)}, TypeError, "epilogue_args has nothing to go to"),
+        ({"epilogue": lambda x: x, "epilogue_args": B}, TypeError, "epilogue_args is a ndarray; pass a tuple"),
+        ({"epilogue": lambda x, y: x, "epilogue_args": (1,)}, TypeError, r"\(x, y\) does not fit 1 epilogue_args"),
+        ({"epilogue": lambda x, at, y: x, "epilogue_args": ("y",)}, TypeError, r"epilogue_args\[0\] is a str"),
+        ({"bais": B[0]}, TypeError, "argument 'bais'"),
         ({"stream": "main"}, TypeError, "stream='main' is not a stream"),
     ],
 )
@@ -53,6 +75,40 @@ def test_bad_arguments(function, arguments, error, message):
     with pytest.raises(error, match=message) as caught:
         function(**{"a": A, "b": B} | arguments)
     assert caught.value.__context__ is None or caught.value.__suppress_context__
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"offsets": [0, 2, 1]}, ValueError, r"offsets\[2\] is 1; pass offsets that never decrease"),
+        ({"offsets": [0, 1, 3]}, ValueError, r"offsets\[2\] is 3; .* up to the 2 rows of a"),
+        ({"offsets": [-1, 1, 2]}, ValueError, r"offsets\[0\] is -1"),
+        ({"offsets": [1, 2]}, ValueError, r"offsets has shape \(2,\), and b has 2 groups; pass shape \(3,\)"),
+        ({"offsets": [0.0, 1, 2]}, TypeError, "offsets is float64; pass integers"),
+        ({"offsets": None}, TypeError, "offsets is a NoneType"),
+        ({"b": B}, ValueError, r"pass \(rows, K\) and \(groups, K, N\)"),
+        ({"out": np.ones((2, 2, 4))}, ValueError, r"out has shape \(2, 2, 4\)"),
+        ({"bias": np.ones((3, 1, 4))}, ValueError, r"bias has shape \(3, 1, 4\)"),
+    ],
+)
+def test_bad_groups(arguments, error, message):
+    with pytest.raises(error, match=message):
+        ng.grouped_matmul(**{"a": A, "b": np.stack([B, B]), "offsets": [0, 1, 2]} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"dtype": "int8"}, TypeError, "dtype=int8 is not FP8"),
+        ({"x": A.astype(int)}, TypeError, "x is int64; pass float16"),
+        ({"x": A[0]}, ValueError, r"x has shape \(3,\); pass a matrix"),
+        ({"block": 128}, TypeError, "block=128 is not a shape"),
+        ({"block": (1, 0)}, ValueError, r"block\[1\]=0 is out of range"),
+    ],
+)
+def test_bad_quantizing(arguments, error, message):
+    with pytest.raises(error, match=message):
+        ng.quantize(**{"x": A, "dtype": "float8_e5m2"} | arguments)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import linecache
 import re
+import traceback
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -32,9 +34,7 @@ def guest(function: FunctionType) -> DeviceFunction:
         except Uncompilable:
             raise
         except Exception as error:  # Numba's have no common base
-            text = re.sub(r"\x1b\[\d+m", "", str(error))
-            lines = re.findall(r'File "[^"]*", line (\d+)', text)
-            raise Uncompilable(function, _reason(text), int(lines[-1]) if lines else None) from None
+            raise Uncompilable(function, _reason(error), _line(function, error)) from None
 
     return DeviceFunction(function, typer)
 
@@ -59,7 +59,18 @@ def _numba_type(argument: Any) -> Any:
     return argument if isinstance(argument, types.Type) else typeof(argument)
 
 
-def _reason(text: str) -> str:
+def _reason(error: Exception) -> str:
+    text = re.sub(r"\x1b\[\d+m", "", str(error))
     if call := re.search(r"No implementation of function .*\s+>>> (.*)", text):
         return f"Numba has no {call[1]}"
     return next((line for line in text.splitlines() if line.strip() and not line.startswith("Failed in")), text)
+
+
+def _line(function: FunctionType, error: Exception) -> int | None:
+    """An error of Numba's own names it. Otherwise the part of Numba that was at work knows."""
+    file = function.__code__.co_filename
+    if named := re.search(rf'{re.escape(Path(file).name)}(?: \(|", line )(\d+)', str(error)):
+        return int(named[1])
+    workers = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    places = [getattr(each, "loc", None) for each in (*workers, error)]
+    return next((place.line for place in reversed(places) if place and place.filename == file), None)

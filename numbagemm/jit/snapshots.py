@@ -67,7 +67,7 @@ def _of(value: Any, name: str, attributes: tuple[str, ...], within: tuple[Any, .
     if isinstance(value, type) and issubclass(value, tuple):
         return Snapshot(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda: value)
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
-        raise TypeError(f"the epilogue captures the array `{name}`; pass it in `epilogue_args`")
+        raise TypeError(f"the epilogue captures the array `{name.lstrip('.')}`; pass it in `epilogue_args`")
     return Snapshot(kind.__name__, type(kind.__name__, (), {}))  # which Numba refuses, at the line that uses it
 
 
@@ -93,19 +93,22 @@ def _function(function: FunctionType, within: tuple[Any, ...]) -> Snapshot:
     if function in within:
         raise TypeError(f"the epilogue's {function.__name__} calls itself, which a kernel cannot; use a loop")
     code, scope = function.__code__, function.__globals__
-    facts, count = _read(code), len(function.__defaults__ or ())
+    facts = _read(code)
     values = {name: scope[name] for name in facts.globals if name in scope}
     # Dots keep these apart from the globals.
-    values |= {f".{name}": cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or ())}  # noqa: B905
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    values |= {f".{name}": cell.cell_contents for name, cell in cells}
     defaults = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
+    places = [place for place, _ in defaults]
     captured = _all(values | {f"..{place}": value for place, value in defaults}, facts.names, (*within, function))
 
     def restore() -> Any:
         values = captured.restore()
         cells = tuple(CellType(values[f".{name}"]) for name in code.co_freevars)
-        copy = FunctionType(code, values | {"__name__": "epilogue"}, closure=cells)
-        copy.__defaults__ = tuple(values[f"..{i}"] for i in range(count)) or None
-        copy.__kwdefaults__ = {str(name): values[f"..{name}"] for name, _ in defaults[count:]} or None
+        # Numba cannot fill in the default of a keyword-only parameter, so they become ordinary ones.
+        plain = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
+        copy = FunctionType(plain, values | {"__name__": "epilogue"}, closure=cells)
+        copy.__defaults__ = tuple(values[f"..{place}"] for place in places) or None
         return guest(copy)
 
     return Snapshot((facts.digest, captured.identity), restore)

@@ -11,8 +11,8 @@ import ml_dtypes
 import numpy as np
 from numba import cuda
 
-from ..dtypes import FLOAT32, DType
-from ..isa import moves
+from ..dtypes import FLOAT16, FLOAT32, DType
+from ..isa import conversions, moves
 from ..jit import device, float32, int32, int64, registers, reinterpret, uint32, unroll
 from ..launch import Launch, Pointer, Scratch
 from ..parts.elements import Codec, Strided, codec, matrix_start, strided
@@ -23,6 +23,7 @@ from ..tiles.kinds import ALL_LANES, VECTOR_BYTES, WARP
 
 THREADS = 256
 RUNS = 4  # for each thread, where a block has enough
+NARROWEST = 32  # neighbours that a block of threads reads, so that it uses whole sectors
 SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
 SHARE = (1, 8192)  # of a whole tensor, that a team takes at a time
 PEAKS = "peaks"
@@ -54,11 +55,16 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Teams:
-    """Threads are numbered along a row of their team, then across the teams, then down. So reads coalesce."""
+    """Threads are numbered along a row of their team, then across the teams, then down. So reads coalesce.
+
+    Where each column has a scale of its own, a team takes a run of such blocks as one, and keeps a peak for each.
+    A peak is the bits of a magnitude, which are in its order, with NaN last.
+    """
 
     dtype: DType
     packer: Packer
     run: int  # neighbours that a thread takes at once
+    peaks: int  # 1, or `run`
     lanes: int  # of a team, along a row
     depth: int  # and down
     stack_axes: int
@@ -74,12 +80,25 @@ class Teams:
         return replace(self, lanes=THREADS, depth=1)
 
     @property
+    def shuffles(self) -> int:
+        return min(self.lanes, WARP).bit_length() - 1
+
+    @property
     def codec(self) -> Codec:
         return codec(self.dtype)
 
     @property
     def largest(self) -> float:
         return float(ml_dtypes.finfo(self.packer.dtype).max)
+
+    @device
+    def main(self, work: Work) -> None:
+        block, peaks = self.block(work, self.first()), registers(self.peaks, uint32)
+        for i in unroll(self.peaks):
+            peaks[i] = 0
+        self.measure(work, block, peaks)
+        self.agree(peaks)
+        self.convert(work, block, peaks)
 
     @device
     def place(self) -> tuple[int, int, int]:
@@ -89,28 +108,95 @@ class Teams:
         return team, row, int32(lane * self.run)
 
     @device
+    def first(self) -> int:
+        return int32(cuda.blockIdx.x * self.count + self.place()[0])
+
+    @device
     def block(self, work: Work, number: int) -> Block:
         rest, col = divide(number, work.across)
         rest, row = divide(rest, work.down)
         stack, top, left = registers(self.stack_axes, int32), row * work.height, col * work.width
-        for axis in unroll(self.stack_axes - 1, -1, -1):
-            rest, stack[axis] = divide(rest, work.stack[axis])
+        for axis in unroll(self.stack_axes - 1, 0, -1):
+            rest, stack[axis] = divide(rest, work.stack[axis]) if rest else (rest, rest)
+        stack[0] = rest
         return Block(
             matrix_start(work.x, stack) + top * work.x.row_stride + left * work.x.col_stride,
             matrix_start(work.out, stack) + top * work.out.row_stride + left,
-            matrix_start(work.scales, stack) + row * work.scales.row_stride + col * work.scales.col_stride,
-            min(work.height, work.rows - top) if number < work.blocks else 0,
-            min(work.width, work.cols - left),
+            matrix_start(work.scales, stack) + row * work.scales.row_stride + col * self.peaks * work.scales.col_stride,
+            int32(min(work.height, work.rows - top) if number < work.blocks else 0),
+            int32(min(work.width, work.cols - left)),
         )
 
     @device
-    def read(self, x: Strided, start: int, row: int, col: int) -> Any:
+    def following(self, block: Block, row: int, col: int) -> tuple[int, int]:
+        """This thread's next run."""
+        if col < int32(block.cols - self.lanes * self.run):
+            return row, int32(col + self.lanes * self.run)
+        return int32(row + self.depth), self.place()[2]
+
+    @device
+    def measure(self, work: Work, block: Block, peaks: Any) -> None:
+        """Raise the peaks to the largest magnitudes that this thread meets."""
+        _, row, col = self.place()
+        while row < block.rows and col < block.cols:
+            first = row, col
+            for _ in unroll(RUNS):  # past the end it is the first again: with no branch, the loads overlap
+                values = self.read(work.x, block.x, (row, col) if row < block.rows else first)
+                self.include(peaks, values)
+                row, col = self.following(block, row, col)
+
+    @device
+    def include(self, peaks: Any, values: Any) -> None:
+        for i in unroll(self.run):
+            peaks[i % self.peaks] = max(peaks[i % self.peaks], reinterpret(abs(values[i]), uint32))
+
+    @device
+    def agree(self, peaks: Any) -> None:
+        """Give each thread the largest of its team."""
+        for step in unroll(self.shuffles):  # a team with several peaks has one lane
+            peaks[0] = max(peaks[0], uint32(cuda.shfl_xor_sync(ALL_LANES, int32(peaks[0]), 1 << step)))
+        if self.depth > 1 or self.lanes > WARP:
+            shared, team = cuda.shared.array((self.peaks, self.count), np.uint32), self.place()[0]
+            if cuda.threadIdx.x < self.count:
+                for i in range(self.peaks):
+                    shared[i, cuda.threadIdx.x] = 0
+            cuda.syncthreads()
+            if cuda.threadIdx.x % 2**self.shuffles == 0:
+                for i in unroll(self.peaks):
+                    cuda.atomic.max(shared, (i, team), peaks[i])
+            cuda.syncthreads()
+            for i in unroll(self.peaks):
+                peaks[i] = shared[i, team]
+
+    @device
+    def convert(self, work: Work, block: Block, peaks: Any) -> None:
+        (_, row, col), scales = self.place(), tuple(self.scale(peaks[i]) for i in unroll(self.peaks))
+        if row == 0 and col == 0 and block.rows > 0:
+            for i in unroll(self.peaks):
+                work.scales.data[block.scale + i * work.scales.col_stride] = scales[i][0]
+        while row < block.rows and col < block.cols:
+            values = self.read(work.x, block.x, (row, col))
+            quotients = tuple(quotient(values[i], scales[i % self.peaks]) for i in unroll(self.run))
+            self.write(work.out, block.out + row * work.out.row_stride + col, quotients)
+            row, col = self.following(block, row, col)
+
+    @device
+    def scale(self, peak: int) -> tuple[float, float]:
+        """And its inverse."""
+        scale = reinterpret(uint32(peak), float32) / float32(self.largest)
+        scale = float32(1) if peak == 0 else float32(SMALLEST_SCALE) if scale < float32(SMALLEST_SCALE) else scale
+        return scale, float32(1) / scale
+
+    @device
+    def read(self, x: Strided, start: int, place: tuple[int, int]) -> Any:
+        start += place[0] * x.row_stride
         if self.run == 1:
-            return (float32(self.codec.decode(x.data[start + row * x.row_stride + col * x.col_stride])),)
+            return (float32(self.codec.decode(x.data[start + place[1] * x.col_stride])),)
         else:
             words = registers(4, uint32)
-            address = reinterpret(x.data, int64) + (start + row * x.row_stride + col) * self.dtype.itemsize
-            moves.load(words, address, 1, "global", "v4.b32")
+            moves.load(
+                words, reinterpret(x.data, int64) + (start + place[1]) * self.dtype.itemsize, 1, "global", "v4.b32"
+            )
             return tuple(self.element(words, i) for i in unroll(self.run))
 
     @device
@@ -118,78 +204,25 @@ class Teams:
         if self.dtype == FLOAT32:
             return reinterpret(words[i], float32)
         else:
-            return self.codec.decode(np.uint16(words[i >> 1] >> 16 * (i & 1)))
+            bits = np.uint16(words[i >> 1] >> 16 * (i & 1))
+            return conversions.widen_half(bits) if self.dtype == FLOAT16 else self.codec.decode(bits)
 
     @device
-    def peak(self, work: Work, block: Block) -> int:
-        """The bits of the largest magnitude that this thread meets. They are in its order, with NaN last."""
-        (_, top, left), peak = self.place(), uint32(0)
-        for row in range(top, block.rows, self.depth):
-            for col in range(left, block.cols, self.lanes * self.run):
-                values = self.read(work.x, block.x, row, col)
-                for i in unroll(self.run):
-                    peak = max(peak, reinterpret(abs(values[i]), uint32))
-        return peak
-
-    @device
-    def agreed(self, peak: int) -> int:
-        """The largest in the team."""
-        for step in unroll(self.shuffles):
-            peak = max(peak, uint32(cuda.shfl_xor_sync(ALL_LANES, int32(peak), 1 << step)))
-        if self.spans_warps:
-            peaks, team = cuda.shared.array(self.count, np.uint32), self.place()[0]
-            if cuda.threadIdx.x < self.count:
-                peaks[cuda.threadIdx.x] = 0
-            cuda.syncthreads()
-            if cuda.threadIdx.x % 2**self.shuffles == 0:
-                cuda.atomic.max(peaks, team, peak)
-            cuda.syncthreads()
-            peak = peaks[team]
-        return peak
-
-    @property
-    def shuffles(self) -> int:
-        return min(self.lanes, WARP).bit_length() - 1
-
-    @property
-    def spans_warps(self) -> bool:
-        return self.depth > 1 or self.lanes > WARP
-
-    @device
-    def scale(self, peak: int) -> Any:
-        scale = reinterpret(uint32(peak), float32) / float32(self.largest)
-        return float32(1) if peak == 0 else float32(SMALLEST_SCALE) if scale < float32(SMALLEST_SCALE) else scale
-
-    @device
-    def convert(self, work: Work, block: Block, scale: Any) -> None:
-        _, top, left = self.place()
-        if top == 0 and left == 0 and block.rows > 0:
-            work.scales.data[block.scale] = scale
-        for row in range(top, block.rows, self.depth):
-            for col in range(left, block.cols, self.lanes * self.run):
-                self.write(
-                    work.out, block.out + row * work.out.row_stride + col, self.read(work.x, block.x, row, col), scale
-                )
-
-    @device
-    def write(self, out: Strided, at: int, x: Any, scale: Any) -> None:
+    def write(self, out: Strided, at: int, x: Any) -> None:
         if self.run == 1:
-            out.data[at] = self.packer.pack(x[0] / scale, float32(0))
+            out.data[at] = self.packer.pack(x[0], float32(0))
         else:
             words = registers(self.run // 4, uint32)
             for i in unroll(0, self.run, 4):
-                first = self.packer.pack(x[i] / scale, x[i + 1] / scale)
-                words[i // 4] = first | self.packer.pack(x[i + 2] / scale, x[i + 3] / scale) << 16
+                words[i // 4] = self.packer.pack(x[i], x[i + 1]) | self.packer.pack(x[i + 2], x[i + 3]) << 16
             moves.store(words, reinterpret(out.data, int64) + at, 1, "global", "b32" if self.run == 4 else "v2.b32")
 
-    @device
-    def first(self) -> int:
-        return int32(cuda.blockIdx.x * self.count + self.place()[0])
 
-    @device
-    def main(self, work: Work) -> None:
-        block = self.block(work, self.first())
-        self.convert(work, block, self.scale(self.agreed(self.peak(work, block))))
+@device
+def quotient(x: float, divisor: tuple[float, float]) -> float:
+    """One step of Newton's method rounds it as a division would, in a third of the instructions."""
+    scale, inverse = divisor
+    return cuda.fma(cuda.fma(-x * inverse, scale, x), inverse, x * inverse)
 
 
 @dataclass(frozen=True)
@@ -202,12 +235,13 @@ class Peaks:
 
     @device
     def main(self, work: Work, peaks: Any) -> None:
-        peak = uint32(0)
+        peak = registers(1, uint32)
+        peak[0] = 0
         for number in range(self.teams.first(), work.blocks, cuda.gridDim.x * self.teams.count):
-            peak = max(peak, self.teams.peak(work, self.teams.block(work, int32(number))))
-        peak = self.teams.as_one.agreed(peak)
+            self.teams.measure(work, self.teams.block(work, int32(number)), peak)
+        self.teams.as_one.agree(peak)
         if cuda.threadIdx.x == 0:
-            peaks[cuda.blockIdx.x] = peak
+            peaks[cuda.blockIdx.x] = peak[0]
 
 
 @dataclass(frozen=True)
@@ -220,12 +254,13 @@ class Quotients:
 
     @device
     def main(self, work: Work, peaks: Any) -> None:
-        peak = uint32(0)
+        peak = registers(1, uint32)
+        peak[0] = 0
         for i in range(cuda.threadIdx.x, cuda.gridDim.x, THREADS):
-            peak = max(peak, peaks[i])
-        scale = self.teams.scale(self.teams.as_one.agreed(peak))
+            peak[0] = max(peak[0], peaks[i])
+        self.teams.as_one.agree(peak)
         for number in range(self.teams.first(), work.blocks, cuda.gridDim.x * self.teams.count):
-            self.teams.convert(work, self.teams.block(work, int32(work.blocks - 1 - number)), scale)
+            self.teams.convert(work, self.teams.block(work, int32(work.blocks - 1 - number)), peak)
 
 
 class Quantizing(NamedTuple):
@@ -241,13 +276,14 @@ class Quantizing(NamedTuple):
     def launch(self, chip: Chip) -> Launch:
         (rows, cols), x = self.shape, self.x
         height, width = map(min, self.block or SHARE, self.shape)
-        run = VECTOR_BYTES // x.dtype.itemsize
-        sizes = (*x.stack_strides, x.row_stride * (rows > 1), cols, width)
+        run, by_columns = VECTOR_BYTES // x.dtype.itemsize, width == 1
+        sizes = (*x.stack_strides, x.row_stride * (rows > 1), cols, 0 if by_columns else width)
         if run < 4 or not x.aligned or x.col_stride != 1 or any(size % run for size in sizes):
             run = 1
+        width = run if by_columns else width
         lanes = min(_power_of_two(width // run // (RUNS if height == 1 else 1)), THREADS)
-        depth = min(_power_of_two(height // RUNS), THREADS // max(lanes, WARP if run == 1 else 1))
-        teams = Teams(x.dtype, Packer(self.out.dtype), run, lanes, depth, len(self.stack))
+        depth = min(_power_of_two(height // RUNS), THREADS // max(lanes, NARROWEST // run))
+        teams = Teams(x.dtype, Packer(self.out.dtype), run, run if by_columns else 1, lanes, depth, len(self.stack))
 
         down, across = -(-rows // height), -(-cols // width)
         blocks = math.prod(self.stack) * down * across

@@ -11,7 +11,7 @@ NAMES = ("relu", "gelu", "gelu_tanh", "silu")
 # 1 + tanh(u) is twice the logistic function of 2 * u, which for gelu_tanh is LINEAR * x + CUBIC * x**3.
 LINEAR = math.sqrt(8 / math.pi)
 CUBIC = 0.044715 * LINEAR
-ROOT_HALF, MINUS_LOG2_E = math.sqrt(0.5), -math.log2(math.e)
+ROOT_HALF = math.sqrt(0.5)
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,17 @@ class Activations:
 
 
 class Quick(Activations):
-    """For float32, on the special function unit. Unlike its tanh, this keeps the relative error small in the tail."""
+    """For results of 16 bits or fewer, whose rounding hides the error of the chip's own tanh."""
 
     @device
     def gelu_tanh(self, x: Any) -> Any:
-        return self.gated(x, x * (float32(LINEAR * MINUS_LOG2_E) + float32(CUBIC * MINUS_LOG2_E) * (x * x)))
+        return self.gated(x, x * (float32(LINEAR / 2) + float32(CUBIC / 2) * (x * x)))
 
     @device
     def silu(self, x: Any) -> Any:
-        return self.gated(x, x * float32(MINUS_LOG2_E))
+        return self.gated(x, float32(0.5) * x)
 
     @device
-    def gated(self, x: Any, exponent: Any) -> Any:
-        return x * special.reciprocal(float32(1) + special.exp2(exponent))
+    def gated(self, x: Any, u: Any) -> Any:
+        half = float32(0.5) * x
+        return half + half * special.tanh(u)

@@ -104,9 +104,9 @@ class Epilogue:
             problem.scaled or c is not None,
             factor(problem.scale_a, number, blocked=False),
             factor(problem.scale_b, number, blocked=False),
-            Term(codec(c.dtype), number) if c else None,
+            Term(codec(c.dtype), number, len(problem.stack)) if c else None,
             Term.of(bias, number) if bias else None,
-            (Quick if uses_ptx and number == FLOAT32 else Activations)(number.type),
+            (Quick if uses_ptx and number == FLOAT32 and problem.out.dtype.itemsize <= 2 else Activations)(number.type),
             None if users else finish.function,
             users,
             finish.amax,
@@ -146,6 +146,19 @@ class Epilogue:
     def changes_nothing(self) -> bool:
         later = self.bias, self.activation, self.users, self.amax, self.scale_out, self.limits
         return not any((self.scaled, self.has_scales, *later))
+
+    @property
+    def needs_place(self) -> bool:
+        """Whether it matters where a sum is, or if it is padding."""
+        return any((self.has_scales, self.c, self.bias, self.users, self.amax))
+
+    @device
+    def prefetch(self, terms: Terms, stack: Any, row: int, col: int) -> None:
+        """Bring the vectors' values for this place into L1."""
+        self.scale_a.prefetch(terms.scale_a, stack, row, 0)
+        self.scale_b.prefetch(terms.scale_b, stack, col, 0)
+        if self.bias is not None:
+            self.bias.prefetch(terms.bias, stack, row, col)
 
     @device
     def open(self, peak: Any) -> None:

@@ -1,11 +1,14 @@
 """The tiles of a grouped product, which blocks find by walking the offsets as they go."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from numba import cuda
+
 from ..jit import device, int32, int64
-from ..problem import Problem
-from .elements import strided
+from ..launch import Launch
+from ..problem import Chip, Problem
+from .elements import Strided, strided
 from .scheduler import Scheduler, Tile, Tiling, divide
 
 
@@ -66,3 +69,27 @@ class GroupScheduler(Scheduler):
 
 def scheduler(problem: Problem, tile_m: int, tile_n: int, cluster: tuple[int, int] = (1, 1)) -> Scheduler:
     return (GroupScheduler if problem.offsets else Scheduler)(tile_m, tile_n, *cluster)
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Sets the rows before the first group and after the last to zero, in a dense result. Mostly there are none."""
+
+    groups: GroupScheduler
+
+    threads = 256
+
+    @device
+    def main(self, tiling: Tiling, out: Strided) -> None:
+        start = stop = self.groups.offset(tiling, int32(0), int32(0))
+        for group in range(tiling.stack[2]):
+            stop = self.groups.offset(tiling, int32(group + 1), stop)
+        thread, threads = cuda.blockIdx.x * self.threads + cuda.threadIdx.x, cuda.gridDim.x * self.threads
+        for i in range(thread, (start + tiling.m - stop) * out.row_stride, threads):
+            out.data[i if i < start * out.row_stride else i + (stop - start) * out.row_stride] = 0
+
+
+def zero_gaps(problem: Problem, chip: Chip) -> Launch:
+    groups = GroupScheduler(1, 1, 1, 1)
+    tiling = groups.tiling(replace(problem, n=1), chip.sm_count)
+    return Launch(Gaps(groups), (tiling, strided(problem.out)), chip.sm_count)

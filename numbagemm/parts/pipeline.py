@@ -88,6 +88,16 @@ class Pipeline:
                 barriers.arrive(empty)
 
     @device
+    def skip(self, shared: int, slot: Slot, count: int) -> Slot:
+        """A reader lets stages go by unread."""
+        for _ in range(count):
+            self.wait(shared, slot)
+            barriers.sync_warp()  # a lane that lagged could else miss a whole phase
+            self.release(shared, slot)
+            slot = self.advance(slot)
+        return slot
+
+    @device
     def close(self, shared: int, slot: Slot) -> None:
         """The loader calls this last, so that its block outlives the releases that peers send it."""
         if self.cluster > 1:

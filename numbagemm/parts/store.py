@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ..dtypes import DType
-from ..isa import barriers, stmatrix, tma
+from ..isa import barriers, moves, stmatrix, tma
 from ..isa.descriptors import TMA_ALIGNMENT
-from ..jit import device, int32, reinterpret, uint32, unroll
+from ..jit import device, int32, int64, registers, reinterpret, uint32, unroll
 from ..problem import Problem
 from .elements import Codec, codec, index, matrix_start, strided
 from .epilogue import Epilogue, Terms
@@ -63,6 +63,15 @@ class Store:
         return Target(tensor, array, int32(n - 1), self.epilogue.terms(problem))
 
     @property
+    def run(self) -> int:
+        """The neighbours that a lane copies at once. What suits TMA is made of aligned vectors."""
+        return TMA_ALIGNMENT // self.dtype.itemsize if self.by_tma else 1
+
+    @property
+    def form(self) -> str:
+        return "v4.b32" if self.by_tma else f"u{8 * self.dtype.itemsize}"
+
+    @property
     def packer(self) -> Packer:
         return Packer(self.dtype)
 
@@ -111,19 +120,38 @@ class Store:
         return tuple((spare if chunk < spare else self.buffers) - 1 for chunk in range(self.chunks))
 
     @device
+    def prefetch(self, target: Target, strip: Tile) -> None:
+        """What `convert` will read. Its loads would else wait for L2, one batch after another."""
+        if self.epilogue.needs_place:
+            lane = barriers.lane()
+            row = min(int32(strip.row + (lane & 15)), int32(strip.stop - 1))
+            self.epilogue.prefetch(target.terms, strip.stack, row, min(int32(strip.col + 8 * lane), target.last_col))
+
+    @device
     def convert(self, sums: Any, words: Any, peak: Any, target: Target, strip: Tile) -> None:
+        if not self.epilogue.needs_place:  # noqa: SIM114  (it is folded)
+            self.convert_strip(sums, words, peak, target, strip, False)
+        elif strip.row + STRIP_ROWS <= strip.stop and strip.col + self.width <= target.last_col + 1:
+            self.convert_strip(sums, words, peak, target, strip, False)
+        else:
+            self.convert_strip(sums, words, peak, target, strip, True)
+
+    @device
+    def convert_strip(self, sums: Any, words: Any, peak: Any, target: Target, strip: Tile, padded: bool) -> None:
         lane = barriers.lane()
         first = Tile(int32(strip.row + (lane >> 2)), int32(strip.col + 2 * (lane & 3)), strip.stack, strip.stop)
         for chunk in unroll(self.chunks):
-            if not self.reads_much or strip.col + chunk * self.chunk_cols <= target.last_col:
-                self.convert_chunk(sums, words, peak, target, first, chunk)
+            if not (self.reads_much or padded) or strip.col + chunk * self.chunk_cols <= target.last_col:
+                self.convert_chunk(sums, words, peak, target, first, padded, chunk)
             else:
                 self.clear_chunk(words, chunk)
 
     @device
-    def convert_chunk(self, sums: Any, words: Any, peak: Any, target: Target, first: Tile, chunk: int) -> None:
+    def convert_chunk(
+        self, sums: Any, words: Any, peak: Any, target: Target, first: Tile, padded: bool, chunk: int
+    ) -> None:
         for block in unroll(self.chunk_cols // 8):
-            self.convert_block(sums, words, peak, target, first, chunk * (self.chunk_cols // 8) + block)
+            self.convert_block(sums, words, peak, target, first, padded, chunk * (self.chunk_cols // 8) + block)
 
     @device
     def clear_chunk(self, words: Any, chunk: int) -> None:
@@ -131,9 +159,11 @@ class Store:
             words[chunk * self.chunk_words + word] = 0
 
     @device
-    def convert_block(self, sums: Any, words: Any, peak: Any, target: Target, first: Tile, block: int) -> None:
+    def convert_block(
+        self, sums: Any, words: Any, peak: Any, target: Target, first: Tile, padded: bool, block: int
+    ) -> None:
         """Eight columns, of which a thread has two in each of two rows. They make as many words as each has bytes."""
-        x = tuple(self.finish(sums, peak, target, first, 4 * block + i) for i in unroll(4))
+        x = tuple(self.finish(sums, peak, target, first, padded, 4 * block + i) for i in unroll(4))
         if self.dtype.itemsize == 1:
             words[block] = self.packer.pack(x[0], x[1]) | self.packer.pack(x[2], x[3]) << 16
         elif self.dtype.itemsize == 2:
@@ -143,12 +173,13 @@ class Store:
                 words[4 * block + i] = reinterpret(self.codec.encode(x[i]), uint32)
 
     @device
-    def finish(self, sums: Any, peak: Any, target: Target, first: Tile, i: int) -> Any:
+    def finish(self, sums: Any, peak: Any, target: Target, first: Tile, padded: bool, i: int) -> Any:
         """Sum `i` after the epilogue, `first` being the position of this thread's sum 0."""
-        row, col = int32(first.row + 8 * (i >> 1 & 1)), int32(first.col + 8 * (i >> 2) + (i & 1))
-        inside = (row < first.stop) & (col <= target.last_col)
-        # Padding borrows a position at the edge: with no branch, a chunk's loads overlap.
-        row, col = index(min(row, int32(first.stop - 1))), index(min(col, target.last_col))
+        row, col = index(first.row) + 8 * (i >> 1 & 1), index(first.col) + (8 * (i >> 2) + (i & 1))
+        inside = True
+        if padded:  # padding borrows a position at the edge: with no branch, a chunk's loads overlap
+            inside = (int32(row) < first.stop) & (int32(col) <= target.last_col)
+            row, col = index(min(int32(row), int32(first.stop - 1))), index(min(int32(col), target.last_col))
         return self.epilogue.apply(sums[i], target.terms, peak, first.stack, row, col, inside)
 
     @device
@@ -205,15 +236,20 @@ class Store:
     @device
     def copy_out(self, buffer: int, target: Target, strip: Tile, left: int) -> None:
         barriers.sync_warp()
-        out, at = target.array, barriers.lane()
+        out, at = target.array, barriers.lane() * self.run
         corner = matrix_start(out, strip.stack) + strip.row * out.row_stride + left * out.col_stride
         while at < min(STRIP_ROWS, strip.stop - strip.row) * self.chunk_cols:
             row, col = at // self.chunk_cols, at % self.chunk_cols
             if left + col <= target.last_col:
-                bits = stmatrix.load(buffer + self.swizzled(row, col * self.dtype.itemsize), 8 * self.dtype.itemsize)
-                value = bits if self.dtype.itemsize < 4 else reinterpret(bits, self.dtype.type)
-                out.data[corner + row * out.row_stride + col * out.col_stride] = value
-            at += 32
+                source = buffer + self.swizzled(row, col * self.dtype.itemsize)
+                self.copy_run(source, out.data, corner + row * out.row_stride + col * out.col_stride)
+            at += 32 * self.run
+
+    @device
+    def copy_run(self, source: int, data: Any, offset: int) -> None:
+        words = registers(4 if self.by_tma else 1, uint32)
+        moves.load(words, source, 1, "shared", self.form)
+        moves.store(words, reinterpret(data, int64) + offset * self.dtype.itemsize, 1, "global", self.form)
 
     @device
     def swizzled(self, row: int, byte: int) -> int:

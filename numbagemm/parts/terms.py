@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..dtypes import DType
-from ..jit import device
+from ..isa import moves
+from ..jit import device, int64, reinterpret, unroll
 from ..problem import SCALE_BLOCK, Operand, Scale
-from .elements import Codec, Strided, codec, matrix_start, strided
+from .elements import Codec, Strided, codec, strided
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Term:
 
     codec: Codec
     number: DType  # what it is read as
+    stack_axes: int
     row_stride: int | None = None
     col_stride: int | None = None
     span: int = 1  # rows of the product for each of its own
@@ -22,7 +24,7 @@ class Term:
     @classmethod
     def of(cls, operand: Operand, number: DType, span: int = 1) -> "Term":
         rows, cols = (stride if stride in (0, 1) else None for stride in (operand.row_stride, operand.col_stride))
-        return cls(codec(operand.dtype), number, rows, cols, span)
+        return cls(codec(operand.dtype), number, len(operand.stack_strides), rows, cols, span)
 
     @property
     def shift(self) -> int:
@@ -34,10 +36,21 @@ class Term:
         return self.row_stride == 0 or self.span == SCALE_BLOCK
 
     @device
+    def offset(self, array: Strided, stack: Any, row: int, col: int) -> int:
+        offset = (row >> self.shift) * (array.row_stride if self.row_stride is None else self.row_stride)
+        for axis in unroll(self.stack_axes):  # a loop, inlined for each sum, would take seconds to compile
+            offset += stack[axis] * array.stack_strides[axis]
+        return offset + col * (array.col_stride if self.col_stride is None else self.col_stride)
+
+    @device
     def read(self, array: Strided, stack: Any, row: int, col: int) -> Any:
-        down = (row >> self.shift) * (array.row_stride if self.row_stride is None else self.row_stride)
-        across = col * (array.col_stride if self.col_stride is None else self.col_stride)
-        return self.number.type(self.codec.decode(array.data[matrix_start(array, stack) + down + across]))
+        return self.number.type(self.codec.decode(array.data[self.offset(array, stack, row, col)]))
+
+    @device
+    def prefetch(self, array: Strided, stack: Any, row: int, col: int) -> None:
+        moves.prefetch(
+            reinterpret(array.data, int64) + self.offset(array, stack, row, col) * self.codec.storage.itemsize
+        )
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,10 @@ class One:
     @device
     def read(self, array: Any, stack: Any, row: int, col: int) -> Any:
         return self.number.type(1)
+
+    @device
+    def prefetch(self, array: Any, stack: Any, row: int, col: int) -> None:
+        pass
 
 
 Factor = Term | One

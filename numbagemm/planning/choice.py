@@ -3,10 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from ..kernels import dmma, mma, mma_turing, register_tile, simt, wgmma
 from ..launch import Launch
+from ..parts.groups import zero_gaps
 from ..problem import Chip, Problem
 
 
@@ -65,7 +67,10 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
             refusals.setdefault(refusal, f"kernel={name!r} cannot serve this call: {refusal}")
             continue
         config, reason = (config, "it was pinned") if config else module.choose(problem.evened, chip)
-        return Choice(name, config, (*refusals.values(), reason), module.launch(problem, config, chip))
+        launch = module.launch(problem, config, chip)
+        if problem.zeroes_gaps:
+            launch = replace(launch, before=(zero_gaps(problem, chip), *launch.before))
+        return Choice(name, config, (*refusals.values(), reason), launch)
     raise ValueError(f"{refusals.popitem()[1]}; `matmul` without `kernel` or `config` picks one that can")
 
 

@@ -22,7 +22,8 @@ TENSOR_MAP = Opaque(size=128, alignment=64)
 
 
 def entry_name(program: Any) -> str:
-    return f"numbagemm_{type(program).__module__.rpartition('.')[2]}"
+    """After its module or package in `kernels` or `parts`."""
+    return f"numbagemm_{type(program).__module__.split('.')[:3][-1]}"
 
 
 def require_compiler() -> None:

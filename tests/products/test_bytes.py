@@ -59,6 +59,7 @@ def test_any_layout_is_repacked_and_the_plan_says_so(kernel):
     ):
         a, b = fenced(integers((2, 1, m, k), I8), orders[0], shift=1), fenced(integers((3, k, n), I8), orders[1])
         check(a, b, fenced(poison((2, 3, m, n), I32)), kernel=kernel)
+    check(*operands(132, 260, 144, I8, I32, "TN"), kernel=kernel)  # whose lines are whole words
     for layout, copies in ("NT", "none"), ("NN", "b repacked to be K-major"), ("TT", "a repacked to be K-major"):
         arrays = (ng.to_device(x.copy("K")) for x in operands(64, 64, 64, I8, I32, layout))
         assert f"copies     {copies}\n" in str(ng.plan(*arrays, kernel=kernel))

@@ -117,6 +117,17 @@ def test_a_plan_refuses_what_it_did_not_plan():
         plan(a, ng.to_device(np.asfortranarray(B)))
 
 
+def test_a_plan_takes_the_values_of_its_epilogue():
+    a, b, bias, amax = map(ng.to_device, (A, B, np.ones(40, F16), np.ones(1, F32)))
+    plan = ng.plan(a, b, bias=bias, scale_a=2, amax=amax, epilogue=lambda x, at, y: x + y, epilogue_args=(1,))
+    assert_equal(plan(a, b, bias=bias, amax=amax), 2 * A @ B + 2)
+    assert_equal(plan(a[:8], b, bias=bias, amax=amax, scale_a=1, epilogue_args=(5,)), A[:8] @ B + 6)
+    assert_equal(amax, abs(A[:8] @ B + 6).max().reshape(1))
+    for values, name in ({}, "bias"), ({"bias": bias, "scale_b": 2}, "scale_b"), ({"epilogue": "relu"}, "epilogue"):
+        with pytest.raises(TypeError, match=f"{name} .*`plan`"):
+            plan(a, b, amax=amax, **values)
+
+
 def test_a_plan_holds_no_array():
     arrays = [ng.to_device(x) for x in (A, B, A @ B)]
     plan, references = ng.plan(*arrays), list(map(weakref.ref, arrays))

@@ -29,14 +29,14 @@ def check_quantized(x, dtype, block):
     np.testing.assert_array_equal(scales, expected, strict=True)
     each = expected.repeat(sizes[0], -2).repeat(sizes[1], -1)[..., : x.shape[-2], : x.shape[-1]]
     assert values.dtype == dtype
-    with np.errstate(invalid="ignore"):
-        np.testing.assert_array_equal(wide(values), wide(rounded(x.astype(F32) / each, dtype)))
+    quotients = x.astype(F32) / np.where(np.isfinite(each), each, np.nan)
+    np.testing.assert_array_equal(wide(values), wide(rounded(quotients, dtype)))
 
 
 @pytest.mark.parametrize(
     ("block", "case"),
     [
-        pytest.param(block, case, marks=[] if (i, j) in [(0, 0), (1, 0), (2, 1), (3, 2)] else pytest.mark.wide)
+        pytest.param(block, case, marks=[] if (i, j) in [(0, 0), (1, 0), (2, 2), (3, 1)] else pytest.mark.wide)
         for i, block in enumerate(BLOCKS)
         for j, case in enumerate(ARRAYS)
     ],

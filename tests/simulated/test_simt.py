@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from fusion_cases import check_fused, random_options
 from numba import cuda
 from numba.cuda.cudadrv.devicearray import FakeCUDAArray
 from simt_cases import SimtCases
-from support import BF16, F16, assert_equal, integers, wide
+from support import BF16, F16, assert_equal, fenced, integers, operands, wide
 
 import numbagemm as ng
 from numbagemm.kernels.simt import Config
@@ -41,6 +42,13 @@ def test_transfers_plans_and_overlap():
     assert isinstance(x, FakeCUDAArray) and "simt on Numba's simulator" in str(plan)
     assert_equal(plan(x, x, x), wide(square) @ wide(square))
     assert_equal(square, integers((8, 8), BF16))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_fused_and_grouped_products(seed):
+    stack, offsets = ((), None) if seed % 2 else ((2,), fenced(np.array([1, 3, 7])))
+    a, b, out = operands(8, 9, 130, F16, stacks=((), stack))
+    check_fused(a, b, out[0] if stack else out, offsets, config=Config(16), **random_options(seed, stack, 8, 9, 130))
 
 
 def test_what_needs_ptx_says_so():

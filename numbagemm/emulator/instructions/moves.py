@@ -64,6 +64,12 @@ def store(op: Instruction, space: str | None, type: str) -> Step:
     return step
 
 
+@opcode("prefetch.global.L[12]")
+def prefetch(op: Instruction) -> Step:
+    """There are no caches here."""
+    return lambda threads: None
+
+
 UPDATES: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "min": min,

@@ -11,8 +11,6 @@ from numba.cuda import types
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.np.numpy_support import from_dtype
 
-from .arrays import Coded
-
 
 class PointerTo(NamedTuple):
     """A kernel parameter that the kernel indexes like a flat array."""
@@ -52,6 +50,8 @@ def compile_kernel(
     `parameters` are dtypes, `PointerTo`s, `ArrayOf`s, `Opaque`s and `Constant`s, in (Named)tuples to any depth.
     The entry point takes them in order, flattened, and a complex number as two.
     """
+    from .arrays import Coded  # which the simulator cannot import
+
     leaves: list[Any] = []
 
     def numba_type(parameter: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The Hopper kernel: persistent and warp-specialised, on TMA and wgmma. `wgmma` plans and launches it.
+"""The Hopper kernel: persistent and warp-specialised, on TMA and wgmma.
 
 In each block, one thread streams tiles of `a` and `b` through a pipeline in shared memory. One
 warpgroup for each 64 rows of the tile multiplies them, and stores each tile during the next.
@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from ..dtypes import FP8, INT8, PTX_BYTES, PTX_TYPES, DType
-from ..isa import barriers, clusters, conversions, tma, wgmma
-from ..jit import device, float32, int32, registers, uint32, unroll
-from ..parts.operands import DEPTH_BYTES, SLICE_BYTES, OperandTile
-from ..parts.pipeline import Pipeline, Slot
-from ..parts.scheduler import Scheduler, Tile, Tiling
-from ..parts.store import STRIP_ROWS, Store, Target
-from ..parts.terms import Factor
+from ...dtypes import FP8, INT8, PTX_BYTES, PTX_TYPES, DType
+from ...isa import barriers, clusters, conversions, tma, wgmma
+from ...jit import device, float32, int32, int64, registers, uint32, unroll
+from ...parts.operands import DEPTH_BYTES, SLICE_BYTES, OperandTile
+from ...parts.pipeline import Pipeline, Slot
+from ...parts.scheduler import Scheduler, Tile, Tiling
+from ...parts.store import STRIP_ROWS, Store, Target
 
 GROUP_WARPS, GROUP_ROWS = 4, 64
 LOADER_REGISTERS, MULTIPLIER_REGISTERS = 40, 232  # three warpgroups start with 168 each
@@ -106,6 +105,11 @@ class Hopper:
         strip, sent = Tile(zero, zero, (zero, zero, zero), work.tiling.m), chunks
         patch = self.scheduler.first(work.tiling)
         while self.scheduler.exists(work.tiling, patch):
+            if self.store.grouped:  # noqa: SIM102  (it is folded)
+                if self.strip(work, patch, rank, int32(warp & -GROUP_WARPS)).row >= patch.stop:
+                    # The group ends above this warpgroup, whose products would only cost power.
+                    slot, patch = self.pipeline.skip(shared, slot, work.steps), self.scheduler.after(work.tiling, patch)
+                    continue
             self.pipeline.wait(shared, slot)
             self.start_products(sums, shared, slot, warp, 0, 0)
             for step in range(1, work.steps):
@@ -117,13 +121,16 @@ class Hopper:
                 self.store.send(words, staging, work.target, strip, sent, chunks)
 
             strip, sent = self.strip(work, patch, rank, warp), zero
+            self.store.prefetch(work.target, strip)
             patch = self.scheduler.after(work.tiling, patch)
             wgmma.wait(sums, pending=0)
             self.pipeline.release(shared, slot)
             self.store.convert(sums, words, peak, work.target, strip)
             slot = self.pipeline.advance(slot)
-            if not self.defers_stores or not self.scheduler.exists(work.tiling, patch):
+            if not self.defers_stores:
                 self.store.send(words, staging, work.target, strip, zero, chunks)
+        if self.defers_stores:
+            self.store.send(words, staging, work.target, strip, sent, chunks)
 
     @device
     def strip(self, work: Work, patch: Any, rank: int, warp: int) -> Tile:
@@ -133,9 +140,9 @@ class Hopper:
     @device
     def start_products(self, sums: Any, shared: int, slot: Slot, warp: int, col: int, keep: int) -> None:
         """Start on a stage that has landed, from column `col` of the tile. Unless `keep`, the sums start afresh."""
-        stage = shared + slot.stage * self.pipeline.stage_bytes
-        a = self.a.describe(stage, warp // GROUP_WARPS * GROUP_ROWS)
-        b = self.b.describe(stage + self.a.size, col)
+        stage = uint32(slot.stage * (self.pipeline.stage_bytes >> 4))  # which descriptors count in 16 bytes
+        a = self.a.describe(shared, warp // GROUP_WARPS * GROUP_ROWS) + int64(stage)
+        b = self.b.describe(shared + self.a.size, col) + int64(stage)
         wgmma.fence()
         for i in unroll(DEPTH_BYTES // SLICE_BYTES):
             self.start_slice(sums, a + i * self.a.slice_step, b + i * self.b.slice_step, 1 if i else keep)
@@ -165,74 +172,3 @@ class Hopper:
             wgmma.wait(sums, pending=1)
             self.pipeline.release(shared, slot)
         return following
-
-
-@dataclass(frozen=True)
-class Promoting(Hopper):
-    """For 8-bit types, of which a stage is one block of K. Its sums are scaled, and added to float32 ones.
-
-    Two sets of sums fill the registers, so a wide tile is multiplied in parts, and is stored at once. While one
-    warpgroup adds, the tensor cores work for the other.
-    """
-
-    scale_a: Factor
-    scale_b: Factor
-
-    @property
-    def parts(self) -> int:
-        return self.b.extent // self.width
-
-    @device
-    def multiply(self, work: Work, shared: int, slot: Slot, rank: int, warp: int, peak: Any) -> None:
-        sums, words = registers(self.b.extent // 2, float32), registers(self.store.words, uint32)
-        staging = shared + self.pipeline.size + warp * self.store.shared_bytes
-        patch = self.scheduler.first(work.tiling)
-        while self.scheduler.exists(work.tiling, patch):
-            strip = self.strip(work, patch, rank, warp)
-            slot = self.sum_strip(sums, work, shared, slot, warp, strip)
-            self.store.convert(sums, words, peak, work.target, strip)
-            self.store.send(words, staging, work.target, strip, int32(0), int32(self.store.chunks))
-            patch = self.scheduler.after(work.tiling, patch)
-
-    @device
-    def sum_strip(self, sums: Any, work: Work, shared: int, slot: Slot, warp: int, strip: Tile) -> Slot:
-        partial = registers(self.width // 2, self.sum_type)
-        for i in unroll(self.b.extent // 2):
-            sums[i] = 0
-        following = self.scales(work.target, strip, int32(0))
-        for step in range(work.steps):
-            scales, following = following, self.scales(work.target, strip, min(int32(step + 1), int32(work.steps - 1)))
-            self.pipeline.wait(shared, slot)
-            for part in unroll(self.parts):
-                self.start_products(partial, shared, slot, warp, part * self.width, 0)
-                wgmma.wait(partial, pending=0)
-                if part == self.parts - 1:
-                    self.pipeline.release(shared, slot)
-                self.promote(sums, partial, part, scales, work.target, strip, step)
-            slot = self.pipeline.advance(slot)
-        return slot
-
-    @device
-    def scales(self, target: Target, strip: Tile, step: int) -> Any:
-        """Of this thread's two rows, and of the first column of each part."""
-        row, last_row, terms = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1), target.terms
-        rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
-        cols = tuple(min(int32(strip.col + i), target.last_col) for i in unroll(0, self.b.extent, self.width))
-        return (
-            tuple(self.scale_a.read(terms.scale_a, strip.stack, rows[i], step) for i in unroll(2)),
-            tuple(self.scale_b.read(terms.scale_b, strip.stack, cols[i], step) for i in unroll(self.parts)),
-        )
-
-    @device
-    def promote(self, sums: Any, partial: Any, part: int, scales: Any, target: Target, strip: Tile, step: int) -> None:
-        for i in unroll(self.width // 2):
-            if self.scale_b.uniform:
-                by_col = scales[1][part]
-            else:
-                by_col = self.column_scale(target, strip, part * self.width + (i // 4 * 8 + i % 2), step)
-            sums[part * (self.width // 2) + i] += scales[0][i // 2 % 2] * by_col * float32(partial[i])
-
-    @device
-    def column_scale(self, target: Target, strip: Tile, offset: int, step: int) -> Any:
-        col = min(int32(strip.col + 2 * (cuda.threadIdx.x & 3) + offset), target.last_col)
-        return self.scale_b.read(target.terms.scale_b, strip.stack, col, step)

@@ -1,21 +1,22 @@
-"""The host's side of the kernel in `hopper`: its Configs, what it serves, and its launch."""
+"""The host's side of the Hopper kernel: its Configs, what it serves, and its launch."""
 
 import math
 from dataclasses import dataclass
 
-from ..dtypes import FLOAT32
-from ..isa.descriptors import SWIZZLES
-from ..jit import int32
-from ..launch import Launch
-from ..parts import groups, repack
-from ..parts.operands import DEPTH_BYTES, L2_LINE, OperandTile, is_k_major, tma_fault
-from ..parts.pipeline import BARRIER_BYTES, Pipeline
-from ..parts.requirements import require, tensor_core_refusal
-from ..parts.scheduler import Scheduler
-from ..parts.store import STRIP_ROWS, Store, suits_tma
-from ..parts.terms import factor
-from ..problem import SCALE_BLOCK, SHARED_KIBIBYTES, Chip, Operand, Problem
-from .hopper import Hopper, Promoting, Work
+from ...dtypes import FLOAT32
+from ...isa.descriptors import SWIZZLES
+from ...jit import int32
+from ...launch import Launch
+from ...parts import groups, repack
+from ...parts.operands import DEPTH_BYTES, L2_LINE, OperandTile, is_k_major, tma_fault
+from ...parts.pipeline import BARRIER_BYTES, Pipeline
+from ...parts.requirements import require, tensor_core_refusal
+from ...parts.scheduler import Scheduler
+from ...parts.store import STRIP_ROWS, Store, suits_tma
+from ...parts.terms import factor
+from ...problem import SCALE_BLOCK, SHARED_KIBIBYTES, Chip, Operand, Problem
+from .hopper import Hopper, Work
+from .promoting import Promoting
 
 SHARED_BYTES = SHARED_KIBIBYTES[9, 0] * 1024
 WIDEST_PART = 192  # of a tile whose sums are promoted

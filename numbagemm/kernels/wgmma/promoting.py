@@ -1,0 +1,108 @@
+"""The Hopper kernel for 8-bit types whose sums must not stay in the tensor cores.
+
+A stage is one block of K. Its sums start afresh, and are then scaled and added to float32 ones. Two sets of sums fill
+the registers, so a wide tile is multiplied in parts, and is stored at once. While one warpgroup adds, the tensor
+cores work for the other.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numba import cuda
+
+from ...dtypes import FLOAT32
+from ...isa import wgmma
+from ...jit import device, float32, int32, registers, uint32, unroll
+from ...parts.pipeline import Slot
+from ...parts.scheduler import Tile
+from ...parts.store import STRIP_ROWS, Target
+from ...parts.terms import Factor, One
+from .hopper import Hopper, Work
+
+
+@dataclass(frozen=True)
+class Promoting(Hopper):
+    scale_a: Factor
+    scale_b: Factor
+
+    @property
+    def parts(self) -> int:
+        return self.b.extent // self.width
+
+    @property
+    def by_part(self) -> Factor:
+        return self.scale_b if self.scale_b.uniform else One(FLOAT32)
+
+    @property
+    def by_column(self) -> Factor:
+        return One(FLOAT32) if self.scale_b.uniform else self.scale_b
+
+    @device
+    def multiply(self, work: Work, shared: int, slot: Slot, rank: int, warp: int, peak: Any) -> None:
+        sums, words = registers(self.b.extent // 2, float32), registers(self.store.words, uint32)
+        staging = shared + self.pipeline.size + warp * self.store.shared_bytes
+        patch = self.scheduler.first(work.tiling)
+        while self.scheduler.exists(work.tiling, patch):
+            strip = self.strip(work, patch, rank, warp)
+            self.store.prefetch(work.target, strip)
+            slot = self.sum_strip(sums, work, shared, slot, warp, strip)
+            self.store.convert(sums, words, peak, work.target, strip)
+            self.store.send(words, staging, work.target, strip, int32(0), int32(self.store.chunks))
+            patch = self.scheduler.after(work.tiling, patch)
+
+    @device
+    def sum_strip(self, sums: Any, work: Work, shared: int, slot: Slot, warp: int, strip: Tile) -> Slot:
+        partial = registers(self.width // 2, self.sum_type)
+        for i in range(self.b.extent // 2):
+            sums[i] = 0
+        by_row, by_part = self.scales(work.target, strip, int32(0))
+        self.pipeline.wait(shared, slot)
+        # Between its products a warpgroup should only add. All else is done while it would wait for them.
+        step, more = int32(0), True
+        while more:
+            following, more = self.pipeline.advance(slot), int32(step + 1) < work.steps
+            for part in unroll(self.parts):
+                self.start_products(partial, shared, slot, warp, part * self.width, 0)
+                if part == 0:
+                    scales = tuple((by_row[0] * by_part[i], by_row[1] * by_part[i]) for i in unroll(self.parts))
+                    by_row, by_part = self.scales(work.target, strip, int32(step + more))
+                if part == self.parts - 1 and self.pipeline.stages > 1:  # noqa: SIM102  (it is folded)
+                    if more:
+                        self.pipeline.wait(shared, following)
+                wgmma.wait(partial, pending=0)
+                if part == self.parts - 1:
+                    self.pipeline.release(shared, slot)
+                self.promote(sums, partial, part, scales[part], work.target, strip, step)
+            if self.pipeline.stages == 1 and more:
+                self.pipeline.wait(shared, following)
+            slot, step = following, int32(step + 1)
+        return slot
+
+    @device
+    def scales(self, target: Target, strip: Tile, step: int) -> Any:
+        """Of this thread's two rows, and of each part."""
+        row, last_row, terms = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1), target.terms
+        rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
+        # Any column of the part would do. Given the same one by all lanes, ptxas waits for the load at once.
+        col = int32(strip.col + (cuda.threadIdx.x & 3))
+        cols = tuple(min(int32(col + i), target.last_col) for i in unroll(0, self.b.extent, self.width))
+        return (
+            tuple(self.scale_a.read(terms.scale_a, strip.stack, rows[i], step) for i in unroll(2)),
+            tuple(self.by_part.read(terms.scale_b, strip.stack, cols[i], step) for i in unroll(self.parts)),
+        )
+
+    @device
+    def promote(self, sums: Any, partial: Any, part: int, scales: Any, target: Target, strip: Tile, step: int) -> None:
+        for block in unroll(self.width // 8):
+            self.promote_block(sums, partial, part, block, scales, target, strip, step)
+
+    @device
+    def promote_block(
+        self, sums: Any, partial: Any, part: int, block: int, scales: Any, target: Target, strip: Tile, step: int
+    ) -> None:
+        """Eight columns, of which a thread has two in each of two rows."""
+        first = part * self.width + 8 * block
+        for i in unroll(4):
+            col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), target.last_col)
+            scale = scales[i // 2] * self.by_column.read(target.terms.scale_b, strip.stack, col, step)
+            sums[first // 2 + i] += scale * float32(partial[4 * block + i])

@@ -1,0 +1,195 @@
+"""A user's function as the epilogue: what tells it from another, what it may use, and its errors."""
+
+import collections
+import functools
+import math
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+from numba import cuda
+from support import BF16, E4M3, F16, F32, F64, GPU, integers
+
+import numbagemm as ng
+from numbagemm.jit.snapshots import snapshot
+from numbagemm.kernels.small import ByThread
+from numbagemm.runtime import compiler
+
+pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
+
+A, B = integers((3, 5), F64), integers((5, 4), F64)
+X = A @ B
+matmul = functools.partial(ng.matmul, A, B, config=ByThread())  # the quickest kernel to compile
+Pair = collections.namedtuple("Pair", ["first", "second"])
+GAIN, TABLE, settings = 2, np.zeros(4), types.ModuleType("settings")
+
+
+def helper(x):
+    return GAIN * x
+
+
+@cuda.jit(device=True)
+def jitted(x):
+    return GAIN * x
+
+
+def capturing(value):
+    return lambda x: x * value
+
+
+def by_default(value):
+    return lambda x, gain=value: x * gain
+
+
+def by_keyword(value):
+    return lambda x, *, gain=value: x * gain
+
+
+def by_global(function):
+    def make(value):
+        globals()["GAIN"] = settings.gain = TABLE[1] = value
+        return function
+
+    return make
+
+
+MAKERS = {
+    "closure": capturing,
+    "default": by_default,
+    "keyword": by_keyword,
+    "global": by_global(lambda x: x * GAIN),
+    "helper": by_global(lambda x: helper(x)),
+    "device function": by_global(lambda x: jitted(x)),
+    "dispatcher": by_global(jitted),
+    "module": by_global(lambda x: x * settings.gain),
+    "array": by_global(lambda x: x * TABLE[1]),
+    "inner function": by_global(lambda x: (lambda: x * GAIN)()),
+    "tuple": lambda value: (lambda pair: lambda x: x * pair.second)(Pair(0, value)),
+    "function": lambda value: (lambda inner: lambda x: inner(x))(capturing(value)),
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_each_captured_value_has_a_kernel_of_its_own(make):
+    for value in 2, 3, 2:
+        np.testing.assert_array_equal(matmul(epilogue=make(value)), X * value)
+
+
+def test_values_that_python_finds_equal_are_told_apart():
+    values = 0, 0.0, -0.0, False, np.float32(0), np.float64(0), (0,), np.zeros(1), np.zeros(1, int), math.exp, np.exp
+    assert len({repr(snapshot(capturing(value))) for value in values}) == len(values)
+
+
+def test_the_same_lambda_compiles_once(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBAGEMM_CACHE_DIR", str(tmp_path))
+    links, link = [], compiler.link
+    monkeypatch.setattr(compiler, "link", lambda *arguments: links.append(arguments) or link(*arguments))
+    for shift in 1.0, 2.0, 3.0:
+        np.testing.assert_array_equal(matmul(epilogue=lambda x, at, y: x - y, epilogue_args=(shift,)), X - shift)
+    assert len(links) == 1
+
+
+def test_another_process_finds_the_same_kernel():
+    code = "import math, numbagemm.jit.snapshots as s; g = 2; print(s.snapshot(lambda x: math.exp(g * x)))"
+    assert len({subprocess.check_output([sys.executable, "-c", code]) for _ in range(2)}) == 1
+
+
+def test_a_plan_keeps_the_values_that_it_was_made_with():
+    plan = ng.plan(A, B, config=ByThread(), epilogue=MAKERS["module"](5))
+    settings.gain = 6
+    np.testing.assert_array_equal(plan(A[:2], B), 5 * X[:2])  # which is another kernel
+
+
+def branching(x, at, *limits):
+    total = 0.0
+    for i in range(at.col):
+        total += i
+    return min(max(x, limits[0]), limits[1]) + total if at.row else np.tanh(x) ** 2
+
+
+def test_what_numba_can_compile():
+    expected = np.where(np.arange(3)[:, None], X.clip(-1, 2.5) + np.array([0, 0, 1, 3]), np.tanh(X) ** 2)
+    np.testing.assert_allclose(matmul(epilogue=branching, epilogue_args=[-1, np.float16(2.5)]), expected)
+    np.testing.assert_array_equal(matmul(epilogue=abs), abs(X))
+    np.testing.assert_array_equal(matmul(epilogue=numba.njit(lambda x: x > 0)), X > 0)
+
+
+def exchanging(x, at, halves, bytes_, kept):
+    kept[at.row, at.col] = x
+    return halves[at.col] * bytes_[halves.shape[0] - 1]
+
+
+def test_arrays_of_narrow_floats_are_read_and_written_as_float32():
+    halves, bytes_, kept = np.arange(4, dtype=F16)[::-1], np.broadcast_to(E4M3.type(0.5), 4), np.zeros((4, 3), BF16).T
+    result = matmul(epilogue=exchanging, epilogue_args=(halves, bytes_, kept))
+    np.testing.assert_array_equal(result, np.broadcast_to(halves / 2, X.shape))
+    np.testing.assert_array_equal(kept.astype(F32), X)
+
+
+def misspelt(x):
+    y = x + 1
+    return math.expp(y)
+
+
+def mistyped(x):
+    y = x + 1
+    return len(y)
+
+
+def with_a_dict(x):
+    return x * MAKERS["gain"]
+
+
+def through_a_helper(x):
+    return mistyped(x)
+
+
+def with_no_result(x):
+    if x > 0:
+        return x
+
+
+@pytest.mark.parametrize(
+    ("function", "reason", "line"),
+    [
+        (misspelt, "expp", "    return math.expp(y)"),
+        (mistyped, "Numba has no len(float64)", "    return len(y)"),
+        (through_a_helper, "Numba has no len(float64)", "    return len(y)"),
+        (with_a_dict, "MAKERS", '    return x * MAKERS["gain"]'),
+        (with_no_result, "it returns Optional", "def with_no_result(x):"),
+    ],
+)
+def test_what_it_cannot_gives_a_short_error_at_the_users_line(function, reason, line):
+    number, out = Path(__file__).read_text().splitlines().index(line) + 1, np.ones(X.shape)
+    with pytest.raises(TypeError, match="the epilogue cannot be compiled") as caught:
+        matmul(out, epilogue=function)
+    first, place, source = str(caught.value).splitlines()
+    assert reason in first and place == f'  File "{__file__}", line {number}' and source.strip() == line.strip()
+    assert (out == 1).all() and (caught.value.__context__ is None or caught.value.__suppress_context__)
+
+
+def recursive(x):
+    return recursive(x - 1) if x > 0 else x
+
+
+def test_recursion_and_captured_device_arrays_are_refused():
+    with pytest.raises(TypeError, match="recursive calls itself"):
+        matmul(epilogue=recursive)
+    array = ng.to_device(A) if GPU else type("Tensor", (), {"__dlpack__": None})()
+    with pytest.raises(TypeError, match="captures the array `array`; pass it in `epilogue_args`"):
+        matmul(epilogue=lambda x: x + array[0, 0])
+
+
+def raising(x):
+    if x > 0:
+        raise ValueError
+    return x
+
+
+def test_an_exception_stops_the_grid():
+    with ng.emulate(), pytest.raises(RuntimeError, match="trap"):
+        matmul(epilogue=raising)
