@@ -74,10 +74,11 @@ def check_fused(a, b, out, offsets=None, **options):
     expected, relative, absolute = wide(np.where(inside, rounded(exact, out.dtype), before)), 0, 0
     if options.get("epilogue") in ("gelu", "gelu_tanh", "silu"):
         stored = SimpleNamespace(eps=0, smallest_subnormal=1) if out.dtype.kind == "i" else ml_dtypes.finfo(out.dtype)
-        relative, absolute = max(float(stored.eps), 1e-6), max(float(stored.smallest_subnormal), 1e-6)
+        relative, absolute = max(float(stored.eps), 1e-6), float(stored.smallest_subnormal)
+        absolute += 2e-5 if out.itemsize <= 2 else 1e-6
     np.testing.assert_allclose(wide(out), expected, rtol=relative, atol=absolute)
     if "amax" in options:
-        np.testing.assert_allclose(options["amax"].item(), abs(x[inside]).max(initial=0), rtol=1e-6 * bool(absolute))
+        np.testing.assert_allclose(options["amax"].item(), abs(x[inside]).max(initial=0), rtol=1e-5 * bool(absolute))
     out[...] = before
     assert np.array_equal(backing_bytes(out), fence), "wrote outside the result"
 

@@ -10,7 +10,7 @@ from numbagemm import emulator
 from numbagemm.runtime.status import checked
 
 TEMPLATE = """
-.version 8.0
+.version 8.4
 .target sm_90a
 .address_size 64
 .visible .entry kernel(.param .u64 array, .param .align 64 .b8 map[128])

@@ -28,6 +28,15 @@ def test_the_example_runs(page, printed, tmp_path, capsys):
     assert re.search(printed, capsys.readouterr().out)
 
 
+@pytest.mark.usefixtures("device")
+@pytest.mark.parametrize(
+    ("page", "printed"), [("epilogues", "mlp: True\ngaussian: True\n"), ("fp8", "blocks: True\ndelayed: True\n")]
+)
+def test_the_fused_examples_are_right(page, printed, tmp_path, capsys):
+    run_example(f"docs/{page}.md", tmp_path)
+    assert capsys.readouterr().out == printed
+
+
 def test_the_emulators_example_races_without_its_barrier(tmp_path):
     with pytest.raises(RuntimeError, match=r"(?s)read before it arrived: .*example\.py:10\).*example\.py:12\)"):
         run_example("docs/emulator.md", tmp_path, without="cuda.syncthreads()")

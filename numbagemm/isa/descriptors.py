@@ -22,6 +22,7 @@ class TensorMap:
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes, of all axes but the first, which is contiguous
     box: tuple[int, ...]
+    fetch: int = 128  # the bytes that a miss brings into L2: this or 256
 
     @property
     def swizzle(self) -> int:

@@ -43,7 +43,7 @@ class Activations:
 
 
 class Quick(Activations):
-    """For results of 16 bits or fewer, whose rounding hides the error of the chip's own tanh."""
+    """For results of 16 bits or fewer. On an H100 the chip's own tanh moves them by up to 1e-5."""
 
     @device
     def gelu_tanh(self, x: Any) -> Any:

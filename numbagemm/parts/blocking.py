@@ -76,7 +76,7 @@ LINE_COST = 48
 
 def choose(configs: Iterable[Config], problem: Problem, chip: Chip) -> tuple[Any, str]:
     """Of the Configs that fit the chip, the one whose busiest SM finishes first."""
-    problem, fitting = oriented(problem), [config for config in configs if config.shared_bytes <= chip.shared_bytes]
+    problem, fitting = oriented(problem).evened, [x for x in configs if x.shared_bytes <= chip.shared_bytes]
 
     def tiles(config: Config) -> int:
         rows, cols = config.scheduler.patches(problem)

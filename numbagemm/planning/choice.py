@@ -66,7 +66,7 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
         if refusal := module.refusal(problem, chip):
             refusals.setdefault(refusal, f"kernel={name!r} cannot serve this call: {refusal}")
             continue
-        config, reason = (config, "it was pinned") if config else module.choose(problem.evened, chip)
+        config, reason = (config, "it was pinned") if config else module.choose(problem, chip)
         launch = module.launch(problem, config, chip)
         if problem.zeroes_gaps:
             launch = replace(launch, before=(zero_gaps(problem, chip), *launch.before))

@@ -5,7 +5,22 @@ import itertools
 import numpy as np
 import pytest
 from raw_ptx import applied, dtype_of, emulated, on_the_gpu
-from support import BF16, F16, F32, F64, LAYOUTS, backing_bytes, fenced, integers, on_device, operands
+from support import (
+    BF16,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    I8,
+    I32,
+    LAYOUTS,
+    backing_bytes,
+    fenced,
+    integers,
+    on_device,
+    operands,
+)
 from wgmma_cases import ALL_CONFIGS, EDGES, PERSISTENT_IN_THE_EMULATOR
 
 import numbagemm as ng
@@ -49,6 +64,29 @@ def test_mma_takes_each_element_from_the_same_lane_and_register(k, a, b, type):
             {{c0, c1, c2, c3}}, {{{a}}}, {{{b}}}, {{c0, c1, c2, c3}};
         st.v4.f32 [own+32], {{c0, c1, c2, c3}};"""
     np.testing.assert_array_equal(emulated(body, data, 64)[:, 8:12], on_the_gpu(body, data, 64)[:, 8:12])
+
+
+@pytest.mark.parametrize(
+    ("form", "a", "b", "d"),
+    [
+        ("m16n8k32.row.col.f32.e4m3.e5m2.f32", "r0, r1, r2, r3", "r4, r5", "c0, c1, c2, c3"),
+        ("m16n8k32.row.col.s32.s8.s8.s32", "r0, r1, r2, r3", "r4, r5", "c0, c1, c2, c3"),
+        ("m8n8k16.row.col.s32.s8.s8.s32", "r0", "r4", "c0, c1"),
+    ],
+)
+def test_mma_of_bytes_deals_alike(form, a, b, d):
+    types = (E4M3, E5M2, F32) if "f32" in form else (I8, I8, I32)
+    data = np.hstack(
+        [
+            integers((64, 16 * size // dtype.itemsize), dtype).view(np.uint8)
+            for dtype, size in zip(types, (1, 1, 2), strict=True)
+        ]
+    )
+    body = f""".reg .b32 c<4>;
+        ld.v4.b32 {{r0, r1, r2, r3}}, [own]; ld.v2.b32 {{r4, r5}}, [own+16]; ld.v4.b32 {{c0, c1, c2, c3}}, [own+32];
+        mma.sync.aligned.{form} {{{d}}}, {{{a}}}, {{{b}}}, {{{d}}};
+        st.v4.b32 [own+32], {{c0, c1, c2, c3}};"""
+    np.testing.assert_array_equal(emulated(body, data, 64).view(types[2]), on_the_gpu(body, data, 64).view(types[2]))
 
 
 @pytest.mark.parametrize("config", dmma.CONFIGS, ids=str)
@@ -134,6 +172,7 @@ def instructions():
         yield from ((f"cvt.{r}.{to}.{source}", [to, source]) for to, source in itertools.combinations(floats, 2))
         yield from [(f"cvt.{r}i.f32.f32", ["f32"] * 2), (f"cvt.{r}.bf16.f32", ["bf16", "f32"])]
     yield from ((f"cvt.rn.{half}x2.f32", ["b32", "f32", "f32"]) for half in ("f16", "bf16"))
+    yield from ((f"cvt.rn.satfinite.{byte}x2.f32", ["b16", "f32", "f32"]) for byte in ("e4m3", "e5m2"))
     yield from [("set.eq.f16.f16", ["f16"] * 3), ("set.lt.u32.f32", ["u32", "f32", "f32"])]
     yield from [("add.ftz.f32", ["f32"] * 3), ("fma.rn.sat.f32", ["f32"] * 4), ("cvt.f32.f16", ["f32", "f16"])]
 

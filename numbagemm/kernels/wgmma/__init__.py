@@ -1,7 +1,7 @@
 """The host's side of the Hopper kernel: its Configs, what it serves, and its launch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...dtypes import FLOAT32
 from ...isa.descriptors import SWIZZLES
@@ -72,11 +72,14 @@ def _oriented(problem: Problem) -> Problem:
 
 
 def _width(problem: Problem, config: Config) -> int:
-    """Of one instruction. Columns that share block scales do so across the whole of it."""
-    if problem.scale_b and problem.scale_b.blocked:
-        return math.gcd(config.tile_n, SCALE_BLOCK)
+    """Of one instruction."""
     most = WIDEST_PART if problem.promotes else config.tile_n
     return max(width for width in range(16, most + 1, 16) if config.tile_n % width == 0)
+
+
+def _band(problem: Problem, config: Config) -> int:
+    """The columns of a tile that surely lie in one block of `b`."""
+    return math.gcd(config.tile_n, SCALE_BLOCK) if problem.scale_b and problem.scale_b.blocked else config.tile_n
 
 
 def _fits_result(problem: Problem, config: Config) -> bool:
@@ -86,7 +89,8 @@ def _fits_result(problem: Problem, config: Config) -> bool:
 # An SM's rates in each cycle, and its fixed costs in cycles, fitted on an H100. 8-bit types multiply twice as fast.
 FMA_RATE, L2_RATE = 2048, 50
 STEP_COST, TILE_COST = 100, 600
-PART_COST = 60  # of waiting for a part's sums to promote them
+GROUP_SIZES = (0.7, 1, 1.3)  # a guess at their spread about the mean
+PART_COST = 60  # a guess, for each part of a tile that is promoted or scaled on its own
 
 
 def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
@@ -98,8 +102,10 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
 
     def waves(config: Config) -> int:
         scheduler = Scheduler(config.tile_m, config.tile_n, *config.cluster)
-        rows, cols = scheduler.patches(problem)
-        return -(-problem.batches * rows * cols // (chip.sm_count // scheduler.cluster))
+        shares = GROUP_SIZES if problem.offsets else [1]
+        each = [scheduler.patches(replace(problem, m=math.ceil(share * problem.evened.m))) for share in shares]
+        patches = problem.batches * sum(rows * cols for rows, cols in each) // len(each)
+        return -(-patches // (chip.sm_count // scheduler.cluster))
 
     def fetched(operand: Operand, k_major: bool, extent: int, sharers: int) -> float:
         """Each row of a box costs a whole line of L2, however narrow it is, and two if it straddles."""
@@ -112,11 +118,12 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
         a = fetched(problem.a, a_k_major, config.tile_m, across)
         b = fetched(problem.b, b_k_major, config.tile_n, down)
         step = max(config.tile_m * config.tile_n * DEPTH_BYTES / 2 / FMA_RATE, (a + b) / L2_RATE) + STEP_COST
-        step += PART_COST * problem.promotes * config.tile_n // _width(problem, config)
+        step += PART_COST * problem.promotes * config.tile_n // min(_width(problem, config), _band(problem, config))
         return waves(config) * (-(-problem.k // depth) * step + TILE_COST)
 
     fitting = [config for config in CONFIGS if _fits_result(problem, config)]
-    best = min(fitting, key=cycles)
+    # Small groups are bound by memory, which serves a cluster's one request better than two blocks' own.
+    best = min(fitting, key=lambda config: (cycles(config), -config.cluster[0] if problem.offsets else 0))
     return best, f"of {len(fitting)} Configs it should finish first, with up to {waves(best)} tile(s) for each SM"
 
 
@@ -128,6 +135,8 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     scheduler = groups.scheduler(problem, config.tile_m, config.tile_n, config.cluster)
     a, a_map = OperandTile.of(problem.a, stack, problem.m, k, config.tile_m, scheduler.cluster_n)
     b, b_map = OperandTile.of(problem.b.transposed, stack, problem.n, k, config.tile_n, scheduler.cluster_m)
+    if problem.offsets:  # `b` then streams from memory, which is faster in longer runs
+        b_map = replace(b_map, layout=replace(b_map.layout, fetch=2 * L2_LINE))
 
     warps, stage_bytes = config.tile_m // STRIP_ROWS, a.size + b.size
     barrier_bytes = 2 * config.stages * BARRIER_BYTES
@@ -138,9 +147,9 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     tiling, steps = scheduler.tiling(problem, chip.sm_count), -(-k // a.depth)
     resident = chip.sm_count // scheduler.cluster if config.persistent else tiling.patches
     parts = (problem.a.dtype, problem.b.dtype), scheduler, a, b, pipeline, store, _width(problem, config)
-    scales = (factor(scale, FLOAT32, blocked=True) for scale in (problem.scale_a, problem.scale_b))
+    scale_a, scale_b = (factor(scale, FLOAT32, blocked=True) for scale in (problem.scale_a, problem.scale_b))
     return Launch(
-        Promoting(*parts, *scales) if problem.promotes else Hopper(*parts),
+        Promoting(*parts, scale_a, scale_b, _band(problem, config)) if problem.promotes else Hopper(*parts),
         (Work(a_map, b_map, store.argument(problem), tiling, int32(steps), int32((steps - 1) // store.chunks)),),
         blocks=int(min(tiling.patches, resident)) * scheduler.cluster,
         cluster=scheduler.cluster,

@@ -24,13 +24,18 @@ from .hopper import Hopper, Work
 class Promoting(Hopper):
     scale_a: Factor
     scale_b: Factor
+    band: int  # columns that share a scale, unless each has its own
 
     @property
     def parts(self) -> int:
         return self.b.extent // self.width
 
     @property
-    def by_part(self) -> Factor:
+    def bands(self) -> int:
+        return self.b.extent // self.band
+
+    @property
+    def by_band(self) -> Factor:
         return self.scale_b if self.scale_b.uniform else One(FLOAT32)
 
     @property
@@ -55,7 +60,7 @@ class Promoting(Hopper):
         partial = registers(self.width // 2, self.sum_type)
         for i in range(self.b.extent // 2):
             sums[i] = 0
-        by_row, by_part = self.scales(work.target, strip, int32(0))
+        by_row, by_band = self.scales(work.target, strip, int32(0))
         self.pipeline.wait(shared, slot)
         # Between its products a warpgroup should only add. All else is done while it would wait for them.
         step, more = int32(0), True
@@ -64,15 +69,15 @@ class Promoting(Hopper):
             for part in unroll(self.parts):
                 self.start_products(partial, shared, slot, warp, part * self.width, 0)
                 if part == 0:
-                    scales = tuple((by_row[0] * by_part[i], by_row[1] * by_part[i]) for i in unroll(self.parts))
-                    by_row, by_part = self.scales(work.target, strip, int32(step + more))
+                    scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
+                    by_row, by_band = self.scales(work.target, strip, int32(step + more))
                 if part == self.parts - 1 and self.pipeline.stages > 1:  # noqa: SIM102  (it is folded)
                     if more:
                         self.pipeline.wait(shared, following)
                 wgmma.wait(partial, pending=0)
                 if part == self.parts - 1:
                     self.pipeline.release(shared, slot)
-                self.promote(sums, partial, part, scales[part], work.target, strip, step)
+                self.promote(sums, partial, part, scales, work.target, strip, step)
             if self.pipeline.stages == 1 and more:
                 self.pipeline.wait(shared, following)
             slot, step = following, int32(step + 1)
@@ -80,15 +85,15 @@ class Promoting(Hopper):
 
     @device
     def scales(self, target: Target, strip: Tile, step: int) -> Any:
-        """Of this thread's two rows, and of each part."""
+        """Of this thread's two rows, and of each band."""
         row, last_row, terms = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1), target.terms
         rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
-        # Any column of the part would do. Given the same one by all lanes, ptxas waits for the load at once.
+        # Any column of the band would do. Given the same one by all lanes, ptxas waits for the load at once.
         col = int32(strip.col + (cuda.threadIdx.x & 3))
-        cols = tuple(min(int32(col + i), target.last_col) for i in unroll(0, self.b.extent, self.width))
+        cols = tuple(min(int32(col + i), target.last_col) for i in unroll(0, self.b.extent, self.band))
         return (
             tuple(self.scale_a.read(terms.scale_a, strip.stack, rows[i], step) for i in unroll(2)),
-            tuple(self.by_part.read(terms.scale_b, strip.stack, cols[i], step) for i in unroll(self.parts)),
+            tuple(self.by_band.read(terms.scale_b, strip.stack, cols[i], step) for i in unroll(self.bands)),
         )
 
     @device
@@ -104,5 +109,7 @@ class Promoting(Hopper):
         first = part * self.width + 8 * block
         for i in unroll(4):
             col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), target.last_col)
-            scale = scales[i // 2] * self.by_column.read(target.terms.scale_b, strip.stack, col, step)
+            scale = scales[first // self.band][i // 2] * self.by_column.read(
+                target.terms.scale_b, strip.stack, col, step
+            )
             sums[first // 2 + i] += scale * float32(partial[4 * block + i])
