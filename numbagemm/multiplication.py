@@ -77,6 +77,9 @@ class Multiplication(Call):
         extras = [name for name, x in given.items() if name.startswith(EXTRA) and _is_writable(x)]
         updated = [*extras, "amax", *["out"] * ("offsets" in more)]  # groups need not cover all its rows
         super().__init__(given, "a", stream, () if beta else ("c",), updated)
+        extras = [
+            name for name in extras if not self.copies.get(name, "").startswith("overlaps")
+        ]  # writes would be lost
         factors = {name: _real(name, more[name]) for name in SCALES if name in more and name not in given}
         alpha *= factors.get("scale_a", 1) * factors.get("scale_b", 1)
         scaled = options.scaled or alpha != 1 or bool(factors.keys() - {"scale_out"})

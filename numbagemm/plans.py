@@ -125,6 +125,8 @@ class _PlannedProduct(Product):
                     f"{given.name} is {others[0]} {given.dtype}, and this plan is for {orders[0]} {planned.dtype}; "
                     "make another plan"
                 )
+        if not call.problem.k:  # which TMA cannot describe, and which leaves only the epilogue
+            call.job = call.job._replace(kernel=None, config=None)
         return call
 
 

@@ -155,7 +155,8 @@ class Product:
 
 
 def _key(value: Any) -> Any:
-    return (type(value), value) if is_number(value) else LIBRARIES[type(value)].view(value)
+    """To Python, 0 equals 0.0 and -0.0."""
+    return (type(value), repr(value)) if is_number(value) else LIBRARIES[type(value)].view(value)
 
 
 def _checked_product(*options: Any) -> Product:

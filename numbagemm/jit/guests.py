@@ -1,17 +1,18 @@
 """A user's Python function as a device function, with short errors that point at its source."""
 
+import functools
 import linecache
 import re
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 from numba.cuda import types
 from numba.cuda.np.numpy_support import from_dtype
-from numba.cuda.typing.typeof import typeof
 
-from .bridge.calls import Codegen, DeviceFunction, subroutine
+from .bridge.calls import Codegen, DeviceFunction, call_or_abort, compiled_to_ir
 from .dispatchers import as_if_on
 
 
@@ -24,17 +25,30 @@ class Uncompilable(TypeError):
         super().__init__(f"the epilogue cannot be compiled: {reason}\n  {place.rstrip()}")
 
 
-def guest(function: FunctionType) -> DeviceFunction:
-    compiled = subroutine(function, lambda: function, aborts=True)
+def guest(function: FunctionType, original: Any, signatures: Sequence[Any]) -> DeviceFunction:
+    """`function` is a copy of `original`. Given `signatures`, it is compiled for the one that fits best."""
+
+    @functools.cache
+    def compiled_for(arguments: tuple[Any, ...]) -> Any:
+        if _is_overloaded(original):
+            raise Uncompilable(function, "it has an `@overload`; call a plain function in its place")
+        if not signatures:
+            return compiled_to_ir(function, arguments)
+        if not (declared := _context().resolve_overload(function, signatures, arguments, {})):
+            raise Uncompilable(function, f"no signature of it takes {arguments}")
+        return compiled_to_ir(function, declared.args, declared.return_type)
 
     def typer(*arguments: Any) -> tuple[Any, Codegen]:
         try:
             with as_if_on((7, 5)):
-                return compiled.typer(*map(_numba_type, arguments))
+                compiled = compiled_for(tuple(map(_numba_type, arguments)))
         except Uncompilable:
             raise
         except Exception as error:  # Numba's have no common base
             raise Uncompilable(function, _reason(error), _line(function, error)) from None
+        if compiled.library._linking_files:
+            raise Uncompilable(function, "it needs code to be linked, as arithmetic in 16 bits does; use float32")
+        return compiled.signature, call_or_abort(compiled)
 
     return DeviceFunction(function, typer)
 
@@ -56,7 +70,20 @@ def _numba_type(argument: Any) -> Any:
     """Of an argument, or of the default that stands for it."""
     if isinstance(argument, tuple):
         return types.BaseTuple.from_types(list(map(_numba_type, argument)), type(argument))
-    return argument if isinstance(argument, types.Type) else typeof(argument)
+    return types.unliteral(argument) if isinstance(argument, types.Type) else _context().resolve_value_type(argument)
+
+
+def _context() -> Any:
+    from numba.cuda.descriptor import cuda_target  # which the simulator lacks
+
+    cuda_target.typing_context.refresh()
+    return cuda_target.typing_context
+
+
+def _is_overloaded(function: Any) -> bool:
+    """Whether Numba has other code for it than its own, which is all that `register_jitable` gives."""
+    templates = getattr(_context()._get_global_type(function), "templates", ())
+    return any("register_jitable" not in repr(getattr(each, "_overload_func", None)) for each in templates)
 
 
 def _reason(error: Exception) -> str:

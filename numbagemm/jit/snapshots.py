@@ -11,15 +11,18 @@ import hashlib
 import marshal
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from inspect import CO_VARARGS
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..dtypes import FLOAT32, NARROW_FLOATS
 from .guests import guest
 
 # What these hold never changes, and Numba knows it by identity.
 LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "ml_dtypes")
+LARGEST_CONSTANT = 60_000  # bytes of an array, as a kernel has 64 KiB for all
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,14 @@ class _Code(NamedTuple):
 
 
 def snapshot(function: Any) -> Snapshot:
-    """Its `restore` gives a device function."""
-    return _of(function, "epilogue", (), ())
+    """Of a Python function, or one that Numba has wrapped. Its `restore` gives a device function."""
+    return _function(function, ())
 
 
 def _of(value: Any, name: str, attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
     """Of a module, only `attributes` can be used. `within` are the functions and modules that led here."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype in NARROW_FLOATS:
+        value = value.astype(FLOAT32)
     kind = type(value)
     if isinstance(value, enum.Enum | enum.EnumType):
         members = value if isinstance(value, enum.EnumType) else [value]
@@ -51,14 +56,14 @@ def _of(value: Any, name: str, attributes: tuple[str, ...], within: tuple[Any, .
         items, rebuild = [_of(item, name, attributes, within) for item in value], getattr(kind, "_make", tuple)
         identity = getattr(kind, "_fields", ()), *(item.identity for item in items)
         return Snapshot(identity, lambda: rebuild(item.restore() for item in items))
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and value.nbytes <= LARGEST_CONSTANT:
         copy = np.array(value, order="C")
         return Snapshot((str(copy.dtype), copy.shape, hashlib.sha256(copy.tobytes()).hexdigest()), lambda: copy)
-    if isinstance(inner := getattr(value, "py_func", None), FunctionType):  # whose own cache would keep old values
-        return _function(inner, within)
-
-    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or kind.__module__
-    if home.partition(".")[0] in LIBRARIES and not hasattr(value, "__cuda_ndarray__"):
+    if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
+        raise TypeError(f"the epilogue captures the array `{name.lstrip('.')}`; pass it in `epilogue_args`")
+    if isinstance(getattr(value, "py_func", None), FunctionType):
+        return _function(value, within)
+    if (home := _home(value)).partition(".")[0] in LIBRARIES:
         return Snapshot((home, getattr(value, "__qualname__", None) or repr(value)), lambda: value)
     if isinstance(value, FunctionType):
         return _function(value, within)
@@ -66,9 +71,17 @@ def _of(value: Any, name: str, attributes: tuple[str, ...], within: tuple[Any, .
         return _module(value, attributes, within)
     if isinstance(value, type) and issubclass(value, tuple):
         return Snapshot(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda: value)
-    if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
-        raise TypeError(f"the epilogue captures the array `{name.lstrip('.')}`; pass it in `epilogue_args`")
     return Snapshot(kind.__name__, type(kind.__name__, (), {}))  # which Numba refuses, at the line that uses it
+
+
+def _home(value: Any) -> str:
+    if isinstance(value, FunctionType):  # whose `__module__` may be borrowed
+        return value.__globals__.get("__name__") or ""
+    return (
+        value.__name__
+        if isinstance(value, ModuleType)
+        else getattr(value, "__module__", None) or type(value).__module__
+    )
 
 
 def _all(values: Mapping[str, Any], attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
@@ -89,10 +102,18 @@ def _module(module: ModuleType, attributes: tuple[str, ...], within: tuple[Any, 
     return Snapshot(used.identity, restore)
 
 
-def _function(function: FunctionType, within: tuple[Any, ...]) -> Snapshot:
+def _function(given: Any, within: tuple[Any, ...]) -> Snapshot:
+    """A dispatcher's own cache would keep old values, so only its source and any declared signatures are used."""
+    function = getattr(given, "py_func", given)
+    signatures = () if getattr(given, "_can_compile", True) else tuple(given.nopython_signatures)
+    within = tuple(each for each in within if not isinstance(each, ModuleType))
     if function in within:
         raise TypeError(f"the epilogue's {function.__name__} calls itself, which a kernel cannot; use a loop")
     code, scope = function.__code__, function.__globals__
+    if code.co_kwonlyargcount and (
+        code.co_flags & CO_VARARGS or len(function.__kwdefaults__ or ()) < code.co_kwonlyargcount
+    ):
+        raise TypeError(f"the epilogue's {function.__name__} has a keyword-only parameter; make it an ordinary one")
     facts = _read(code)
     values = {name: scope[name] for name in facts.globals if name in scope}
     # Dots keep these apart from the globals.
@@ -109,9 +130,9 @@ def _function(function: FunctionType, within: tuple[Any, ...]) -> Snapshot:
         plain = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
         copy = FunctionType(plain, values | {"__name__": "epilogue"}, closure=cells)
         copy.__defaults__ = tuple(values[f"..{place}"] for place in places) or None
-        return guest(copy)
+        return guest(copy, function, signatures)
 
-    return Snapshot((facts.digest, captured.identity), restore)
+    return Snapshot((facts.digest, captured.identity, *map(str, signatures)), restore)
 
 
 @functools.lru_cache(maxsize=256)

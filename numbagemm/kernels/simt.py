@@ -15,6 +15,7 @@ from ..launch import Launch
 from ..parts.elements import Codec, Strided, codec, matrix_start, strided
 from ..parts.epilogue import Epilogue, Terms
 from ..parts.groups import GroupScheduler
+from ..parts.requirements import DEEPEST_INT8
 from ..parts.terms import Factor, Term, factor
 from ..problem import SCALE_BLOCK, Chip, Problem
 
@@ -98,7 +99,7 @@ class Plain:
 
     @property
     def number(self) -> Any:
-        return self.epilogue.accumulator.type
+        return self.a.accumulator.type
 
     @device
     def main(self, work: Work) -> None:
@@ -162,9 +163,21 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
     return CONFIGS[0], "it takes any type and stride"
 
 
+def _sum_type(problem: Problem) -> dtypes.DType:
+    """Short integers are summed exactly, though the epilogue may then make floats of them."""
+    short = all(x.dtype.kind in "biu" and x.dtype.itemsize <= 2 for x in (problem.a, problem.b))
+    if not short or problem.accumulator.kind == "i" or problem.blocked:
+        return problem.accumulator
+    return (
+        dtypes.INT32
+        if problem.a.dtype == problem.b.dtype == dtypes.INT8 and problem.k <= DEEPEST_INT8
+        else dtypes.INT64
+    )
+
+
 def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     a, b, epilogue = problem.a, problem.b, Epilogue.of(problem, uses_ptx=False)
-    number, groups = problem.accumulator, GroupScheduler(config.tile, config.tile, 1, 1) if problem.offsets else None
+    number, groups = _sum_type(problem), GroupScheduler(config.tile, config.tile, 1, 1) if problem.offsets else None
     program = Plain(
         config.tile,
         len(problem.stack),
@@ -176,9 +189,8 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
         groups,
     )
     tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
-    tiles = (
-        int(tiling.patches) if groups else problem.batches * -(-problem.m // config.tile) * -(-problem.n // config.tile)
-    )
+    down, across = -(-problem.m // config.tile), -(-problem.n // config.tile)
+    tiles = int(tiling.patches) if groups else problem.batches * down * across
     work = Work(
         strided(a),
         strided(b.transposed),

@@ -86,7 +86,7 @@ class Epilogue:
     activations: Activations
     activation: str | None
     users: Users | None
-    amax: bool
+    amax: Any  # the scalar type that x is read as for it, or None
     scale_out: Codec | None
     scale_out_is_array: bool
     limits: tuple[float, float] | None  # of an integer result that x is rounded to
@@ -95,6 +95,7 @@ class Epilogue:
     def of(cls, problem: Problem, uses_ptx: bool = True) -> "Epilogue":
         number, finish, c, bias = problem.accumulator, problem.finish, problem.c, problem.bias
         users = scale_out = None
+        unsigned = number.kind == "i" and problem.a.dtype.kind == problem.b.dtype.kind == problem.out.dtype.kind == "u"
         if isinstance(finish.function, Snapshot):
             users = Users(finish.function, number, finish.takes_place, problem.swapped, len(problem.stack))
         if finish.scale_out:
@@ -109,7 +110,7 @@ class Epilogue:
             (Quick if uses_ptx and number == FLOAT32 and problem.out.dtype.itemsize <= 2 else Activations)(number.type),
             None if users else finish.function,
             users,
-            finish.amax,
+            (np.dtype(f"u{number.itemsize}") if unsigned else number).type if finish.amax else None,
             scale_out,
             bool(finish.scale_out and finish.scale_out.shape is not None),
             _limits(problem.out.dtype) if problem.out.dtype.kind in "iu" and number.kind == "f" else None,
@@ -126,7 +127,7 @@ class Epilogue:
             argument(problem.scale_b),
             tuple(map(int64, dense(problem.stack, np.dtype(bool)).strides)) if self.users else (),
             tuple(map(_extra, problem.finish.extras)),
-            AMAX if self.amax else (),
+            () if self.amax is None else AMAX,
             Pointer("scale_out", self.scale_out.storage) if self.scale_out and self.scale_out_is_array else scale_out,
         )
 
@@ -177,15 +178,15 @@ class Epilogue:
         if self.users is not None:  # noqa: SIM102  (the outer one is folded)
             if inside:
                 x = self.number(self.users.call(x, terms, stack, row, col))
-        if self.amax:  # the bits of magnitudes are in their order, with NaN last
-            peak[0] = max(peak[0], reinterpret(float32(abs(x)), uint32) if inside else uint32(0))
+        if self.amax is not None:  # the bits of magnitudes are in their order, with NaN last
+            peak[0] = max(peak[0], reinterpret(self.magnitude(x), uint32) if inside else uint32(0))
         if self.scale_out is not None:
             stored = terms.scale_out[0] if self.scale_out_is_array else terms.scale_out
             x = self.number(x * self.number(self.scale_out.decode(stored)))
         if self.limits is not None:
-            return round(min(max(x, self.number(self.limits[0])), self.number(self.limits[1]))) if x == x else 0
-        else:
-            return x
+            x = min(max(x, self.number(self.limits[0])), self.number(self.limits[1])) if x == x else self.number(0)
+            x = self.number(round(x)) if x < 2.0**52 else x  # `round` stops at int64, and from here all are whole
+        return x
 
     @device
     def scale(self, x: Any, terms: Terms, stack: Any, row: int, col: int) -> Any:
@@ -196,8 +197,12 @@ class Epilogue:
             return self.number(terms.alpha * x) if self.scaled else x
 
     @device
+    def magnitude(self, x: Any) -> Any:
+        return float32(abs(x)) if self.accumulator.kind == "c" else abs(float32(self.amax(x)))
+
+    @device
     def close(self, peak: Any, terms: Terms) -> None:
-        if self.amax:  # noqa: SIM102
+        if self.amax is not None:  # noqa: SIM102
             if peak[0] > terms.amax[0]:  # as it soon is for few, which spares the rest an atomic
                 atomic_max(terms.amax, peak[0])
 
@@ -210,6 +215,5 @@ def _extra(extra: Extra) -> Array | Scalar:
 
 
 def _limits(dtype: DType) -> tuple[float, float]:
-    """Numba rounds to int64."""
     limits = np.iinfo(dtype)
-    return float(limits.min), min(float(limits.max), math.nextafter(2.0**63, 0))
+    return float(limits.min), min(float(limits.max), math.nextafter(limits.max + 1, 0))

@@ -101,7 +101,7 @@ def column(a: int, b: int, c: int, d: int, i: int) -> int:
 
 def k_major(problem: Problem, multiple: int = 1) -> tuple[Problem, tuple[Launch, ...]]:
     """The problem on K-major, aligned operands whose K is a `multiple`, and the launches that make them."""
-    if not problem.in_bytes or not problem.k:
+    if not problem.in_bytes or not problem.k * problem.batches:
         return problem, ()
     operands, launches, k = [], [], problem.k
     for operand, rows in (problem.a, problem.m), (problem.b.transposed, problem.n):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..isa.descriptors import TensorMap
 from ..launch import Array, Fixed, Launch, Mapped, Pointer, Scalar, map_arguments
+from ..views import View
 from .compiler import TENSOR_MAP
 
 
@@ -39,16 +40,21 @@ class Arguments:
         self.offsets = np.array(offsets, np.intp)
 
     def filled(self, values: Mapping[str, Any], encode: Callable[[TensorMap, int], bytes]) -> bytearray:
-        """`values` has the address of each array, and each number."""
+        """`values` are from `values_of`."""
         packed = self._packed.copy()
         for start, placeholder in self._gaps:
             value = values[placeholder.name]
             if isinstance(placeholder, Mapped):
                 filling = encode(placeholder.layout, value)
             else:
-                filling = (np.uintp(value) if isinstance(placeholder, Pointer) else value).tobytes()
+                filling = np.uintp(value).tobytes() if isinstance(placeholder, Pointer) else value
             packed[start : start + len(filling)] = filling
         return packed
+
+
+def values_of(views: Mapping[str, View], scalars: Mapping[str, Any]) -> dict[str, Any]:
+    """The address of each array, and the bytes of each number."""
+    return {name: view.address for name, view in views.items()} | {name: x.tobytes() for name, x in scalars.items()}
 
 
 def _fields(array: Array) -> tuple[Any, ...]:

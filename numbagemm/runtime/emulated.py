@@ -16,7 +16,7 @@ from ..launch import Launch
 from ..problem import Chip
 from ..views import View
 from . import compiler
-from .arguments import Arguments
+from .arguments import Arguments, values_of
 from .cpu import Cpu, progress, spanned
 from .device import Bound
 
@@ -100,13 +100,13 @@ class _Kernel:
         return compiler.registers(self.launch, self.device.chip)
 
     def bind(self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int) -> Bound:
-        launch, addresses = self.launch, {name: view.address for name, view in views.items()}
+        launch = self.launch
         run = functools.partial(
             self.device.run,
             self.ptx,
             (launch.blocks, 1, 1),
             (launch.program.threads, 1, 1),
-            bytes(self.arguments.filled({**addresses, **scalars}, _encode)),
+            bytes(self.arguments.filled(values_of(views, scalars), _encode)),
             [spanned(view, writable=name in launch.written) for name, view in views.items()],
             launch.shared_bytes,
             cluster=launch.cluster,

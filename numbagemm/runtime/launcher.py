@@ -15,7 +15,7 @@ from ..isa.descriptors import TensorMap
 from ..launch import Launch
 from ..views import View
 from . import compiler
-from .arguments import Arguments
+from .arguments import Arguments, values_of
 from .status import checked
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Kernel:
         return int(checked(driver.cuKernelGetAttribute(count, self.function, self.gpu.device)))
 
     def bind(self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int) -> Bound:
-        return _bound(self, stream, **{name: view.address for name, view in views.items()}, **scalars)
+        return _bound(self, stream, **values_of(views, scalars))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -100,6 +100,7 @@ def test_a_plan_takes_other_arrays_sizes_and_numbers():
     assert_equal(plan(a[:8], b, alpha=2, beta=3, c=c), 2 * A[:8] @ B + 3)
     assert_equal(plan(ng.to_device(A[:0]), b, c=c), A[:0] @ B)
     assert_equal(plan(a, b, beta=0, c=ng.to_device(poison((40,), F16))), A @ B)
+    assert_equal(plan(ng.to_device(A[:, :0]), ng.to_device(B[:0]), c=c), np.ones((48, 40)))
     assert_equal(ng.matmul(a, b, config=plan.config), A @ B)
     assert f".entry numbagemm_{plan.kernel}" in plan.ptx
     assert all(word in str(plan) for word in (plan.kernel, "tile", "blocks", "registers", "copies", "why"))

@@ -12,7 +12,8 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, E4M3, F16, F32, F64, GPU, integers
+from numba.cuda.extending import overload, register_jitable
+from support import BF16, E4M3, F16, F32, F64, integers
 
 import numbagemm as ng
 from numbagemm.jit.snapshots import snapshot
@@ -28,6 +29,7 @@ Pair = collections.namedtuple("Pair", ["first", "second"])
 GAIN, TABLE, settings = 2, np.zeros(4), types.ModuleType("settings")
 
 
+@register_jitable
 def helper(x):
     return GAIN * x
 
@@ -35,6 +37,9 @@ def helper(x):
 @cuda.jit(device=True)
 def jitted(x):
     return GAIN * x
+
+
+settings.scaled = lambda x: x * settings.gain
 
 
 def capturing(value):
@@ -68,12 +73,29 @@ MAKERS = {
     "module": by_global(lambda x: x * settings.gain),
     "array": by_global(lambda x: x * TABLE[1]),
     "inner function": by_global(lambda x: (lambda: x * GAIN)()),
+    "package": by_global(lambda x: settings.scaled(x)),
+    "eval": lambda value: eval("lambda x: inner(x)", {"inner": eval(f"lambda x: x * {value}", {})}),
+    "function as a default": lambda value: lambda x, inner=capturing(value), same=math.fabs: inner(x) * same(1.0),  # noqa: B008
+    "narrow float": lambda value: capturing(BF16.type(value)),
     "tuple": lambda value: (lambda pair: lambda x: x * pair.second)(Pair(0, value)),
     "function": lambda value: (lambda inner: lambda x: inner(x))(capturing(value)),
 }
 
 
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_a_snapshot_follows_each_captured_value_and_keeps_it(make):
+    first, second, again = (snapshot(make(value)) for value in (2, 3, 2))
+    assert first == again != second and repr(first) == repr(again) != repr(second)
+    assert second.restore()(1) == 3
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(x, id=name, marks=[] if name in ("keyword", "device function") else pytest.mark.wide)
+        for name, x in MAKERS.items()
+    ],
+)
 def test_each_captured_value_has_a_kernel_of_its_own(make):
     for value in 2, 3, 2:
         np.testing.assert_array_equal(matmul(epilogue=make(value)), X * value)
@@ -88,8 +110,10 @@ def test_the_same_lambda_compiles_once(monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBAGEMM_CACHE_DIR", str(tmp_path))
     links, link = [], compiler.link
     monkeypatch.setattr(compiler, "link", lambda *arguments: links.append(arguments) or link(*arguments))
-    for shift in 1.0, 2.0, 3.0:
-        np.testing.assert_array_equal(matmul(epilogue=lambda x, at, y: x - y, epilogue_args=(shift,)), X - shift)
+    a, b, out = map(ng.to_device, (A, B, X))
+    for sign in 1.0, 0.0, -0.0:
+        ng.matmul(a, b, out, config=ByThread(), epilogue=lambda x, at, y: math.copysign(x, y), epilogue_args=(sign,))
+        np.testing.assert_array_equal(ng.to_host(out), np.copysign(X, sign))
     assert len(links) == 1
 
 
@@ -115,7 +139,7 @@ def test_what_numba_can_compile():
     expected = np.where(np.arange(3)[:, None], X.clip(-1, 2.5) + np.array([0, 0, 1, 3]), np.tanh(X) ** 2)
     np.testing.assert_allclose(matmul(epilogue=branching, epilogue_args=[-1, np.float16(2.5)]), expected)
     np.testing.assert_array_equal(matmul(epilogue=abs), abs(X))
-    np.testing.assert_array_equal(matmul(epilogue=numba.njit(lambda x: x > 0)), X > 0)
+    np.testing.assert_array_equal(matmul(epilogue=numba.njit("int32(float32)")(lambda x: x / 2)), np.trunc(X / 2))
 
 
 def exchanging(x, at, halves, bytes_, kept):
@@ -153,6 +177,17 @@ def with_no_result(x):
         return x
 
 
+def in_halves(x):
+    return np.float16(x) * np.float16(2)
+
+
+def stub(x):
+    return x
+
+
+overload(stub, target="cuda")(lambda x: lambda x: 2 * x)
+
+
 @pytest.mark.parametrize(
     ("function", "reason", "line"),
     [
@@ -161,6 +196,8 @@ def with_no_result(x):
         (through_a_helper, "Numba has no len(float64)", "    return len(y)"),
         (with_a_dict, "MAKERS", '    return x * MAKERS["gain"]'),
         (with_no_result, "it returns Optional", "def with_no_result(x):"),
+        (in_halves, "use float32", "def in_halves(x):"),
+        (lambda x: stub(x), "`@overload`", "def stub(x):"),
     ],
 )
 def test_what_it_cannot_gives_a_short_error_at_the_users_line(function, reason, line):
@@ -176,10 +213,12 @@ def recursive(x):
     return recursive(x - 1) if x > 0 else x
 
 
-def test_recursion_and_captured_device_arrays_are_refused():
+def test_recursion_and_captured_large_arrays_are_refused():
     with pytest.raises(TypeError, match="recursive calls itself"):
         matmul(epilogue=recursive)
-    array = ng.to_device(A) if GPU else type("Tensor", (), {"__dlpack__": None})()
+    with pytest.raises(TypeError, match="keyword-only parameter"):
+        matmul(epilogue=lambda x, at, *rest, gain=2: x, epilogue_args=(1, 2))
+    array = ng.to_device(np.zeros((100, 100)))
     with pytest.raises(TypeError, match="captures the array `array`; pass it in `epilogue_args`"):
         matmul(epilogue=lambda x: x + array[0, 0])
 

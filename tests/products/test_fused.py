@@ -135,6 +135,17 @@ def test_a_scale_is_transposed_with_its_operand():
     np.testing.assert_array_equal(out, expected)
 
 
+def test_short_integers_are_summed_exactly_before_they_become_floats():
+    a, b = np.array([[30001, 30000]], np.int16), np.array([[30001], [-30002]], np.int16)
+    assert ng.matmul(a, b, epilogue="relu") == 1
+
+
+@pytest.mark.wide
+def test_unsigned_integers_keep_their_upper_half():
+    amax, one = np.zeros(1, F32), np.ones((1, 1), np.uint64)
+    assert ng.matmul(one * 3 << 62, one, scale_a=1.0) == ng.matmul(one * 3 << 62, one, amax=amax) == amax == 3 << 62
+
+
 def test_a_vector_is_one_row_or_one_column():
     matrix, vector = integers((5, 5), F32), integers((5,), F32)
     extras = np.arange(5, dtype=F32), 8 * np.arange(5, dtype=F32)[None], 1

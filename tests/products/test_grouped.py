@@ -65,7 +65,7 @@ def test_rows_of_no_group_are_zero_in_a_new_result_and_kept_in_an_old_one():
     assert ng.grouped_matmul(a, b, (3, 4, 15), out) is out
     expected[:3] = expected[15:] = 1
     np.testing.assert_array_equal(out, expected)
-    assert not ng.grouped_matmul(a, b[:0], [0]).any()
+    assert not ng.grouped_matmul(a.astype(I8), b[:0].astype(I8), [0]).any()
 
 
 @pytest.mark.parametrize(

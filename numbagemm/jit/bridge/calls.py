@@ -69,34 +69,41 @@ class _Function(types.Function):
 register_model(_Function)(models.OpaqueModel)
 
 
-def subroutine(
-    python: Callable[..., Any], source: Callable[[], Callable[..., Any]], aborts: bool = False
-) -> DeviceFunction:
-    """A device function compiled from `source()`. Unlike `cuda.jit`'s, it asks for no GPU.
-
-    If it `aborts`, an exception in it stops the grid. Else it ends one thread, for which others may wait for ever.
-    """
+def subroutine(python: Callable[..., Any], source: Callable[[], Callable[..., Any]]) -> DeviceFunction:
+    """A device function compiled from `source()`. Unlike `cuda.jit`'s, it asks for no GPU."""
 
     @functools.cache
     def compiled_for(arguments: tuple[Any, ...]) -> Any:
-        # The compute capability only labels the result, which is IR for any chip.
-        return compiler.compile_cuda(source(), None, arguments, forceinline=True, cc=(7, 5))
+        return compiled_to_ir(source(), arguments)
 
     def typer(*arguments: Any) -> tuple[Any, Codegen]:
         compiled = compiled_for(tuple(map(types.unliteral, arguments)))
 
         def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
             context.add_linking_libs([compiled.library])
-            if not aborts:
-                return context.call_internal(builder, compiled.fndesc, signature, values)
-            status, result = context.call_internal_no_propagate(builder, compiled.fndesc, signature, values)
-            with builder.if_then(status.is_error, likely=False):
-                builder.asm(ir.FunctionType(ir.VoidType(), []), "trap;", "", [], side_effect=True)
-            return fix_returning_optional(context, builder, signature, status, result)
+            return context.call_internal(builder, compiled.fndesc, signature, values)
 
         return compiled.signature, codegen
 
     return DeviceFunction(python, typer)
+
+
+def compiled_to_ir(function: Callable[..., Any], arguments: tuple[Any, ...], result: Any = None) -> Any:
+    # The compute capability only labels the result, which is IR for any chip.
+    return compiler.compile_cuda(function, result, arguments, forceinline=True, cc=(7, 5))
+
+
+def call_or_abort(compiled: Any) -> Codegen:
+    """An exception in it stops the grid. Numba would end one thread, for which others might wait for ever."""
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        context.add_linking_libs([compiled.library])
+        status, result = context.call_internal_no_propagate(builder, compiled.fndesc, signature, values)
+        with builder.if_then(status.is_error, likely=False):
+            builder.asm(ir.FunctionType(ir.VoidType(), []), "trap;", "", [], side_effect=True)
+        return fix_returning_optional(context, builder, signature, status, result)
+
+    return codegen
 
 
 def require_literal(name: str, argument: Any) -> Any:
