@@ -14,7 +14,7 @@ from .call import Call
 from .checks import flag
 from .epilogues import EXTRA, is_number
 from .planning.choice import Request, requested
-from .planning.shapes import Terms, checked_type, describe
+from .planning.shapes import Further, checked_type, describe
 
 SCALES = ("scale_a", "scale_b", "scale_out")
 PRECISIONS = ("full", "fast")
@@ -100,15 +100,15 @@ class Multiplication(Call):
         self.scalars = _scalars(*own, self.problem.accumulator, self.result.dtype) | passed
         self.cleared = more.keys() & {"amax"}
 
-    def _terms(self, options: Options, more: Mapping[str, Any], writable: list[str]) -> Terms:
+    def _terms(self, options: Options, more: Mapping[str, Any], writable: list[str]) -> Further:
         if not more and options.function is None:
-            return Terms(fast=options.fast)
+            return Further(fast=options.fast)
         for name in SCALES:
             if name in self.layouts and dtypes.kind(dtype := checked_type(name, self.layouts[name])) == "complex":
                 raise TypeError(f"{name} is {dtype}, and scales are real; use `alpha` or an epilogue")
         if "amax" in more and "out" in self.views and self.views["amax"].overlaps(self.views["out"]):
             raise ValueError("amax overlaps out; pass an array of its own")
-        return Terms(
+        return Further(
             self.layouts.get("bias"),
             self.layouts.get("scale_a"),
             self.layouts.get("scale_b"),

@@ -16,7 +16,7 @@ from support import BF16, E4M3, F16, F32, F64, H100, LAYOUTS, operands, problem_
 from numbagemm import dtypes
 from numbagemm.jit import device, unroll
 from numbagemm.kernels import dmma, mma, mma_turing, register_tile, simt, wgmma
-from numbagemm.planning.shapes import Terms
+from numbagemm.planning.shapes import Further
 from numbagemm.problem import Chip, Finish
 from numbagemm.runtime import compiler
 from numbagemm.views import dense
@@ -59,8 +59,8 @@ def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, ou
 @pytest.mark.parametrize(
     ("dtype", "terms"),
     [
-        (E4M3, Terms(scale_a=dense((256, 2), F32), scale_b=dense((2, 2), F32))),
-        (BF16, Terms(bias=dense((256,), BF16), finish=Finish("gelu_tanh"))),
+        (E4M3, Further(scale_a=dense((256, 2), F32), scale_b=dense((2, 2), F32))),
+        (BF16, Further(bias=dense((256,), BF16), finish=Finish("gelu_tanh"))),
     ],
     ids=["block scales", "bias and gelu"],
 )

@@ -111,9 +111,7 @@ class Plain:
         self.epilogue.open(peak)
         y, x = thread // SIDE, thread % SIDE
         for tile in range(int64(cuda.blockIdx.x), work.tiles, cuda.gridDim.x):
-            top, left, stop = (
-                self.locate(work, tile, stack) if self.groups is None else self.in_group(work, tile, stack)
-            )
+            top, left, stop = self.in_group(work, tile, stack) if self.groups else self.locate(work, tile, stack)
             for i in unroll(self.span**2):
                 sums[i] = self.number(0)
             for k in range(0, work.k if top < stop else 0, DEPTH):
@@ -125,9 +123,7 @@ class Plain:
                         sums[i] += a[depth, y + i // self.span * SIDE] * b[depth, x + i % self.span * SIDE]
                 cuda.syncthreads()
             for i in unroll(self.span**2):
-                row, col = top + y + i // self.span * SIDE, left + x + i % self.span * SIDE
-                if row < stop and col < work.n:
-                    self.store(work, sums[i], peak, stack, row, col)
+                self.store(work, sums[i], peak, stack, top + y, left + x, stop, i)
         self.epilogue.close(peak, work.terms)
 
     @device
@@ -148,7 +144,11 @@ class Plain:
         return int64(top), int64(left), int64(stop)
 
     @device
-    def store(self, work: Work, total: Any, peak: Any, stack: Any, row: int, col: int) -> None:
+    def store(self, work: Work, total: Any, peak: Any, stack: Any, row: int, col: int, stop: int, i: int) -> None:
+        """Sum `i` of a thread whose first is at `row` and `col`."""
+        row, col = row + i // self.span * SIDE, col + i % self.span * SIDE
+        if row >= stop or col >= work.n:
+            return
         if self.logical:
             total = self.number(total != 0)
         out, value = work.out, self.epilogue.apply(total, work.terms, peak, stack, row, col, True)

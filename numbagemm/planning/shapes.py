@@ -12,7 +12,7 @@ from ..views import View, dense
 MOST_GROUPED = 2**30  # rows, columns and tiles
 
 
-class Terms(NamedTuple):
+class Further(NamedTuple):
     """What a call has besides `a`, `b`, `out` and `c`."""
 
     bias: View | None = None
@@ -33,7 +33,7 @@ def describe(
     transposes: tuple[bool, bool] = (False, False),
     out_dtype: Any = None,
     scaled: bool = False,
-    terms: Terms = Terms(),  # noqa: B008
+    terms: Further = Further(),  # noqa: B008
 ) -> tuple[Problem, View]:
     """The Problem, and the layout of the result: `out`, or the array to make in its place."""
     dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms.fractional)

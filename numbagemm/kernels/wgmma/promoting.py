@@ -109,7 +109,5 @@ class Promoting(Hopper):
         first = part * self.width + 8 * block
         for i in unroll(4):
             col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), target.last_col)
-            scale = scales[first // self.band][i // 2] * self.by_column.read(
-                target.terms.scale_b, strip.stack, col, step
-            )
-            sums[first // 2 + i] += scale * float32(partial[4 * block + i])
+            own = self.by_column.read(target.terms.scale_b, strip.stack, col, step)
+            sums[first // 2 + i] += scales[first // self.band][i // 2] * own * float32(partial[4 * block + i])
