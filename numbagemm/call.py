@@ -112,8 +112,8 @@ class Call(ABC):
             kernels = () if 0 in self.result.shape else self.kernels
             device.announce()
             views, scratch = self._inputs()  # which is freed on return, in stream order
-            results, layouts = {}, {"out": self.result, **self.by_products}
-            for name, layout in layouts.items():
+            results = {}
+            for name, layout in self._results.items():
                 if name in given:
                     results[name] = given[name]
                 elif isinstance(given[self._model], np.ndarray):
@@ -121,18 +121,21 @@ class Call(ABC):
                 else:
                     results[name], views[name] = self._new(layout, given, stream)
 
-            steps = self._steps(kernels, views, scratch)
-            _run(steps)
-            if steps and layouts.keys() <= given.keys() and not scratch and not self._other_streams:
+            _run(steps := self._steps(kernels, views, scratch))
+            if steps and not scratch and not self._other_streams and "out" in given:
                 self.replay = steps[0] if len(steps) == 1 else SimpleNamespace(run=functools.partial(_run, steps))
             # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
             if stream is None or self._stand_ins:
                 for other in self._other_streams:
                     device.order(self.stream, other)
-            for name in dict.fromkeys([*self._updated, *layouts]):
+            for name in dict.fromkeys([*self._updated, *self._results]) if scratch else ():
                 if name in scratch and (name not in given or self.views[name].device == HOST):
                     results[name] = _delivered(memory.download(device, views[name], self.stream), given.get(name))
-        return tuple(results[name] for name in layouts) if self.by_products else results["out"]
+        return tuple(results[name] for name in self._results) if self.by_products else results["out"]
+
+    @functools.cached_property
+    def _results(self) -> dict[str, View]:
+        return {"out": self.result, **self.by_products}
 
     def rehearsal(self) -> Callable[[Job], list[Bound]]:
         """Gives the launches of a variant of the job, which write to scratch memory. That lives as long as this."""
@@ -165,17 +168,18 @@ class Call(ABC):
         return views, scratch
 
     def _steps(self, kernels: tuple[Kernel, ...], views: dict[str, View], scratch: dict[Any, Any]) -> list[Bound]:
+        steps: list[Bound] = []
+        for name in self.cleared:
+            steps.append(SimpleNamespace(run=functools.partial(self._clear, views[name])))
         for kernel in kernels:
             if wanted := kernel.launch.scratch:
                 views[wanted.name], scratch[kernel] = self._blank(dense((wanted.size,), dtypes.INT8))
-        spans = (views[name].span for name in self.cleared)
-        clearings = (functools.partial(self._clear, start, end - start) for start, end in spans)
-        launches = (kernel.bind(views, self.scalars, self.stream) for kernel in kernels)
-        return [*(SimpleNamespace(run=clear) for clear in clearings), *launches]
+            steps.append(kernel.bind(views, self.scalars, self.stream))
+        return steps
 
-    def _clear(self, address: int, size: int) -> None:
+    def _clear(self, view: View) -> None:
         with self.device as device:
-            device.clear(address, size, self.stream)
+            device.clear(view.address, view.span[1] - view.address, self.stream)
 
 
 def remember(calls: dict[Any, Call], key: Any, call: Call) -> None:

@@ -56,8 +56,13 @@ def further(bias: Any, scale_a: Any, scale_b: Any, scale_out: Any, amax: Any, ep
 
 def arrays(a: Any, b: Any, out: Any, c: Any, more: Mapping[str, Any]) -> dict[str, Any]:
     """Those that were given, by name. A number in the place of one is left in, to be refused."""
-    given = {name: x for name, x in {"out": out, "a": a, "b": b, "c": c}.items() if x is not None or name in ("a", "b")}
-    return given | {name: x for name, x in more.items() if not (is_number(x) and name.startswith((*SCALES, EXTRA)))}
+    given = {"a": a, "b": b} if out is None else {"out": out, "a": a, "b": b}
+    if c is not None:
+        given["c"] = c
+    for name, value in more.items():
+        if not (is_number(value) and name.startswith((*SCALES, EXTRA))):
+            given[name] = value
+    return given
 
 
 class Multiplication(Call):

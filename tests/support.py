@@ -39,6 +39,11 @@ def sweep(*axes):
     ]
 
 
+def marked(cases, usual):
+    """As parameters, of which all but the `usual` ones are `wide`."""
+    return [pytest.param(*case, marks=[] if case in usual else pytest.mark.wide) for case in cases]
+
+
 def without_gpu(*arguments, **environment):
     """Runs Python in a process that sees no GPU."""
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment

@@ -54,7 +54,8 @@ class Arguments:
 
 def values_of(views: Mapping[str, View], scalars: Mapping[str, Any]) -> dict[str, Any]:
     """The address of each array, and the bytes of each number."""
-    return {name: view.address for name, view in views.items()} | {name: x.tobytes() for name, x in scalars.items()}
+    numbers = {name: memoryview(x).tobytes() for name, x in scalars.items()}  # which is quicker than their own method
+    return {name: view.address for name, view in views.items()} | numbers
 
 
 def _fields(array: Array) -> tuple[Any, ...]:

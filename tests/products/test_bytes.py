@@ -3,20 +3,32 @@
 import numpy as np
 import pytest
 from fusion_cases import check_fused, powers
-from support import BF16, E4M3, E5M2, F32, GPU, I8, I32, check, fenced, integers, on_device, operands, poison, sweep
+from support import (
+    BF16,
+    E4M3,
+    E5M2,
+    F32,
+    GPU,
+    I8,
+    I32,
+    check,
+    fenced,
+    integers,
+    marked,
+    on_device,
+    operands,
+    poison,
+    sweep,
+)
 from wgmma_cases import ALL_CONFIGS, EDGES, PERSISTENT_IN_THE_EMULATOR, PERSISTENT_ON_A_GPU
 
 import numbagemm as ng
-from numbagemm.kernels import mma, mma_turing, register_tile, wgmma
+from numbagemm.kernels import mma, mma_turing, register_tile, simt, wgmma
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
 
 SHAPES = EDGES + (PERSISTENT_ON_A_GPU[1:] if GPU else PERSISTENT_IN_THE_EMULATOR[1:])
 MODES = {"full": (E4M3, BF16, {}), "fast": (E5M2, F32, {"precision": "fast"}), "int8": (I8, I32, {})}
-
-
-def marked(cases, usual):
-    return [pytest.param(*case, marks=[] if case in usual else pytest.mark.wide) for case in cases]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +64,7 @@ def test_mixed_types_and_every_finite_value(kernel, types):
         check(fenced(a), fenced(b, "T"), fenced(poison((16, 16), F32)), kernel=kernel)
 
 
-@pytest.mark.parametrize("kernel", ["wgmma", "mma"])
+@pytest.mark.parametrize("kernel", ["wgmma", pytest.param("mma", marks=pytest.mark.wide)])
 def test_any_layout_is_repacked_and_the_plan_says_so(kernel):
     for (m, n, k), orders in zip(
         [(130, 40, 300), (3, 264, 1), (70, 8, 129), (1, 16, 77)], ["TN", "RS", "SR", "NT"], strict=True
@@ -68,7 +80,7 @@ def test_any_layout_is_repacked_and_the_plan_says_so(kernel):
 def test_result_types():
     a, b = integers((16, 32), I8), integers((32, 16), I8)
     for options, dtype in ({}, I32), ({"scale_b": 1.0}, F32), ({"epilogue": "relu"}, F32):
-        assert f"out row-major {dtype}" in str(ng.plan(a, b, kernel="simt", **options))
+        assert f"out row-major {dtype}" in str(ng.plan(a, b, config=simt.Config(16), **options))
 
 
 @pytest.mark.parametrize("kernel", ["wgmma", "mma", "simt"])

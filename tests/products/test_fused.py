@@ -4,7 +4,16 @@ import functools
 
 import numpy as np
 import pytest
-from fusion_cases import ACTIVATIONS, by_place, check_fused, each_option, is_blocked, powers, random_options
+from fusion_cases import (
+    ACTIVATIONS,
+    by_place,
+    check_fused,
+    dequantized,
+    each_option,
+    is_blocked,
+    powers,
+    random_options,
+)
 from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, I8, I32, fenced, integers, on_device, operands, poison, wide
 
 import numbagemm as ng
@@ -128,9 +137,9 @@ def test_with_no_k_the_bias_and_the_epilogue_still_apply():
 
 
 def test_a_scale_is_transposed_with_its_operand():
-    a, b, out = operands(130, 136, 272, F32)
-    scale_a, scale_b = powers((130, 3)), powers((3, 2))
-    expected = ng.matmul(a, b, scale_a=scale_a, scale_b=scale_b)
+    a, b, out = operands(3, 136, 272, F32)
+    scale_a, scale_b = powers((3, 3)), powers((3, 2))
+    expected = dequantized(a, scale_a) @ dequantized(b, scale_b)
     on_device(a.T, b.T, out, transpose_a=True, transpose_b=True, scale_a=fenced(scale_a.T), scale_b=fenced(scale_b.T))
     np.testing.assert_array_equal(out, expected)
 

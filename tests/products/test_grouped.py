@@ -33,7 +33,7 @@ def arrays(groups, dtype=BF16, out_dtype=BF16, layout="NTN", m=317, n=144, k=144
 @pytest.mark.parametrize(
     ("name", "seed"),
     [
-        pytest.param(name, seed, marks=[] if i < 4 and seed == 0 else pytest.mark.wide)
+        pytest.param(name, seed, marks=[] if i < 4 and seed == (0, 0, 1, 1)[i] else pytest.mark.wide)
         for i, name in enumerate(KERNELS)
         for seed in range(4)
     ],

@@ -13,6 +13,7 @@ from support import (
     check,
     fenced,
     integers,
+    marked,
     on_device,
     operands,
     poison,
@@ -118,7 +119,13 @@ def on_architectures(*names):
     return [(kernel, arch) for kernel in KERNELS for arch in names if (kernel, arch) != ("mma", "sm_75")]
 
 
-@pytest.mark.parametrize(("kernel", "arch"), on_architectures("sm_75", "sm_80", "sm_86", "sm_120"))
+@pytest.mark.parametrize(
+    ("kernel", "arch"),
+    marked(
+        on_architectures("sm_75", "sm_80", "sm_86", "sm_120"),
+        [("mma", "sm_80"), ("mma", "sm_120"), ("mma_turing", "sm_75"), ("register_tile", "sm_86")],
+    ),
+)
 def test_other_architectures_in_the_emulator(kernel, arch):
     """The second shape gets the largest Config that fits the chip."""
     with ng.emulate(arch, seed=1):

@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 from simt_cases import SimtCases
-from support import F16, GPU, check, on_device, operands, rounded, wide
+from support import F16, GPU, check, marked, on_device, operands, rounded, wide
 
 import numbagemm as ng
 from numbagemm import dtypes
@@ -18,7 +18,7 @@ def run():
 
 
 class TestCompiled(SimtCases):
-    @pytest.mark.parametrize("arch", [arch for arch in ARCHITECTURES if arch != "sm_90a"])
+    @pytest.mark.parametrize("arch", marked([(arch,) for arch in ARCHITECTURES], [("sm_75",), ("sm_100a",)]))
     def test_other_architectures_in_the_emulator(self, run, arch):
         with ng.emulate(arch, seed=1):
             check(*operands(70, 9, 40, F16), run)

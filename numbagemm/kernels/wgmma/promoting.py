@@ -71,8 +71,7 @@ class Promoting(Hopper):
                 if part == 0:
                     scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
                     by_row, by_band = self.scales(work.target, strip, int32(step + more))
-                if part == self.parts - 1 and self.pipeline.stages > 1:  # noqa: SIM102  (it is folded)
-                    if more:
+                    if self.pipeline.stages > 1 and more:  # here, it also keeps ptxas from putting those loads off
                         self.pipeline.wait(shared, following)
                 wgmma.wait(partial, pending=0)
                 if part == self.parts - 1:
