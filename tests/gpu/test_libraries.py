@@ -33,6 +33,43 @@ def test_tensors(torch, dtype):
     np.testing.assert_array_equal(result.cpu(), A @ B)
 
 
+def test_a_graph_quantizes_and_multiplies_tensors_and_sets_amax_afresh(torch):
+    x, w = (torch.tensor(values, device="cuda") for values in (A, B.T.copy()))
+    amax, offsets = torch.zeros(1, device="cuda"), torch.tensor([0, 48], device="cuda")
+
+    def layer():
+        (a, scale_a), (b, scale_b) = ng.quantize(x, torch.float8_e4m3fn), ng.quantize(w.T, "float8_e5m2", (None, 1))
+        assert (a.stride(), b.stride(), scale_b.shape) == ((64, 1), (1, 64), (1, 40))
+        result = ng.grouped_matmul(a, b[None], offsets, scale_a=scale_a, scale_b=scale_b, amax=amax, out_dtype="f4")
+        return result, (a.double() * scale_a) @ (b.double() * scale_b)
+
+    layer()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result, exact = layer()
+    for _ in range(2):
+        x /= 2
+        graph.replay()
+        torch.testing.assert_close(result.double(), exact, rtol=0, atol=1e-3 * amax.item())
+        assert amax == result.abs().max() > 0
+
+
+def test_a_repeated_call_with_cupy_arrays_sets_amax_afresh(cupy):
+    a, b, out, gate = map(cupy.asarray, (A, B, A @ B, np.ones(40, BF16)))
+    amax, options = cupy.zeros(1, "f4"), {"epilogue": lambda x, at, gate: x * gate[at.col], "epilogue_args": (gate,)}
+    for scale in 1, 0.5, 0.25:
+        gate.set(np.full(40, scale, BF16))
+        ng.matmul(a, b, out, amax=amax, **options)
+        assert amax.item() == scale * abs(A @ B).max()
+    ng.tune(ng.matmul, a, a.T.astype("f4"), amax=amax)
+    assert amax.item() == 0.25 * abs(A @ B).max()
+
+
+def test_cupy_arrays_are_quantized(cupy):
+    values, scales = ng.quantize(cupy.asarray(A).T, "float8_e4m3fn", (None, 1))
+    assert type(values) is type(scales) is cupy.ndarray and values.flags.f_contiguous
+    np.testing.assert_allclose(wide(ng.to_host(values)) * scales.get(), A.T, rtol=1 / 16)
+
+
 def test_a_lazy_conjugate(torch):
     values = integers((5, 5), np.complex64)
     x, out = torch.tensor(values, device="cuda"), torch.empty(5, 5, dtype=torch.complex64, device="cuda")
