@@ -35,6 +35,8 @@ def main() -> None:
         sys.exit("this benchmark needs a Hopper GPU")
 
     results = harness.provenance(arguments.commit) | {"health": harness.health()}
+    if arguments.parts == ["overheads"]:
+        results["title"] = "host run"
     races = [
         ("shapes", work, {"numbagemm": harness.ours()})
         for suite in arguments.parts
