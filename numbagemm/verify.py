@@ -9,6 +9,7 @@ import numpy as np
 from . import dtypes
 
 CHECKED_FLOP = 2 * 10**11  # past this much work, evenly spaced rows stand for the whole
+FP8_TRUNCATION = 2.0**-9  # what Hopper's tensor cores may drop before each promotion, as a share of the sum
 
 
 class Verdict(NamedTuple):
@@ -37,7 +38,8 @@ def against_float64(a: np.ndarray, b: np.ndarray, result: np.ndarray, accumulato
         exact = (a @ b).astype(wide) if a.dtype == b.dtype == bool else left @ right
         if result.dtype in dtypes.FP8:
             exact = np.clip(exact, float(stored.min), float(stored.max))
-        summing = 4 * math.sqrt(k) * np.finfo(accumulator).eps * (abs(left) @ abs(right))
+        truncation = FP8_TRUNCATION if a.dtype in dtypes.FP8 and b.dtype in dtypes.FP8 else 0
+        summing = (4 * math.sqrt(k) * np.finfo(accumulator).eps + truncation) * (abs(left) @ abs(right))
         allowed = summing + float(stored.eps) * abs(exact) + float(stored.smallest_subnormal)
         rounded = np.asarray(exact).astype(result.dtype).astype(wide)
         finite = np.isfinite(rounded)

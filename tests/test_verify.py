@@ -34,3 +34,9 @@ def test_a_large_product_is_sampled_and_says_so(monkeypatch):
     assert verify.against_float64(A, B, result, result.dtype)[1:] == (True, "4 of 20 rows")
     result[-1, 0] += 1
     assert not verify.against_float64(A, B, result, result.dtype).right
+
+
+def test_fp8_sums_may_lose_what_tensor_cores_drop_and_no_more():
+    line = np.array([256] + [1] * 4095, dtypes.FP8[0])
+    verdicts = (verify.against_float64(line[None], line[:, None], np.float32([[x]]), F32) for x in (69504, 65536))
+    assert [verdict.right for verdict in verdicts] == [True, False]
