@@ -51,7 +51,7 @@ def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, ou
     products = re.findall(rf"HGMMA\.64x{config.tile_n}x16\.F32.*", sass)
     assert products and sum("gsb0" in product for product in products) * 4 == len(products)  # a wait for each four
     assert ("USETMAXREG" in sass, "MULTICAST" in sass) == (config.tile_m == 128, config.cluster != (1, 1))
-    assert with_c or not re.search(r"\b(LDG|FMUL|FFMA|RED|ATOMG)\b", sass)  # an epilogue that is unused costs nothing
+    assert with_c or not re.search(r"\b(LDG|FMUL|FFMA|REDG|ATOMG)\b", sass)  # an epilogue that is unused costs nothing
     assert "UTMALDG" in sass and ("UTMASTG" in sass) == (n == 64)
     assert launch.shared_bytes <= 227 * 1024
 
