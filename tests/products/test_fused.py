@@ -90,7 +90,7 @@ def test_the_epilogue_follows_a_split_along_k():
 
 def counted(x, at, counts):
     counts[at.batch, at.row, at.col] += 1
-    return x + 1000
+    return x + 1
 
 
 @pytest.mark.parametrize(
@@ -100,9 +100,10 @@ def test_a_function_meets_each_element_once_and_padding_never(kernel, order):
     choice, dtype, *_ = KERNELS[kernel]
     a, b, out = operands(37, 21, 32, dtype, F64 if dtype == F64 else F32, "NT" + order, ((2, 1), (3,)))
     counts, amax = fenced(np.zeros((6, 37, 21), I32)), fenced(poison((1,), F32))
-    a[...], b[...] = -3, 3  # padding would have the largest x
-    on_device(a, b, out, epilogue=counted, epilogue_args=(counts,), amax=amax, **choice)
-    assert (counts == 1).all() and (out == 1000 - 9 * 32).all() and amax[0] == 1000 - 9 * 32
+    a[...], b[...] = -3, 3
+    bias = fenced(np.full(21, 1000, F32))  # which gives padding the largest x, even if the function skips it
+    on_device(a, b, out, bias=bias, epilogue=counted, epilogue_args=(counts,), amax=amax, **choice)
+    assert (counts == 1).all() and (out == 1001 - 9 * 32).all() and amax[0] == 1001 - 9 * 32
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
