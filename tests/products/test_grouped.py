@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from fusion_cases import check_fused, random_options
-from support import BF16, E4M3, F16, F32, F64, GPU, I8, I32, fenced, integers, placed, poison, wide
+from support import BF16, E4M3, F16, F32, F64, GPU, I8, I32, fenced, integers, marked, placed, poison, wide
 from wgmma_cases import ALL_CONFIGS
 
 import numbagemm as ng
@@ -32,11 +32,7 @@ def arrays(groups, dtype=BF16, out_dtype=BF16, layout="NTN", m=317, n=144, k=144
 
 @pytest.mark.parametrize(
     ("name", "seed"),
-    [
-        pytest.param(name, seed, marks=[] if i < 4 and seed == (0, 0, 1, 1)[i] else pytest.mark.wide)
-        for i, name in enumerate(KERNELS)
-        for seed in range(4)
-    ],
+    marked(itertools.product(KERNELS, range(4)), [("wgmma-bf16", 0), ("wgmma-fp8", 0), ("mma-f16", 1), ("simt", 1)]),
 )
 def test_every_kernel_with_random_options(name, seed):
     kernel, dtype, out_dtype = KERNELS[name]
@@ -46,9 +42,7 @@ def test_every_kernel_with_random_options(name, seed):
     check_fused(*arrays(groups, dtype, out_dtype, layout), fenced(offsets, "NS"[seed % 2]), kernel=kernel, **options)
 
 
-@pytest.mark.parametrize(
-    "config", [pytest.param(x, marks=[pytest.mark.wide] * (i != 1)) for i, x in enumerate(ALL_CONFIGS)], ids=str
-)
+@pytest.mark.parametrize("config", marked([(x,) for x in ALL_CONFIGS], [(ALL_CONFIGS[1],)]), ids=str)
 def test_every_config(config):
     for offsets in OFFSETS:
         check_fused(*arrays(len(offsets) - 1), fenced(np.array(offsets, I32)), config=config)

@@ -1,7 +1,9 @@
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
-from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, fenced, placed, rounded, wide
+from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, fenced, marked, placed, rounded, wide
 
 import numbagemm as ng
 
@@ -35,11 +37,10 @@ def check_quantized(x, dtype, block):
 
 @pytest.mark.parametrize(
     ("block", "case"),
-    [
-        pytest.param(block, case, marks=[] if (i, j) in [(0, 0), (1, 0), (2, 2), (3, 1)] else pytest.mark.wide)
-        for i, block in enumerate(BLOCKS)
-        for j, case in enumerate(ARRAYS)
-    ],
+    marked(
+        itertools.product(BLOCKS, ARRAYS),
+        [(None, ARRAYS[0]), ((1, 128), ARRAYS[0]), ((128, 128), ARRAYS[2]), ((None, 1), ARRAYS[1])],
+    ),
     ids=str,
 )
 def test_every_kind_of_block(block, case):
