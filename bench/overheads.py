@@ -8,10 +8,12 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import cupy
 import torch
 from numba import cuda
 
 import numbagemm as ng
+import numbagemm.torch
 
 FIRST_CALL = """
 import time, ml_dtypes, numpy, numbagemm as ng
@@ -37,17 +39,27 @@ def first_call() -> dict[str, float]:
 def repeated_call() -> dict[str, float]:
     """Seconds to queue a product small enough that the GPU keeps up."""
     tensors = a, b, out = [torch.randn(128, 128, dtype=torch.bfloat16, device="cuda") for _ in range(3)]
-    x, y, z = (ng.to_device(tensor) for tensor in tensors)
-    plan, other = ng.plan(x, y, z), cuda.stream()
+    numbas, cupys = [ng.to_device(x) for x in tensors], [cupy.from_dlpack(x) for x in tensors]
+    plan, other, (x, y, z) = ng.plan(*numbas), cuda.stream(), numbas
     calls = {
-        "ng.matmul(a, b, out)": lambda: ng.matmul(x, y, z),
-        "plan(a, b, out)": lambda: plan(x, y, z),
-        "ng.matmul(a, b, out, stream=other)": lambda: ng.matmul(x, y, z, stream=other),
-        "ng.matmul(a, b)": lambda: ng.matmul(x, y),
-        "ng.matmul(*tensors)": lambda: ng.matmul(a, b, out),
-        "torch.mm(a, b, out=out)": lambda: torch.mm(a, b, out=out),
+        **_both("Numba", plan, *numbas),
+        **_both("CuPy", plan, *cupys),
+        **_both("PyTorch", plan, *tensors),
+        "`ng.matmul(a, b, out, stream=other)`, Numba": lambda: ng.matmul(x, y, z, stream=other),
+        "`ng.matmul(a, b)`, Numba": lambda: ng.matmul(x, y),
+        "`ng.matmul(a, b)`, PyTorch": lambda: ng.matmul(a, b),
+        "`numbagemm.torch.matmul(a, b)`": lambda: numbagemm.torch.matmul(a, b),
+        "`torch.mm(a, b, out=out)`": lambda: torch.mm(a, b, out=out),
     }
-    return {name: statistics.median(_mean(call) for _ in range(31)) for name, call in calls.items()}
+    rounds = [{name: _mean(call) for name, call in calls.items()} for _ in range(31)]
+    return {name: statistics.median(times[name] for times in rounds) for name in calls}
+
+
+def _both(library: str, plan: Callable, a: object, b: object, out: object) -> dict[str, Callable[[], object]]:
+    return {
+        f"`ng.matmul(a, b, out)`, {library}": lambda: ng.matmul(a, b, out),
+        f"`plan(a, b, out)`, {library}": lambda: plan(a, b, out),
+    }
 
 
 def _mean(call: Callable[[], object], count: int = 200) -> float:

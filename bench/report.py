@@ -87,7 +87,7 @@ def tables(results: Row) -> dict[str, str]:
         if rows := results.get(section):
             made[section] = _side_by_side(rows)
     if "first call" in results:
-        rows = [[f"`{name}`", f"{time * 1e6:.1f} us"] for name, time in results["repeated call"].items()]
+        rows = [[name, f"{time * 1e6:.1f} us"] for name, time in results["repeated call"].items()]
         rows += [[f"First call, {state}", f"{time:.2f} s"] for state, time in results["first call"].items()]
         made["overheads"] = table(["Call", "Host time"], rows)
     return made

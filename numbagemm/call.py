@@ -1,5 +1,6 @@
 """One call from start to end: view its arrays, move data, launch, and return the result."""
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -10,13 +11,17 @@ import numpy as np
 
 from . import dtypes
 from .launch import Job
-from .runtime import cpu, devices, memory
+from .parts import rearrange
+from .runtime import devices, memory
 from .runtime.device import Allocation, Bound, Device, Kernel
-from .runtime.libraries import LIBRARIES, stream_handle
+from .runtime.libraries import LIBRARIES
+from .runtime.libraries.exporters import Borrowed
+from .runtime.streams import DEFAULT_STREAM, stream_handle
 from .views import CPU, HOST, View, dense
 
 REMEMBERED_CALLS = 1024
 OUTPUTS = ("out", "amax")  # the arrays that are written without being read
+ON_HOST, SPLIT = "is on the host", "is not aligned to its elements"  # reasons for a copy
 
 
 class Call(ABC):
@@ -45,26 +50,26 @@ class Call(ABC):
 
         Kernels may change any part of those that are `updated`, so one on the host is copied both ways.
         """
-        if "out" not in given and not LIBRARIES[type(given[model])].can_imitate(given[model]):
-            raise TypeError(
-                f"{model} is a {type(given[model]).__name__}, and no result of that kind can be made; "
-                f"pass `to_device({model})`"
-            )
-        self._stand_ins: list[Any] = []  # for arrays that could not be viewed as they came
+        self.stand_ins: dict[str, Any] = {}  # for arrays that could not be viewed as they came
         self._updated = [name for name in updated if name in given]
         found = {name: self._settled(name, array) for name, array in given.items()}
         on_device = {name: view for name, view in found.items() if isinstance(view, View) and name not in unread}
         self.device = devices.of(on_device)
         views = {name: x if isinstance(x, View) else self._host_view(name, x) for name, x in found.items()}
-        self.layouts = {name: view.layout for name, view in views.items()}
+        self.layouts = {name: view.packed if _is_split(view) else view.layout for name, view in views.items()}
         self.views = {name: view for name, view in views.items() if name not in unread}
-
-        homes = {view.stream: name for name, view in on_device.items()}  # each stream, and an array that is on it
-        self.stream = next(filter(None, homes), 0) if stream is None else stream_handle(stream)
-        self._model, self._stream_array = model, homes.get(self.stream, model)
-        self._other_streams = homes.keys() - {self.stream}
         self.copies = {name: why for name, view in self.views.items() if (why := self._needs_copy(name, view))}
-        self.replay: Bound | None = None  # set by `run`, if launches are all that the call takes
+
+        # Each stream, and an array that is on it. Nothing keeps a borrowed array's stream alive for a result.
+        homes = {x.stream: name for name, x in on_device.items() if not isinstance(self.stand_ins.get(name), Borrowed)}
+        self.stream = next(filter(None, homes), DEFAULT_STREAM) if stream is None else stream_handle(stream)
+        if stream is not None and self.stream and not self.device.owns(self.stream):
+            raise ValueError(
+                f"stream={stream!r} is not on GPU {self.device.ordinal}, as the arrays are; pass one that is"
+            )
+        self._model, self._stream_array = model, homes.get(self.stream, model)
+        self._other_streams = {view.stream for view in on_device.values()} - {self.stream}
+        self.replay: Callable[[], None] | None = None  # set by `run`, if launches are all that the call takes
 
     @abstractmethod
     def admit(self) -> None:
@@ -76,29 +81,29 @@ class Call(ABC):
         if isinstance(array, np.ndarray):
             return array
         if array is not given:
-            self._stand_ins.append(array)
+            self.stand_ins[name] = array
         return LIBRARIES[type(array)].view(array)
 
     def _host_view(self, name: str, array: np.ndarray) -> View:
         dtype = dtypes.checked(name, array.dtype)
-        if self.device.ordinal == CPU and cpu.reachable(array):
-            self._stand_ins.append(array)
+        self.stand_ins[name] = array
+        if self.device.ordinal == CPU and array.dtype.isnative:
             return memory.host_view(array)._replace(device=CPU)
         if name == "out" and name not in self._updated:
             return dense(array.shape, dtype)
-        self._stand_ins.append(array := memory.compacted(array))
-        return memory.host_view(array)
+        self.stand_ins[name] = memory.compacted(array)
+        return memory.host_view(self.stand_ins[name])
 
     def _needs_copy(self, name: str, view: View) -> str | None:
         if view.device == HOST:
-            return "is on the host"
+            return ON_HOST
         for output in OUTPUTS:
             if name not in OUTPUTS and (out := self.views.get(output)) and out.device != HOST:
                 # Each element of `c` is read once, by the thread that then writes it.
                 in_place = (name, output) == ("c", "out") and view[:4] == out[:4] and 0 not in out.strides
                 if not in_place and view.overlaps(out):
                     return f"overlaps {output}"
-        return None
+        return SPLIT if _is_split(view) else None
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -109,29 +114,66 @@ class Call(ABC):
         """Takes the arguments that made the call, or others with the same views."""
         with self.device as device:
             self.admit()
+            returning = self._returning(given)
             kernels = () if 0 in self.result.shape else self.kernels
             device.announce()
-            views, scratch = self._inputs()  # which is freed on return, in stream order
-            results = {}
-            for name, layout in self._results.items():
-                if name in given:
-                    results[name] = given[name]
-                elif isinstance(given[self._model], np.ndarray):
-                    views[name], scratch[name] = self._blank(layout)
-                else:
-                    results[name], views[name] = self._new(layout, given, stream)
-
-            _run(steps := self._steps(kernels, views, scratch))
+            waited = [device.order(other, self.stream, fork=True) for other in self._other_streams]
+            results, views, scratch, steps = self._with_room(lambda: self._prepared(kernels, given, stream))
+            _run(steps)  # `scratch` is freed on return, in stream order
             if steps and not scratch and not self._other_streams and "out" in given:
-                self.replay = steps[0] if len(steps) == 1 else SimpleNamespace(run=functools.partial(_run, steps))
+                self.replay = steps[0].run if len(steps) == 1 else functools.partial(_run, steps)
+
             # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
-            if stream is None or self._stand_ins:
-                for other in self._other_streams:
-                    device.order(self.stream, other)
-            for name in dict.fromkeys([*self._updated, *self._results]) if scratch else ():
-                if name in scratch and (name not in given or self.views[name].device == HOST):
-                    results[name] = _delivered(memory.download(device, views[name], self.stream), given.get(name))
+            for other in self._other_streams if stream is None or self.stand_ins else ():
+                device.order(self.stream, other)
+            if not returning and (self.stand_ins or (stream is not None and any(waited))):
+                device.hold((given, self.stand_ins, tuple(results.values())), self.stream)
+            model = given[self._model]
+            for name in results.keys() - given.keys():
+                results[name] = LIBRARIES[type(model)].finished(results[name], model)
+            for name in returning:
+                results[name] = _delivered(memory.download(device, views[name], self.stream), given.get(name), model)
         return tuple(results[name] for name in self._results) if self.by_products else results["out"]
+
+    def _returning(self, given: Mapping[str, Any]) -> list[str]:
+        """The arrays that must be copied to the host."""
+        if not self.stand_ins:
+            return []
+        new = isinstance(given[self._model], np.ndarray)
+        names = [name for name in self._written if (self.copies.get(name) == ON_HOST if name in given else new)]
+        if names and self.device.capturing(self.stream):
+            name = names[0] if names[0] in given else self._model
+            raise TypeError(f"{name} is a NumPy array, which a graph cannot give back; pass `to_device({name})`")
+        return names
+
+    def _with_room(self, prepare: Callable[[], Any]) -> Any:
+        """What one library keeps for later may be what another lacks."""
+        with contextlib.suppress(MemoryError):
+            return prepare()
+        if self.device.ordinal != CPU and not self.device.capturing(self.stream):
+            for library in list(LIBRARIES.values()):
+                library.release()
+        return prepare()
+
+    def _prepared(self, kernels: tuple[Kernel, ...], given: Mapping[str, Any], stream: Any) -> tuple[Any, ...]:
+        """It takes all the memory, and writes to none of the caller's."""
+        (views, scratch), results = self._inputs(), {}
+        for name, layout in self._results.items():
+            if name in given:
+                results[name] = given[name]
+            elif isinstance(given[self._model], np.ndarray):
+                views[name], scratch[name] = self._blank(layout)
+            else:
+                results[name], views[name] = self._new(layout, given, stream)
+        steps = self._steps(kernels, views, scratch)
+        for name in self._written if self.copies else ():
+            if self.copies.get(name) == SPLIT:
+                steps += self._rearranging(views[name], self.views[name])
+        return results, views, scratch, steps
+
+    @functools.cached_property
+    def _written(self) -> list[str]:
+        return list(dict.fromkeys([*self._updated, *self._results]))
 
     @functools.cached_property
     def _results(self) -> dict[str, View]:
@@ -139,6 +181,8 @@ class Call(ABC):
 
     def rehearsal(self) -> Callable[[Job], list[Bound]]:
         """Gives the launches of a variant of the job, which write to scratch memory. That lives as long as this."""
+        for other in self._other_streams:
+            self.device.order(other, self.stream)
         views, scratch = self._inputs()
         for name in self._updated:
             views[name], scratch[name, "copy"] = memory.duplicate(self.device, views[name], self.stream)
@@ -157,15 +201,20 @@ class Call(ABC):
 
     def _inputs(self) -> tuple[dict[str, View], dict[Any, Any]]:
         """The views once the device can reach them all, and the memory of any copies."""
-        for other in self._other_streams:
-            self.device.order(other, self.stream)
         views, scratch = self.views.copy(), {}
         for name in self.copies:
             if name == "out" and name not in self._updated:
                 views[name], scratch[name] = self._blank(self.result)
+            elif _is_split(views[name]):
+                views[name], scratch[name] = self._blank(self.layouts[name])
+                _run(self._rearranging(self.views[name], views[name]))
             else:
                 views[name], scratch[name] = memory.duplicate(self.device, views[name], self.stream)
         return views, scratch
+
+    def _rearranging(self, source: View, out: View) -> list[Bound]:
+        launches = rearrange.launch(source, out).sequence
+        return [self.device.load(x).bind({"source": source, "out": out}, {}, self.stream) for x in launches]
 
     def _steps(self, kernels: tuple[Kernel, ...], views: dict[str, View], scratch: dict[Any, Any]) -> list[Bound]:
         steps: list[Bound] = []
@@ -183,9 +232,16 @@ class Call(ABC):
 
 
 def remember(calls: dict[Any, Call], key: Any, call: Call) -> None:
+    if call.stand_ins:  # which were made for this once
+        return
     if len(calls) >= REMEMBERED_CALLS:
         calls.clear()
     calls[key] = call
+
+
+def _is_split(view: View) -> bool:
+    """The copy of one on the host is aligned."""
+    return view.device != HOST and view.splits_elements
 
 
 def _run(steps: list[Bound]) -> None:
@@ -193,8 +249,10 @@ def _run(steps: list[Bound]) -> None:
         step.run()
 
 
-def _delivered(result: np.ndarray, out: np.ndarray | None) -> Any:
+def _delivered(result: np.ndarray, out: np.ndarray | None, model: Any) -> Any:
     if out is None:
+        if result.dtype == model.dtype:  # int64 has two names, `long` and `longlong`
+            result = result.view(model.dtype)
         return result[()] if result.ndim == 0 else result
     out[...] = result
     return out

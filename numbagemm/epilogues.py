@@ -12,7 +12,7 @@ import numpy as np
 from . import dtypes
 from .jit.snapshots import Snapshot, snapshot
 from .parts.activations import NAMES
-from .planning.shapes import checked_type, element_strides
+from .planning.shapes import checked_type
 from .problem import Extra, Finish
 from .views import View
 
@@ -56,15 +56,13 @@ def finish(function: Any, values: Mapping[str, Any], layouts: Mapping[str, View]
     def extra(name: str) -> Extra:
         if not (view := layouts.get(name)):
             return Extra(name, as_passed(name, values[name]).dtype)
-        dtype = checked_type(name, view)
-        element_strides(name, view, view.shape)
-        return Extra(name, dtype, view.shape, view.strides, name in writable)
+        return Extra(name, checked_type(name, view), view.shape, view.strides, name in writable)
 
     extras = tuple(extra(name) for name in values if name.startswith(EXTRA))
     if extras and not isinstance(function, Snapshot):
         raise TypeError(f"{EXTRA} has nothing to go to, with epilogue={function!r}; pass a function, or leave it out")
-    if (amax := layouts.get("amax")) and (amax.dtype != dtypes.FLOAT32 or set(amax.shape) - {1} or amax.address % 4):
-        raise ValueError(f"amax is {amax.dtype} of shape {amax.shape}; pass an aligned float32 array of one element")
+    if (amax := layouts.get("amax")) and (amax.dtype != dtypes.FLOAT32 or set(amax.shape) - {1}):
+        raise ValueError(f"amax is {amax.dtype} of shape {amax.shape}; pass a float32 array of one element")
     if (scale := layouts.get("scale_out")) and set(scale.shape) - {1}:
         raise ValueError(f"scale_out has shape {scale.shape}; pass one number, or an array of one element")
     takes_place = isinstance(function, Snapshot) and _takes_place(function, len(extras))

@@ -15,6 +15,8 @@ from .checks import flag
 from .epilogues import EXTRA, is_number
 from .planning.choice import Request, requested
 from .planning.shapes import Further, checked_type, describe
+from .problem import Problem
+from .views import View
 
 SCALES = ("scale_a", "scale_b", "scale_out")
 PRECISIONS = ("full", "fast")
@@ -65,6 +67,34 @@ def arrays(a: Any, b: Any, out: Any, c: Any, more: Mapping[str, Any]) -> dict[st
     return given
 
 
+class Outline(NamedTuple):
+    """What a call's Problem is made from, with its options and the numbers among its values."""
+
+    layouts: Mapping[str, View]
+    writable: list[str]  # of the epilogue's arrays
+    scaled: bool
+
+    def described(self, options: Options, more: Mapping[str, Any]) -> tuple[Problem, View]:
+        a, b, out, c = map(self.layouts.get, ("a", "b", "out", "c"))
+        return describe(a, b, out, c, options.transposes, options.out_dtype, self.scaled, self._terms(options, more))
+
+    def _terms(self, options: Options, more: Mapping[str, Any]) -> Further:
+        if not more and options.function is None:
+            return Further(fast=options.fast)
+        for name in SCALES:
+            if name in self.layouts and dtypes.kind(dtype := checked_type(name, self.layouts[name])) == "complex":
+                raise TypeError(f"{name} is {dtype}, and scales are real; use `alpha` or an epilogue")
+        return Further(
+            self.layouts.get("bias"),
+            self.layouts.get("scale_a"),
+            self.layouts.get("scale_b"),
+            self.layouts.get("offsets"),
+            epilogues.finish(options.function, more, self.layouts, self.writable),
+            fractional=options.function is not None or any(name in more for name in SCALES),
+            fast=options.fast,
+        )
+
+
 class Multiplication(Call):
     job: Request
 
@@ -91,11 +121,10 @@ class Multiplication(Call):
         alpha *= factors.get("scale_a", 1) * factors.get("scale_b", 1)
         scaled = options.scaled or alpha != 1 or bool(factors.keys() - {"scale_out"})
 
-        layouts, terms = [self.layouts.get(name) for name in ("a", "b", "out", "c")], self._terms(options, more, extras)
         if c is not None and not beta:  # checked like any other, and never read
-            describe(*layouts, options.transposes, options.out_dtype, scaled, terms)
-            layouts[-1] = None
-        self.problem, self.result = describe(*layouts, options.transposes, options.out_dtype, scaled, terms)
+            Outline(self.layouts, extras, scaled).described(options, more)
+        self.outline = Outline({name: x for name, x in self.layouts.items() if name in self.views}, extras, scaled)
+        self.problem, self.result = self.outline.described(options, more)
         if isinstance(options.function, str) and self.problem.accumulator.kind == "c":
             raise TypeError(f"epilogue={options.function!r} is for real numbers, and x is complex; pass a function")
         if "offsets" in more and not _checked_offsets(more["offsets"], self.problem.m) and out is None:
@@ -112,22 +141,6 @@ class Multiplication(Call):
         if isinstance(given[first], np.ndarray) and isinstance(given[second], np.ndarray):
             return np.shares_memory(given[first], given[second])
         return self.views[first].overlaps(self.views[second])
-
-    def _terms(self, options: Options, more: Mapping[str, Any], writable: list[str]) -> Further:
-        if not more and options.function is None:
-            return Further(fast=options.fast)
-        for name in SCALES:
-            if name in self.layouts and dtypes.kind(dtype := checked_type(name, self.layouts[name])) == "complex":
-                raise TypeError(f"{name} is {dtype}, and scales are real; use `alpha` or an epilogue")
-        return Further(
-            self.layouts.get("bias"),
-            self.layouts.get("scale_a"),
-            self.layouts.get("scale_b"),
-            self.layouts.get("offsets"),
-            epilogues.finish(options.function, more, self.layouts, writable),
-            fractional=options.function is not None or any(name in more for name in SCALES),
-            fast=options.fast,
-        )
 
     def admit(self) -> None:
         self.device.admit(self.problem)

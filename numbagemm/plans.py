@@ -5,6 +5,8 @@ from typing import Any
 
 from .epilogues import is_number
 from .multiplication import Multiplication, Options, further
+from .planned import Planned
+from .planning.choice import choose
 from .problem import Operand, Problem
 from .product import NOTHING, Product, unpacked
 from .runtime import compiler
@@ -15,33 +17,39 @@ def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
     product, c, alpha, beta, stream, more = unpacked("plan", {"alpha": None} | options)
     fixed = product.options._replace(scaled=alpha is not None)
     call = Multiplication(fixed, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream, more)
-    return Plan(call, fixed, alpha, beta, c is not None, more)
+    choice = call.job.choice(call.device.chip)
+    with call.device as device:
+        _ = call.kernels  # which compiles them all
+        registers = device.load(choice.launch).registers
+    copies = [f"{name} {why}" for name, why in call.copies.items()]
+    copies += [f"{launch.scratch.name} to be K-major" for launch in choice.launch.before if launch.scratch]
+    pinned = fixed._replace(kernel=choice.kernel, config=choice.config, out_dtype=call.result.dtype)
+    numbers = {name: value if is_number(value) else None for name, value in more.items()}
+    facts = registers, ", ".join(copies) or "none", "; ".join(choice.reasons)
+    return Plan(Planned(pinned, call.outline, device.chip, alpha, beta, c is not None, numbers, *facts))
 
 
 class Plan:
-    """A compiled product. It fixes layouts, types and options, and holds no array or stream.
+    """A compiled product. It fixes layouts, types and options, holds no array or stream, and can be pickled.
 
     Attributes:
         kernel: The kernel's name.
         config: Its Config.
     """
 
-    def __init__(self, call: Multiplication, options: Options, alpha: Any, beta: Any, has_c: bool, more: Any) -> None:
-        self._problem, self._chip = call.problem, call.device.chip
-        self._choice = call.job.choice(self._chip)
-        self.kernel: str = self._choice.kernel
-        self.config: Any = self._choice.config
-        with call.device as device:
-            _ = call.kernels  # which compiles them all
-            self._registers = device.load(self._choice.launch).registers
-        self._copies = [f"{name} {why}" for name, why in call.copies.items()]
-        self._copies += [
-            f"{launch.scratch.name} to be K-major" for launch in self._choice.launch.before if launch.scratch
-        ]
-        self._alpha, self._beta, self._has_c = alpha, beta, has_c
-        self._more = {name: value if is_number(value) else None for name, value in more.items()}
-        pinned = options._replace(kernel=self.kernel, config=self.config, out_dtype=call.result.dtype)
-        self._run = _PlannedProduct(pinned, call.problem).run
+    def __init__(self, planned: Planned) -> None:
+        self._planned, options = planned, planned.options
+        self.kernel, self.config = str(options.kernel), options.config
+        self._alpha, self._beta, self._has_c, self._more = planned.alpha, planned.beta, planned.has_c, planned.more
+        self._problem, _ = planned.outline.described(options, planned.more)
+        self._launch = choose(self._problem, planned.chip, self.kernel, self.config).launch
+        self._run = _PlannedProduct(options, self._problem).run
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._planned.stored()
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        Plan.__init__(self, Planned.of(stored))
 
     def __call__(
         self,
@@ -92,22 +100,22 @@ class Plan:
     @property
     def ptx(self) -> str:
         """The kernel's PTX."""
-        return compiler.compiled(self._choice.launch, self._chip, "ptx").decode()
+        return compiler.compiled(self._launch, self._planned.chip, "ptx").decode()
 
     def __repr__(self) -> str:
-        problem, launch = self._problem, self._choice.launch
+        problem, launch, planned = self._problem, self._launch, self._planned
         clusters = f" in clusters of {launch.cluster}" if launch.cluster > 1 else ""
         rows = {
             "product": problem,
             "arrays": ", ".join(f"{x.name} {orders[0]} {x.dtype}" for x, orders in _orders(problem)),
             "config": self.config,
             "grid": f"{launch.blocks} blocks of {launch.program.threads} threads{clusters}",
-            "registers": f"{self._registers} a thread at launch" if self._chip.runs_ptx else "none",
-            "copies": ", ".join(self._copies) or "none",
-            "why": "; ".join(self._choice.reasons),
+            "registers": f"{planned.registers} a thread at launch" if planned.chip.runs_ptx else "none",
+            "copies": planned.copies,
+            "why": planned.why,
         }
         lines = [f"  {name:<10} {value}" for name, value in rows.items()]
-        return "\n".join([f"{self.kernel} on {self._chip.name}", *lines])
+        return "\n".join([f"{self.kernel} on {planned.chip.name}", *lines])
 
 
 class _PlannedProduct(Product):

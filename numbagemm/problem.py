@@ -61,6 +61,14 @@ class Finish:
     scale_out: Extra | None = None
 
 
+class Fold(NamedTuple):
+    """How a stack's last axis became part of one matrix."""
+
+    into: str  # the caller's "rows" or "columns"
+    length: int  # of those in each matrix
+    matrices: int
+
+
 @dataclass(frozen=True)
 class Problem:
     """`out = alpha * a @ b + beta * c + bias` for each matrix of a stack, `a` being m x k and `b` k x n.
@@ -86,6 +94,7 @@ class Problem:
     offsets: Operand | None = None  # as a column
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
     swapped: bool = False  # whether its rows are the caller's columns
+    fold: Fold | None = None
 
     def __str__(self) -> str:
         if self.offsets:

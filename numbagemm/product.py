@@ -10,7 +10,8 @@ from .call import Call, remember
 from .epilogues import identified, is_number
 from .multiplication import Multiplication, Options, arrays, checked_options, further
 from .runtime.devices import EMULATED
-from .runtime.libraries import LIBRARIES, stream_handle
+from .runtime.libraries import LIBRARIES
+from .runtime.streams import stream_handle
 
 NOTHING: Mapping[str, Any] = {}
 
@@ -44,7 +45,7 @@ def matmul(
     emulator.
 
     Args:
-        a, b: Numba, CuPy, PyTorch or NumPy arrays, with any strides.
+        a, b: Numba, CuPy, PyTorch, JAX or NumPy arrays, with any strides.
         out: Where to store the result. By default it is a new array of the kind of `a`.
         transpose_a, transpose_b: Swap the last two axes of that array and of its scale, with no copy.
         alpha: Scales the product.
@@ -128,10 +129,10 @@ class Product:
     def run(self, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any, more: Mapping[str, Any]) -> Any:
         try:
             key: Any = (
-                LIBRARIES[type(a)].view(a),
-                LIBRARIES[type(b)].view(b),
-                out is None or LIBRARIES[type(out)].view(out),
-                c is None or LIBRARIES[type(c)].view(c),
+                LIBRARIES[type(a)].key(a),
+                LIBRARIES[type(b)].key(b),
+                out is None or LIBRARIES[type(out)].key(out),
+                c is None or LIBRARIES[type(c)].key(c),
                 stream is None or (stream_handle(stream),),
                 alpha,
                 beta,
@@ -139,14 +140,14 @@ class Product:
                 EMULATED.get(),
             )
             call = self._calls.get(key)
-        except TypeError:  # an array with no view as it is, or a bad argument: Call sorts out which
+        except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: Call sorts out which
             key = call = None
         if call is None:
             call = self.prepare(a, b, out, c, alpha, beta, stream, more)
             if key:
                 remember(self._calls, key, call)
         elif call.replay:
-            call.replay.run()
+            call.replay()
             return out
         return call.run(arrays(a, b, out, c, more), stream)
 
@@ -156,7 +157,7 @@ class Product:
 
 def _key(value: Any) -> Any:
     """To Python, 0 equals 0.0 and -0.0."""
-    return (type(value), repr(value)) if is_number(value) else LIBRARIES[type(value)].view(value)
+    return (type(value), repr(value)) if is_number(value) else LIBRARIES[type(value)].key(value)
 
 
 def _checked_product(*options: Any) -> Product:

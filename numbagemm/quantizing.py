@@ -50,7 +50,7 @@ class Quantization(Call):
         values = dense(view.shape, narrow)
         self.result = values.transposed if by_columns else values
         views = {"x": view, "out": values, "scales": scales}
-        strides = {name: element_strides(name, each, each.shape) for name, each in views.items()}
+        strides = {name: element_strides(each, each.shape) for name, each in views.items()}
         if not block:
             strides["scales"] = [0] * len(view.shape)
         extents, kept = merged(stack, list(strides.values()))

@@ -5,29 +5,45 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
-from .runtime import devices, memory
+from .runtime import devices, gpu, memory
 from .runtime.emulated import StandIn
-from .runtime.libraries import LIBRARIES, Numba, numba_array
+from .runtime.libraries import LIBRARIES
+from .runtime.libraries.exporters import Borrowed
+from .runtime.libraries.numba_arrays import Numba, NumbaSimulator, exporting, numba_array
+from .runtime.streams import DEFAULT_STREAM
 
 
 def to_device(array: Any) -> Any:
-    """A Numba device array: a copy of a host array, or a view of a device array. Any number type.
+    """A Numba device array: a copy of a host array, or a view of a device array. Any number type. It offers DLPack.
 
     Inside `emulate`, the copy is a NumPy array.
     """
-    if isinstance(LIBRARIES[type(array)], Numba):
+    library = LIBRARIES[type(array)]
+    if isinstance(library, NumbaSimulator):
         return array
+    if isinstance(library, Numba):
+        return exporting(array, library.view(array))
     if not isinstance(array, np.ndarray | np.generic | list | tuple):
-        array = LIBRARIES[type(array)].settled("array", array, False)
-        library = LIBRARIES[type(array)]
-        return numba_array(library.view(array), array, library.stream_owner(array))
+        return _viewed(library.settled("array", array, False))
     host = np.asarray(array)
     dtype = dtypes.checked("array", host.dtype)
     host = np.asarray(host, dtype, order="F" if np.isfortran(host) else "C")
     with devices.current() as device:
         if isinstance(device, StandIn):
             raise RuntimeError(f"{device.reason}. NumPy arrays need no GPU, nor does `with numbagemm.emulate():`")
-        return device.upload(host)
+        copy = device.upload(host)
+    return to_device(copy) if isinstance(device, gpu.Gpu) else copy
+
+
+def _viewed(array: Any) -> Any:
+    library = LIBRARIES[type(array)]
+    view, stream_owner = library.view(array), library.stream_owner(array)
+    with gpu.get(view.device) as device:
+        if not isinstance(array, Borrowed):
+            return numba_array(view, array, stream_owner)
+        if view.stream:  # which nothing of ours can keep alive
+            device.order(view.stream, DEFAULT_STREAM)
+        return numba_array(view._replace(stream=DEFAULT_STREAM), device.lease(array))
 
 
 def to_host(array: Any) -> np.ndarray:

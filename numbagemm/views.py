@@ -32,6 +32,22 @@ class View(NamedTuple):
         return self.address + before, self.address + after
 
     @property
+    def splits_elements(self) -> bool:
+        """Whether its address or a stride is no multiple of an element, as in a field of packed records."""
+        size = self.dtype.itemsize or 1
+        steps = (stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1)
+        return bool(self.address % (size // 2 if self.dtype.kind == "c" else size)) or any(x % size for x in steps)
+
+    @property
+    def packed(self) -> "View":
+        """The layout of a row-major copy in which broadcast axes stay broadcast."""
+        own = tuple(extent if stride else 1 for extent, stride in zip(self.shape, self.strides, strict=True))
+        strides = tuple(
+            step * bool(was) for step, was in zip(dense(own, self.dtype).strides, self.strides, strict=True)
+        )
+        return View(0, self.shape, strides, self.dtype)
+
+    @property
     def transposed(self) -> "View":
         """With its last two axes swapped."""
         shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (self.shape, self.strides))
@@ -42,18 +58,18 @@ class View(NamedTuple):
         (start, end), (other_start, other_end) = self.span, other.span
         if end <= other_start or other_end <= start:
             return False
-        return np.may_share_memory(self._phantom(), other._phantom(), max_work=OVERLAP_EFFORT)
+        return np.may_share_memory(self.phantom(), other.phantom(), max_work=OVERLAP_EFFORT)
 
-    def _phantom(self) -> np.ndarray:
-        """A NumPy array at this address, to do arithmetic on and never to read."""
+    def phantom(self, owner: object = None) -> np.ndarray:
+        """A NumPy array at this address, to describe and never to read. It keeps `owner` alive."""
         interface = {
-            "data": (self.address, True),
+            "data": (self.address or 16, False),
             "shape": self.shape,
             "strides": self.strides,
-            "typestr": f"V{self.dtype.itemsize}",
+            "typestr": self.dtype.str if self.dtype.isbuiltin == 1 else f"V{self.dtype.itemsize}",
             "version": 3,
         }
-        return np.asarray(SimpleNamespace(__array_interface__=interface))
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 @functools.lru_cache(maxsize=1024)

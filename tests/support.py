@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -49,10 +50,14 @@ def chip_for(kernel):
     return pytest.mark.blackwell if kernel.startswith("tcgen05") else pytest.mark.hopper
 
 
-def without_gpu(*arguments, **environment):
-    """Runs Python in a process that sees no GPU."""
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
+def python(*arguments, **environment):
+    """Runs it in a process of its own."""
+    environment = os.environ | environment
     return subprocess.run([sys.executable, *arguments], env=environment, cwd=ROOT, capture_output=True, text=True)
+
+
+def without_gpu(*arguments, **environment):
+    return python(*arguments, **{"CUDA_VISIBLE_DEVICES": ""} | environment)
 
 
 def example(page, folder, without=""):
@@ -195,3 +200,11 @@ def launch(kernel, grid, block, *args, shared_bytes=0):
     kernel[grid, block, 0, shared_bytes](*(uploaded[i][0] if i in uploaded else arg for i, arg in enumerate(args)))
     for i, (_, memory) in uploaded.items():
         backing_bytes(args[i])[:] = memory.copy_to_host()
+
+
+def eventually(condition, seconds=10):
+    """Whether it comes true in time."""
+    end = time.monotonic() + seconds
+    while not condition() and time.monotonic() < end:
+        time.sleep(0.01)
+    return condition()

@@ -39,8 +39,8 @@ INTEGERS = {"a": A.astype(int), "b": B.astype(int)}
         ({"a": A.astype(object)}, TypeError, "a has the unsupported type object; use one of bool, int8"),
         ({"b": B.astype(np.longdouble)}, TypeError, "b has the unsupported type"),
         ({"out_dtype": "float7"}, TypeError, "out_dtype has the unsupported type float7"),
-        ({"a": [[1.0] * 3]}, TypeError, "a is a list; pass a Numba, NumPy, CuPy or PyTorch array"),
-        ({"a": SimpleNamespace(__array_namespace__=None)}, TypeError, r"no result of that kind .* `to_device\(a\)`"),
+        ({"a": [[1.0] * 3]}, TypeError, "a is a list; pass a Numba, NumPy, CuPy, PyTorch or JAX array"),
+        ({"a": SimpleNamespace(__dlpack__=A.__dlpack__, __dlpack_device__=A.__dlpack_device__)}, TypeError, "the host"),
         ({"b": None}, TypeError, "b is a NoneType"),
         ({"b": np.ma.array(B)}, TypeError, "b is a masked array"),
         (

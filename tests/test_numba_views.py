@@ -2,7 +2,8 @@ import ctypes
 
 from support import F16
 
-from numbagemm.runtime import libraries
+from numbagemm.runtime import gpu
+from numbagemm.runtime.libraries.numba_arrays import Numba
 
 
 class Vector:
@@ -15,8 +16,8 @@ class Vector:
 
 
 def test_an_array_does_not_inherit_the_view_of_a_dead_one_with_its_id(monkeypatch):
-    monkeypatch.setattr(libraries, "ordinal_of", lambda address: 0)
-    library, ids = libraries.Numba(), []
+    monkeypatch.setattr(gpu, "ordinal_of", lambda address: 0)
+    library, ids = Numba(), []
     for length in range(1, 100):
         array = Vector(256 * length, length)
         ids.append(id(array))

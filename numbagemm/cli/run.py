@@ -17,9 +17,10 @@ from ..planning.shapes import describe
 from ..plans import plan
 from ..runtime import devices
 from ..runtime.cpu import Cpu
-from ..runtime.device import DEFAULT_STREAM, Device
+from ..runtime.device import Device
 from ..runtime.emulated import StandIn
 from ..runtime.memory import host_view
+from ..runtime.streams import DEFAULT_STREAM
 from ..transfer import to_device, to_host
 from ..verify import against_float64
 from ..views import dense

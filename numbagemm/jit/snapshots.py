@@ -9,10 +9,10 @@ import enum
 import functools
 import hashlib
 import marshal
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import CO_VARARGS
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,28 @@ from .guests import guest
 LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "ml_dtypes")
 LARGEST_CONSTANT = 60_000  # bytes of an array, as a kernel has 64 KiB for all
 
+Wrap = Callable[
+    [FunctionType, Any, Sequence[Any]], Any
+]  # given the copy of a function, the original and any signatures
+
 
 @dataclass(frozen=True)
 class Snapshot:
     identity: Hashable  # of strings and tuples, so that its repr is the same in every process
-    restore: Callable[[], Any] = field(compare=False, repr=False)
+    rebuild: Callable[[Wrap], Any] = field(compare=False, repr=False)
+
+    def restore(self) -> Any:
+        """As a device function."""
+        return self.rebuild(guest)
+
+    def plain(self) -> Any:
+        """As Python with values of its own, and nothing of ours: it can be pickled, and given to `snapshot` again."""
+        return self.rebuild(_plain)
+
+
+def _plain(function: FunctionType, _original: Any, signatures: Sequence[Any]) -> Any:
+    declared = SimpleNamespace(py_func=function, _can_compile=False, nopython_signatures=signatures)
+    return declared if signatures else function
 
 
 class _Code(NamedTuple):
@@ -38,7 +55,7 @@ class _Code(NamedTuple):
 
 
 def snapshot(function: Any) -> Snapshot:
-    """Of a Python function, or one that Numba has wrapped. Its `restore` gives a device function."""
+    """Of a Python function, or one that Numba has wrapped."""
     return _function(function, ())
 
 
@@ -49,29 +66,30 @@ def _of(value: Any, name: str, attributes: tuple[str, ...], within: tuple[Any, .
     kind = type(value)
     if isinstance(value, enum.Enum | enum.EnumType):
         members = value if isinstance(value, enum.EnumType) else [value]
-        return Snapshot(tuple(map(repr, members)), lambda: value)
+        return Snapshot(tuple(map(repr, members)), lambda _: value)
     if value is None or isinstance(value, int | float | complex | str | np.generic):
-        return Snapshot((kind.__name__, repr(value)), lambda: value)
+        return Snapshot((kind.__name__, repr(value)), lambda _: value)
     if isinstance(value, tuple):
         items, rebuild = [_of(item, name, attributes, within) for item in value], getattr(kind, "_make", tuple)
         identity = getattr(kind, "_fields", ()), *(item.identity for item in items)
-        return Snapshot(identity, lambda: rebuild(item.restore() for item in items))
+        return Snapshot(identity, lambda wrap: rebuild(item.rebuild(wrap) for item in items))
     if isinstance(value, np.ndarray) and value.nbytes <= LARGEST_CONSTANT:
         copy = np.array(value, order="C")
-        return Snapshot((str(copy.dtype), copy.shape, hashlib.sha256(copy.tobytes()).hexdigest()), lambda: copy)
+        return Snapshot((str(copy.dtype), copy.shape, hashlib.sha256(copy.tobytes()).hexdigest()), lambda _: copy)
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
         raise TypeError(f"the epilogue captures the array `{name.lstrip('.')}`; pass it in `epilogue_args`")
     if isinstance(getattr(value, "py_func", None), FunctionType):
         return _function(value, within)
     if (home := _home(value)).partition(".")[0] in LIBRARIES:
-        return Snapshot((home, getattr(value, "__qualname__", None) or repr(value)), lambda: value)
+        return Snapshot((home, getattr(value, "__qualname__", None) or repr(value)), lambda _: value)
     if isinstance(value, FunctionType):
         return _function(value, within)
     if isinstance(value, ModuleType) and value not in within:
         return _module(value, attributes, within)
     if isinstance(value, type) and issubclass(value, tuple):
-        return Snapshot(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda: value)
-    return Snapshot(kind.__name__, type(kind.__name__, (), {}))  # which Numba refuses, at the line that uses it
+        return Snapshot(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda _: value)
+    refused = type(kind.__name__, (), {})  # by Numba, at the line that uses it
+    return Snapshot(kind.__name__, lambda _: refused())
 
 
 def _home(value: Any) -> str:
@@ -87,7 +105,7 @@ def _home(value: Any) -> str:
 def _all(values: Mapping[str, Any], attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
     each = {name: _of(value, name, attributes, within) for name, value in values.items()}
     identity = tuple([(name, x.identity) for name, x in each.items()])
-    return Snapshot(identity, lambda: {name: x.restore() for name, x in each.items()})
+    return Snapshot(identity, lambda wrap: {name: x.rebuild(wrap) for name, x in each.items()})
 
 
 def _module(module: ModuleType, attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
@@ -95,11 +113,11 @@ def _module(module: ModuleType, attributes: tuple[str, ...], within: tuple[Any, 
         {name: vars(module)[name] for name in attributes if name in vars(module)}, attributes, (*within, module)
     )
 
-    def restore() -> ModuleType:
-        vars(copy := ModuleType(module.__name__)).update(used.restore())
+    def rebuild(wrap: Wrap) -> ModuleType:
+        vars(copy := ModuleType(f"copy of {module.__name__}")).update(used.rebuild(wrap))
         return copy
 
-    return Snapshot(used.identity, restore)
+    return Snapshot(used.identity, rebuild)
 
 
 def _function(given: Any, within: tuple[Any, ...]) -> Snapshot:
@@ -123,16 +141,16 @@ def _function(given: Any, within: tuple[Any, ...]) -> Snapshot:
     places = [place for place, _ in defaults]
     captured = _all(values | {f"..{place}": value for place, value in defaults}, facts.names, (*within, function))
 
-    def restore() -> Any:
-        values = captured.restore()
+    def rebuild(wrap: Wrap) -> Any:
+        values = captured.rebuild(wrap)
         cells = tuple(CellType(values[f".{name}"]) for name in code.co_freevars)
         # Numba cannot fill in the default of a keyword-only parameter, so they become ordinary ones.
         plain = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
         copy = FunctionType(plain, values | {"__name__": "epilogue"}, closure=cells)
         copy.__defaults__ = tuple(values[f"..{place}"] for place in places) or None
-        return guest(copy, function, signatures)
+        return wrap(copy, function, signatures)
 
-    return Snapshot((facts.digest, captured.identity, *map(str, signatures)), restore)
+    return Snapshot((facts.digest, captured.identity, *map(str, signatures)), rebuild)
 
 
 @functools.lru_cache(maxsize=256)

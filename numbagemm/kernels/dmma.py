@@ -78,6 +78,11 @@ def refusal(problem: Problem, chip: Chip) -> str | None:
     return size_refusal(problem) or tiling_refusal(problem, chip)
 
 
+def keeps_stack(problem: Problem, chip: Chip, config: Config | None) -> bool:
+    """Small matrices stream faster one by one than as a tall one would through a pipeline."""
+    return not isinstance(config, Pipelined) if config else bool(small.choose(blocking.oriented(problem), chip))
+
+
 def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
     if choice := small.choose(problem := blocking.oriented(problem), chip):
         return choice

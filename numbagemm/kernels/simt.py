@@ -164,10 +164,11 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
 
 
 def _sum_type(problem: Problem) -> dtypes.DType:
-    """Short integers are summed exactly, though the epilogue may then make floats of them."""
+    """Short integers are summed exactly and real numbers as such, whatever the epilogue then makes of them."""
     short = all(x.dtype.kind in "biu" and x.dtype.itemsize <= 2 for x in (problem.a, problem.b))
     if not short or problem.accumulator.kind == "i" or problem.blocked:
-        return problem.accumulator
+        real = "c" not in (problem.a.dtype.kind, problem.b.dtype.kind)
+        return problem.accumulator.type().real.dtype if real else problem.accumulator
     return (
         dtypes.INT32
         if problem.a.dtype == problem.b.dtype == dtypes.INT8 and problem.k <= DEEPEST_INT8

@@ -53,6 +53,7 @@ class Users:
     takes_place: bool
     swapped: bool
     stack_axes: int
+    folded_into: str | None  # if so, the last of `batch_strides` is how many of them each matrix has
 
     @functools.cached_property
     def function(self) -> Any:
@@ -65,6 +66,12 @@ class Users:
             for axis in unroll(self.stack_axes):
                 batch += stack[axis] * terms.batch_strides[axis]
             at = At(int64(col), int64(row), batch) if self.swapped else At(int64(row), int64(col), batch)
+            if self.folded_into == "rows":
+                matrix, place = divmod(at.row, terms.batch_strides[self.stack_axes])
+                at = At(place, at.col, batch + matrix)
+            elif self.folded_into == "columns":
+                matrix, place = divmod(at.col, terms.batch_strides[self.stack_axes])
+                at = At(at.row, place, batch + matrix)
             return self.function(x, at, *terms.extras)
         else:
             return self.function(x)
@@ -97,7 +104,8 @@ class Epilogue:
         users = scale_out = None
         unsigned = number.kind == "i" and problem.a.dtype.kind == problem.b.dtype.kind == problem.out.dtype.kind == "u"
         if isinstance(finish.function, Snapshot):
-            users = Users(finish.function, number, finish.takes_place, problem.swapped, len(problem.stack))
+            into = problem.fold.into if problem.fold and finish.takes_place else None
+            users = Users(finish.function, number, finish.takes_place, problem.swapped, len(problem.stack), into)
         if finish.scale_out:
             scale_out = Native(number) if finish.scale_out.shape is None else codec(finish.scale_out.dtype)
         return cls(
@@ -125,7 +133,7 @@ class Epilogue:
             argument(problem.bias),
             argument(problem.scale_a),
             argument(problem.scale_b),
-            tuple(map(int64, dense(problem.stack, np.dtype(bool)).strides)) if self.users else (),
+            tuple(map(int64, _batch_strides(problem))) if self.users and self.users.takes_place else (),
             tuple(map(_extra, problem.finish.extras)),
             () if self.amax is None else AMAX,
             Pointer("scale_out", self.scale_out.storage) if self.scale_out and self.scale_out_is_array else scale_out,
@@ -170,7 +178,7 @@ class Epilogue:
         """`stack`, `row` and `col` must lie in the result. Padding borrows a place there, and is not `inside`."""
         x = self.scale(self.number(total), terms, stack, row, col)
         if self.c is not None:
-            x = self.number(x + terms.beta * self.c.read(terms.c, stack, row, col))
+            x = self.number(x + self.times(terms.beta, self.c.read(terms.c, stack, row, col)))
         if self.bias is not None:
             x = self.number(x + self.bias.read(terms.bias, stack, row, col))
         if self.activation is not None:
@@ -194,7 +202,14 @@ class Epilogue:
             by_row = self.scale_a.read(terms.scale_a, stack, row, 0) * (terms.alpha if self.scaled else self.number(1))
             return x * (by_row * self.scale_b.read(terms.scale_b, stack, col, 0))
         else:
-            return self.number(terms.alpha * x) if self.scaled else x
+            return self.number(self.times(terms.alpha, x)) if self.scaled else x
+
+    @device
+    def times(self, factor: Any, x: Any) -> Any:
+        if self.accumulator.kind == "c":  # 1 + 0j would make NaN of an infinity
+            return x if factor == 1 else factor * x
+        else:
+            return factor * x
 
     @device
     def magnitude(self, x: Any) -> Any:
@@ -205,6 +220,11 @@ class Epilogue:
         if self.amax is not None:  # noqa: SIM102
             if peak[0] > terms.amax[0]:  # as it soon is for few, which spares the rest an atomic
                 atomic_max(terms.amax, peak[0])
+
+
+def _batch_strides(problem: Problem) -> tuple[int, ...]:
+    strides, fold = dense(problem.stack, np.dtype(bool)).strides, problem.fold
+    return (*(stride * fold.matrices for stride in strides), fold.length) if fold else strides
 
 
 def _extra(extra: Extra) -> Array | Scalar:

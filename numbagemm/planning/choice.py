@@ -11,6 +11,7 @@ from ..launch import Launch
 from ..notices import warn_once
 from ..parts.groups import zero_gaps
 from ..problem import Chip, Problem
+from .folding import folded
 
 
 class KernelModule(Protocol):
@@ -66,7 +67,8 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
     refusals: dict[str, str] = {}  # each said once, by the first kernel to give it
     for name in [kernel] if kernel else KERNELS:
         module = KERNELS[name]
-        if refusal := module.refusal(problem, chip):
+        shaped = _shaped(problem, module, chip, config)
+        if refusal := module.refusal(shaped, chip):
             refusals.setdefault(refusal, f"kernel={name!r} cannot serve this call: {refusal}")
             continue
         if not kernel and name in ON_TRIAL - chip.passed:
@@ -76,12 +78,22 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
                 f"`numbagemm check` once to test it and make it the default; or pass kernel={name!r}"
             )
             continue
-        config, reason = (config, "it was pinned") if config else module.choose(problem, chip)
-        launch = module.launch(problem, config, chip)
+        config, reason = (config, "it was pinned") if config else module.choose(shaped, chip)
+        launch = module.launch(shaped, config, chip)
+        if shaped.fold:
+            reason = f"the stack folds into {shaped}; {reason}"
         if problem.zeroes_gaps:
             launch = replace(launch, before=(zero_gaps(problem, chip), *launch.before))
         return Choice(name, config, (*refusals.values(), reason), launch)
     raise ValueError(f"{refusals.popitem()[1]}; `matmul` without `kernel` or `config` picks one that can")
+
+
+def _shaped(problem: Problem, module: KernelModule, chip: Chip, config: Any) -> Problem:
+    """Folded, if the kernel takes it so and is the faster for it."""
+    whole = folded(problem)
+    if not whole.fold or module.refusal(whole, chip) or (module is dmma and dmma.keeps_stack(problem, chip, config)):
+        return problem
+    return whole
 
 
 class Request(NamedTuple):

@@ -1,9 +1,8 @@
 """NumPy's rules for `matmul`: checks a call's arrays, and reduces them to a Problem."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .. import dtypes
 from ..problem import SCALE_BLOCK, STACK_AXES, Finish, Operand, Problem, Scale
@@ -43,7 +42,10 @@ def describe(
     core = (len(a.shape) > 1) + (len(b.shape) > 1)  # a vector adds no axis to the result
     stack = b.shape[:1] if terms.offsets else result.shape[: len(result.shape) - core]
     if out and not (out.shape == shape if terms.offsets else _fits(shape, out.shape, core)):
-        raise ValueError(f"out has shape {out.shape}, and the product has shape {shape}; pass an out of that shape")
+        raise ValueError(
+            f"out has shape {out.shape}, and the product has shape {shape}, which is non-broadcastable to it; "
+            "pass an out of the product's shape"
+        )
     if c and not broadcasts(c.shape, result.shape):
         raise ValueError(f"c has shape {c.shape}, and must broadcast to the result's shape {result.shape}")
 
@@ -51,14 +53,12 @@ def describe(
     n = b.shape[-1] if len(b.shape) > 1 else 1
     views = {"a": a, "b": b, "out": result, "c": c, "bias": terms.bias}
     strides = {
-        "a": element_strides("a", a, (*stack, m, k)),
-        "b": element_strides("b", b, (*stack, k, n))
-        if len(b.shape) > 1
-        else [*element_strides("b", b, (*stack, k)), 0],
+        "a": element_strides(a, (*stack, m, k)),
+        "b": element_strides(b, (*stack, k, n)) if len(b.shape) > 1 else [*element_strides(b, (*stack, k)), 0],
     }
     for name, view in ("out", result), ("c", c):
         if view:
-            strides[name] = element_strides(name, view, (*stack, *shape[len(shape) - core :]))
+            strides[name] = element_strides(view, (*stack, *shape[len(shape) - core :]))
             if len(b.shape) == 1:
                 strides[name].append(0)
             if len(a.shape) == 1:
@@ -77,7 +77,7 @@ def describe(
     operands = {name: operand(name, view, strides[name], kept) for name, view in views.items() if view}
     scales = {name: Scale(operands.pop(name), span) for name, span in spans.items()}
     if terms.offsets:
-        step = element_strides("offsets", terms.offsets, terms.offsets.shape)
+        step = element_strides(terms.offsets, terms.offsets.shape)
         operands["offsets"] = operand("offsets", terms.offsets, [*step, 0], [])
     accumulator = dtypes.accumulator(a.dtype, b.dtype, dtype, terms.fractional)
     more: dict[str, Any] = operands | (scales if k else {})  # with no K, block scales are empty
@@ -108,7 +108,7 @@ def _result_type(given: dict[str, View | None], out_dtype: Any, fractional: bool
     if not dtypes.holds(result, product := dtypes.promote(a, b)):
         raise TypeError(
             f"{'out' if 'out' in types else 'out_dtype'} is {result}, which cannot hold a product of "
-            f"{a} and {b}; use a {dtypes.kind(product)} type"
+            f"{a} and {b}; use a {dtypes.kind(product)} type. (In NumPy: Cannot cast ufunc 'matmul' output)"
         )
     computed = dtypes.accumulator(a, b, result, fractional) if fractional else result
     for name in "c", "bias":
@@ -134,10 +134,11 @@ def _product_shape(a: View, b: View) -> tuple[int, ...]:
     shapes = f"a has shape {a.shape} and b has shape {b.shape}, after any transpose"
     if columns != rows:
         raise ValueError(f"{shapes}: a's {columns} columns must match b's {rows} rows")
-    try:
-        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise ValueError(f"{shapes}: their leading axes must be equal or 1") from None
+    # `np.broadcast_shapes` takes half as many axes as an array may have.
+    pairs = itertools.zip_longest(reversed(a.shape[:-2]), reversed(b.shape[:-2]), fillvalue=1)
+    stack = tuple(first if second == 1 else second for first, second in pairs)[::-1]
+    if not broadcasts(a.shape[:-2], stack):
+        raise ValueError(f"{shapes}: their leading axes must be equal or 1")
     return (*stack, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
@@ -163,12 +164,12 @@ def _bias_strides(bias: View, stack: tuple[int, ...], m: int, n: int) -> list[in
             f"bias has shape {bias.shape}, and the result is {m} x {n} in a stack of {stack}; pass ({n},), "
             f"(..., 1, {n}) or (..., {m}, 1), or pass a whole matrix as `c`"
         )
-    return _varying_strides("bias", bias, len(stack) + 2)
+    return _varying_strides(bias, len(stack) + 2)
 
 
 def _scale_strides(name: str, scale: View, stack: Any, rows: int, k: int, flipped: bool) -> tuple[list[int], int]:
     """With K last, and the span of its rows. It is `flipped` if it was passed with K before them."""
-    order, strides = -1 if flipped else 1, _varying_strides(name, scale, len(stack) + 2)
+    order, strides = -1 if flipped else 1, _varying_strides(scale, len(stack) + 2)
     down, along = (1, 1, *scale.shape)[-2:][::order]
     blocks = -(-rows // SCALE_BLOCK), -(-k // SCALE_BLOCK)
     fits = down in (1, rows, blocks[0]) and along in (1, blocks[1]) and broadcasts(scale.shape[:-2], stack)
@@ -181,10 +182,10 @@ def _scale_strides(name: str, scale: View, stack: Any, rows: int, k: int, flippe
     return [*strides[:-2], *strides[-2:][::order]], 1 if down in (1, rows) else SCALE_BLOCK
 
 
-def _varying_strides(name: str, view: View, axes: int) -> list[int]:
+def _varying_strides(view: View, axes: int) -> list[int]:
     """They are 0 along each axis of length 1."""
     shape = (1,) * (axes - len(view.shape)) + view.shape
-    return [stride * (extent > 1) for extent, stride in zip(shape, element_strides(name, view, shape), strict=True)]
+    return [stride * (extent > 1) for extent, stride in zip(shape, element_strides(view, shape), strict=True)]
 
 
 def broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
@@ -197,17 +198,10 @@ def _fits(shape: tuple[int, ...], out: tuple[int, ...], core: int) -> bool:
     return broadcasts(shape, out) and shape[len(shape) - core :] == out[len(out) - core :]
 
 
-def element_strides(name: str, view: View, shape: tuple[int, ...]) -> list[int]:
+def element_strides(view: View, shape: tuple[int, ...]) -> list[int]:
     """In elements, once broadcast to `shape`."""
     size = view.dtype.itemsize
     axes = list(zip(view.shape, view.strides, strict=True))
-    if view.address % (size // 2 if view.dtype.kind == "c" else size) or any(
-        stride % size for extent, stride in axes if extent > 1
-    ):
-        raise ValueError(
-            f"{name} has strides {view.strides} and starts {view.address} bytes past a 16-byte boundary, "
-            f"which splits its {size}-byte elements; pass a copy"
-        )
     axes[:0] = [(1, 0)] * (len(shape) - len(axes))
     return [stride // size if extent == wanted else 0 for (extent, stride), wanted in zip(axes, shape, strict=True)]
 

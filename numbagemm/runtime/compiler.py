@@ -2,6 +2,7 @@
 
 import functools
 import re
+import threading
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ from . import cache
 
 Target = Literal["ptx", "cubin"]
 TENSOR_MAP = Opaque(size=128, alignment=64)
+_compiling = threading.Lock()  # so that threads which want one kernel compile it once
 
 
 def entry_name(program: Any) -> str:
@@ -33,7 +35,8 @@ def require_compiler() -> None:
 
 def compiled(launch: Launch, chip: Chip, target: Target) -> bytes:
     """From the disk cache if it is there."""
-    return cache.fetch(_key(launch, chip, target), lambda: link(launch, chip, target)[0])
+    with _compiling:
+        return cache.fetch(_key(launch, chip, target), lambda: link(launch, chip, target)[0])
 
 
 def registers(launch: Launch, chip: Chip) -> int:

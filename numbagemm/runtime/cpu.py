@@ -52,7 +52,7 @@ class Cpu(Device):
                 f"points; pass fewer elements, or {self.way_out}"
             )
 
-    def allocate(self, size: int, stream: int, stream_owner: object = None) -> Poison:
+    def allocate(self, size: int, stream: int) -> Poison:
         return Poison(size)
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
@@ -60,11 +60,6 @@ class Cpu(Device):
 
     def clear(self, address: int, size: int, stream: int) -> None:
         ctypes.memset(address, 0, size)
-
-
-def reachable(array: np.ndarray) -> bool:
-    """Whether a kernel can address its elements as they are."""
-    return array.dtype.isnative and array.flags.aligned and not any(step % array.itemsize for step in array.strides)
 
 
 def spanned(view: View, writable: bool) -> np.ndarray:

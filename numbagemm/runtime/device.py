@@ -8,8 +8,6 @@ from ..launch import Launch
 from ..problem import Chip, Problem
 from ..views import View
 
-DEFAULT_STREAM = 0  # the legacy stream, which the handle 1 names too
-
 
 class Allocation(Protocol):
     """Memory that lasts as long as this object."""
@@ -63,8 +61,18 @@ class Device(ABC):
     def load(self, launch: Launch) -> Kernel: ...
 
     @abstractmethod
-    def allocate(self, size: int, stream: int, stream_owner: object = None) -> Allocation:
+    def allocate(self, size: int, stream: int) -> Allocation:
         """It is made, and later freed, in the order of `stream`."""
+
+    def allocate_result(self, size: int, stream: int, stream_owner: object) -> Allocation:
+        """The same, for memory that outlasts the call."""
+        return self.allocate(size, stream)
+
+    def receive(self, source: int, size: int, stream: int) -> Allocation:
+        """A copy of host memory, for use on `stream`."""
+        memory = self.allocate(size, stream)
+        self.copy(memory.address, source, size, stream)
+        return memory
 
     @abstractmethod
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
@@ -85,6 +93,16 @@ class Device(ABC):
         """The seconds that what `work` queues on `stream` takes."""
         raise RuntimeError(f"{self.chip.name} has no model of time; tune on a GPU")
 
-    def order(self, first: int, second: int) -> None:
-        """Make work queued on `second` from now on wait for what is on `first`."""
+    def order(self, first: int, second: int, fork: bool = False) -> bool:
+        """See `streams.order`."""
+        return False
+
+    def capturing(self, stream: int) -> bool:
+        return False
+
+    def owns(self, stream: int) -> bool:
+        return True
+
+    def hold(self, owner: object, stream: int) -> None:
+        """Keep `owner` alive for the work that is on `stream`."""
         return None

@@ -44,6 +44,7 @@ def of(views: Mapping[str, View]) -> Device:
     if EMULATED.get():
         name = next(iter(views))
         raise TypeError(f"{name} is on a GPU, and calls inside `emulate` take NumPy arrays; pass `to_host({name})`")
+    views = {name: view for name, view in views.items() if view.address} or views  # an empty array is nowhere
     if len({view.device for view in views.values()}) > 1:
         places = ", ".join(f"{name} on GPU {view.device}" for name, view in views.items())
         raise ValueError(f"the arrays are on different GPUs ({places}); copy them to one")

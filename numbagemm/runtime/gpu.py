@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +11,14 @@ from numba import cuda
 
 from ..launch import Launch
 from ..problem import Chip
-from . import passes
-from .device import DEFAULT_STREAM, Device
+from . import lifetimes, passes, streams
+from .device import Allocation, Device
 from .launcher import Kernel
 from .status import checked
+from .streams import DEFAULT_STREAM, beside_captures
 
 OLDEST_CAPABILITY = (7, 5)
 OLDEST_DRIVER = 13000
-RELAXED_CAPTURE = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 @functools.cache
@@ -88,16 +88,43 @@ class Gpu(Device):
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self.ordinal
-        pool = checked(driver.cuMemPoolCreate(properties))
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
+        with beside_captures():
+            pool = checked(driver.cuMemPoolCreate(properties))
+            checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
         return pool
+
+    @functools.cached_property
+    def _idle_stream(self) -> int:
+        """For what must neither wait for the caller's work nor join a graph."""
+        return int(checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
     def load(self, launch: Launch) -> Kernel:
         return Kernel(self, launch)
 
-    def allocate(self, size: int, stream: int, stream_owner: object = None) -> "_Allocation":
-        return _Allocation(self, size, stream, stream_owner)
+    def allocate(self, size: int, stream: int) -> "_Allocation":
+        return _Allocation(self, size, stream, stream)
+
+    def allocate_result(self, size: int, stream: int, stream_owner: object) -> "_Allocation":
+        if not streams.capturing(stream):
+            return _Allocation(self, size, stream, stream, stream_owner)
+        # A graph that made memory and did not free it could run only once.
+        with beside_captures():
+            memory = _Allocation(self, size, self._idle_stream, stream, stream_owner)
+            self.synchronize(self._idle_stream)
+        self.hold(memory, stream)
+        return memory
+
+    def receive(self, source: int, size: int, stream: int) -> Allocation:
+        """A copy from pageable memory blocks the host until its turn comes, so it takes the idle stream."""
+        kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        if streams.capturing(stream) or checked(driver.cuPointerGetAttributes(1, [kind], source))[0]:
+            return super().receive(source, size, stream)
+        with beside_captures():
+            memory = _Allocation(self, size, self._idle_stream, stream)
+            self.copy(memory.address, source, size, self._idle_stream)
+            self.synchronize(self._idle_stream)
+        return memory
 
     def upload(self, array: Any) -> Any:
         result = cuda.device_array(array.shape, array.dtype, order="F" if np.isfortran(array) else "C")
@@ -128,15 +155,28 @@ class Gpu(Device):
             for event in start, end:
                 driver.cuEventDestroy(event)
 
-    def order(self, first: int, second: int) -> None:
-        if any(checked(driver.cuStreamIsCapturing(stream)) for stream in (first, second) if stream):
-            return  # a graph cannot depend on work outside it
-        if DEFAULT_STREAM in (first, second) and not checked(driver.cuStreamGetFlags(first or second)):
-            return  # the driver orders a blocking stream with the default one
-        event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        checked(driver.cuEventRecord(event, first))
-        checked(driver.cuStreamWaitEvent(second, event, 0))
-        checked(driver.cuEventDestroy(event))
+    def order(self, first: int, second: int, fork: bool = False) -> bool:
+        return streams.order(first, second, fork)
+
+    def capturing(self, stream: int) -> bool:
+        return streams.capturing(stream)
+
+    def owns(self, stream: int) -> bool:
+        with self:
+            return int(checked(driver.cuCtxGetDevice_v2(checked(driver.cuStreamGetCtx(stream))))) == int(self.device)
+
+    def hold(self, owner: object, stream: int) -> None:
+        lifetimes.follow(self, lifetimes.until_done(owner, stream))
+
+    def lease(self, owner: object) -> object:
+        """Keeps `owner` alive as long as it lives itself, and then for the work that is on the default stream."""
+
+        def end() -> Iterator[None]:
+            yield from lifetimes.until_open(DEFAULT_STREAM)
+            yield from lifetimes.until_done(owner, DEFAULT_STREAM)
+
+        weakref.finalize(lease := _Lease(), lifetimes.follow, self, end()).atexit = False
+        return lease
 
 
 @functools.cache
@@ -144,18 +184,31 @@ def get(ordinal: int) -> Gpu:
     return Gpu(ordinal)
 
 
+class _Lease:
+    pass
+
+
 class _Allocation:
-    def __init__(self, gpu: Gpu, size: int, stream: int, stream_owner: object) -> None:
+    """Made in the order of one stream, and freed in that of another or the same."""
+
+    def __init__(self, gpu: Gpu, size: int, made_on: int, freed_on: int, stream_owner: object = None) -> None:
         self.address = 0
         if size:
-            self.address = int(checked(driver.cuMemAllocFromPoolAsync(size, gpu.pool, stream)))
-            weakref.finalize(self, _free, gpu, self.address, stream, stream_owner).atexit = False
+            self.address = int(checked(driver.cuMemAllocFromPoolAsync(size, gpu.pool, made_on)))
+            weakref.finalize(
+                self, _free, gpu, self.address, freed_on, streams.capturing(made_on), stream_owner
+            ).atexit = False
 
 
-def _free(gpu: Gpu, address: int, stream: int, _stream_owner: object) -> None:
-    """The collector may run this amid another stream's graph capture, which only the relaxed mode survives."""
-    with gpu:
-        mode = checked(driver.cuThreadExchangeStreamCaptureMode(RELAXED_CAPTURE))
-        freed = driver.cuMemFreeAsync(address, stream)
-        checked(driver.cuThreadExchangeStreamCaptureMode(mode))
-        checked(freed)
+def _free(gpu: Gpu, address: int, stream: int, in_graph: bool, stream_owner: object) -> None:
+    """The collector may run this amid a capture, in which CUDA frees only the graph's own memory."""
+
+    def later() -> Iterator[None]:
+        yield from lifetimes.until_open(stream)
+        _free(gpu, address, stream, False, stream_owner)
+
+    with gpu, beside_captures():
+        if streams.barred(stream) and not in_graph:
+            lifetimes.follow(gpu, later())
+        else:
+            checked(driver.cuMemFreeAsync(address, stream))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,20 +16,19 @@ from ..views import View
 from . import compiler
 from .arguments import Arguments, values_of
 from .status import checked
+from .streams import beside_captures
 
 if TYPE_CHECKING:
     from .gpu import Gpu
 
-_functions: dict[tuple[Gpu, Any], Any] = {}
-_loading = threading.Lock()  # so that threads which want one kernel compile it once
+_functions: dict[tuple[Gpu, Any], Any] = {}  # never unloaded, as a graph may hold one
 
 
 def _function(gpu: Gpu, launch: Launch) -> Any:
     key = gpu, compiler.identity(launch)
     if key not in _functions:
-        with _loading:
-            if key not in _functions:
-                _functions[key] = _load(gpu, launch)
+        with beside_captures():
+            _functions.setdefault(key, _load(gpu, launch))
     return _functions[key]
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..views import View
+from ..views import HOST, View
 from .device import Allocation, Device
 
 
@@ -29,7 +29,11 @@ def blank(device: Device, view: View, stream: int) -> tuple[View, Allocation]:
 
 
 def duplicate(device: Device, view: View, stream: int) -> tuple[View, Allocation]:
-    (start, end), (copy, memory) = view.span, blank(device, view, stream)
+    start, end = view.span
+    if view.device == HOST:  # and compacted, so that it starts at its address
+        memory = device.receive(start, end - start, stream)
+        return view._replace(address=memory.address, device=device.ordinal), memory
+    copy, memory = blank(device, view, stream)
     device.copy(copy.span[0], start, end - start, stream)
     return copy, memory
 

@@ -13,7 +13,8 @@ from ..kernels.formulas import Formula
 from ..planning.elements import POINTS, Contracting, Operating, Strides, checked_config
 from ..planning.shapes import broadcasts, element_strides
 from ..runtime.devices import EMULATED
-from ..runtime.libraries import LIBRARIES, stream_handle
+from ..runtime.libraries import LIBRARIES
+from ..runtime.streams import stream_handle
 from ..views import dense
 
 _calls: dict[Any, Call] = {}
@@ -30,12 +31,12 @@ class Request(NamedTuple):
     def call(self) -> Call:
         """The one that was made for the same views, if any was."""
         try:
-            values = [x if isinstance(x, float) else LIBRARIES[type(x)].view(x) for x in self.given.values()]
+            values = [x if isinstance(x, float) else LIBRARIES[type(x)].key(x) for x in self.given.values()]
             stream = self.stream is None or (stream_handle(self.stream),)
             key = self.kind, *self.given, *values, *self.options, stream, EMULATED.get()
             with contextlib.suppress(KeyError):
                 return _calls[key]
-        except TypeError:  # an array with no view as it is, or a bad argument: the Call sorts out which
+        except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: the Call sorts out which
             return self.kind(self.given, self.stream, *self.options)
         remember(_calls, key, call := self.kind(self.given, self.stream, *self.options))
         return call
@@ -43,7 +44,7 @@ class Request(NamedTuple):
     def run(self) -> Any:
         if not (call := self.call()).replay:
             return call.run(self.given, self.stream)
-        call.replay.run()
+        call.replay()
         return self.given["out"]
 
 
@@ -97,8 +98,8 @@ class _ElementCall(Call):
                 f"{name} has shape {view.shape}, which does not suit u's {self.u}; pass {(*stack, *shape)}"
             )
         each = view._replace(shape=rest, strides=view.strides[len(stack) :])
-        steps = element_strides(name, view, view.shape)[: len(stack)]
-        return _unstacked(Strides(name, 0, tuple(element_strides(name, each, shape))), stack, steps)
+        steps = element_strides(view, view.shape)[: len(stack)]
+        return _unstacked(Strides(name, 0, tuple(element_strides(each, shape))), stack, steps)
 
 
 def _unstacked(first: Strides, stack: tuple[int, ...], steps: list[int]) -> Any:

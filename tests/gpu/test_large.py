@@ -73,3 +73,14 @@ def test_more_than_2_to_the_31_points():
         out[-9:] = torch.nan
         call()
         assert torch.equal(out[-9:], u[-9:] @ d.T) and torch.equal(out[::9999], u[::9999] @ d.T)
+
+
+def test_memory_that_pytorch_keeps_for_later_is_taken_back_and_the_other_way_round():
+    torch.cuda.empty_cache()
+    side = int((0.6 * torch.cuda.mem_get_info()[0] / 4) ** 0.5)
+    column = ng.to_device(torch.ones(side, 8, dtype=torch.float16, device="cuda"))
+    for _ in range(2):
+        torch.empty(side, side, device="cuda")
+        assert ng.matmul(column, column, transpose_b=True, out_dtype="float32")[side - 1, side - 1] == 8
+        torch.cuda.synchronize()
+    torch.cuda.empty_cache()

@@ -1,56 +1,36 @@
-"""CuPy, PyTorch and other exporters: their arrays, streams and graphs."""
+"""The arrays of CuPy, PyTorch, JAX and other exporters, in and out."""
 
-import weakref
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cuda.core import Device
-from support import BF16, F16, integers, poison, wide
+from cuda.bindings import driver
+from numba import cuda
+from support import BF16, E4M3, E5M2, F16, F32, assert_equal, integers, wide
 
 import numbagemm as ng
+from numbagemm import notices
+from numbagemm.runtime import gpu
+from numbagemm.runtime.libraries import LIBRARIES
 
 pytestmark = pytest.mark.gpu
 A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
-SPIN_CYCLES = 200_000_000  # about 100 ms
+NARROW = pytest.mark.parametrize("dtype", [F16, BF16, E4M3, E5M2], ids=str)
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
+def address(array):
+    library = LIBRARIES[type(array)]
+    array = library.settled("array", array, False)
+    return LIBRARIES[type(array)].view(array).address
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn"])
 def test_tensors(torch, dtype):
     a, w = (torch.tensor(x, device="cuda").to(getattr(torch, dtype)) for x in (A, B.T.copy()))
-    result = ng.matmul(a, torch.nn.Parameter(w).T, out_dtype=torch.float32)
+    with torch.no_grad():
+        result = ng.matmul(a, torch.nn.Parameter(w).T, out_dtype=torch.float32)
     assert type(result) is torch.Tensor and result.dtype == torch.float32
     np.testing.assert_array_equal(result.cpu(), A @ B)
-
-
-def test_a_graph_quantizes_and_multiplies_tensors_and_sets_amax_afresh(torch):
-    x, w = (torch.tensor(values, device="cuda") for values in (A, B.T.copy()))
-    amax, offsets = torch.zeros(1, device="cuda"), torch.tensor([0, 48], device="cuda")
-
-    def layer():
-        (a, scale_a), (b, scale_b) = ng.quantize(x, torch.float8_e4m3fn), ng.quantize(w.T, "float8_e5m2", (None, 1))
-        assert (a.stride(), b.stride(), scale_b.shape) == ((64, 1), (1, 64), (1, 40))
-        result = ng.grouped_matmul(a, b[None], offsets, scale_a=scale_a, scale_b=scale_b, amax=amax, out_dtype="f4")
-        return result, (a.double() * scale_a) @ (b.double() * scale_b)
-
-    layer()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        result, exact = layer()
-    for _ in range(2):
-        x /= 2
-        graph.replay()
-        torch.testing.assert_close(result.double(), exact, rtol=0, atol=1e-3 * amax.item())
-        assert amax == result.abs().max() > 0
 
 
 def test_a_repeated_call_with_cupy_arrays_sets_amax_afresh(cupy):
@@ -97,85 +77,127 @@ def test_a_mix_of_libraries(torch, cupy):
     np.testing.assert_array_equal(out.cpu(), A @ B + 1)
 
 
-@pytest.mark.parametrize("protocol", [["__cuda_array_interface__"], ["__dlpack__", "__dlpack_device__"]])
-def test_other_exporters_and_their_streams(torch, cupy, protocol):
-    a, b = cupy.zeros((256, 256), F16), ng.to_device(np.ones((256, 256), F16))
-    ng.matmul(a, b), a.fill(0)  # compile now
-    cupy.cuda.Device().synchronize()
-    with cupy.cuda.Stream(non_blocking=True) as stream, torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
-        torch.cuda._sleep(SPIN_CYCLES)
-        a.fill(1)
-        result = ng.matmul(SimpleNamespace(**{name: getattr(a, name) for name in protocol}), b)
-    assert (result.copy_to_host() == 256).all()
+@NARROW
+def test_jax_arrays(jax, dtype):
+    a, b = (jax.numpy.asarray(x.astype(dtype)) for x in (A, B))
+    assert address(ng.to_device(a)) == a.unsafe_buffer_pointer()
+    for rows, out_dtype in (slice(None), F32), (0, BF16), (slice(0), F32):
+        result = ng.matmul(a[rows], b, out_dtype=out_dtype)
+        assert isinstance(result, jax.Array) and result.dtype == out_dtype and result.devices() == a.devices()
+        assert_equal(np.asarray(result + 0), (A[rows] @ B).astype(out_dtype))
+    assert_equal(ng.matmul(a[0], b[:, 0], out_dtype=F32), np.asarray(A[0] @ B[:, 0]))
 
 
-@pytest.mark.parametrize("kind", ["current", "torch", "cupy", "core"])
-def test_the_producers_stream_is_waited_for_and_the_host_is_not(torch, cupy, kind):
-    a, b = (torch.full((256, 256), value, dtype=torch.float16, device="cuda") for value in (0, 1))
-    Device().set_current()
-    stream = {
-        "current": None,
-        "torch": torch.cuda.Stream(),
-        "cupy": cupy.cuda.Stream(non_blocking=True),
-        "core": Device().create_stream(),
-    }[kind]
-    producer = torch.cuda.Stream()
-    with torch.cuda.stream(producer):
-        ng.matmul(a, b, stream=stream)  # compile, and fill the allocator's pool
-        torch.cuda.synchronize()
-        torch.cuda._sleep(5 * SPIN_CYCLES)
-        a.fill_(1)
-        result = ng.matmul(a, b, stream=stream)
-    assert not producer.query()
-    torch.cuda.synchronize()
-    assert (result == 256).all()
+def test_jax_arrays_are_quantized(jax):
+    values, scales = ng.quantize(jax.numpy.asarray(A), E4M3, (1, None))
+    assert isinstance(values, jax.Array) and values.dtype == E4M3
+    np.testing.assert_allclose(np.asarray(values.astype(F32) * scales), A, rtol=1 / 16)
 
 
-def test_a_cupy_result_on_another_stream(torch, cupy):
-    stream = torch.cuda.Stream()
-    result = ng.matmul(cupy.asarray(A), cupy.asarray(B), stream=stream)
-    stream.synchronize()
-    np.testing.assert_array_equal(result.get(), A @ B)
+def test_what_jax_cannot_do_is_refused(jax):
+    a, b = jax.numpy.asarray(A), jax.numpy.asarray(B)
+    with pytest.raises(ValueError, match="out is a JAX array, and so read-only"):
+        ng.matmul(a, b, a @ b)
+    with pytest.raises(TypeError, match="a is a JAX tracer"):
+        jax.jit(ng.matmul)(a, b)
+    with pytest.raises(TypeError, match=r"b is a .* on the host"):
+        ng.matmul(a, jax.device_put(b, jax.devices("cpu")[0]))
 
 
-def test_a_graph_keeps_its_own_tensor_maps(torch):
-    a, b = torch.tensor(np.stack([A, A]), device="cuda"), torch.tensor(B, device="cuda")
-    out, graph = ng.matmul(a, b), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        ng.matmul(a[0], b, out[0])
-        second = ng.matmul(a[1], b)
-    others = torch.zeros(1200, 48, 64, dtype=torch.float16, device="cuda")
-    for other in others:
-        ng.matmul(other, b, out[1])
-    a[0] *= 2
-    a[1] *= -1
-    graph.replay()
-    np.testing.assert_array_equal(out[0].cpu(), 2 * A @ B)
-    np.testing.assert_array_equal(second.cpu(), -A @ B)
+@NARROW
+@pytest.mark.parametrize("library", ["torch", "cupy", "jax"])
+def test_libraries_take_a_numba_result_in_place(request, library, dtype):
+    if library == "cupy" and dtype.itemsize == 1:
+        pytest.skip("CuPy takes no FP8 by DLPack")
+    module = request.getfixturevalue(library)
+    result = ng.matmul(ng.to_device(A), ng.to_device(B), out_dtype=dtype)
+    expected, place = ng.to_host(result), address(result)
+    taken = getattr(module, "numpy", module).from_dlpack(result)
+    del result
+    ng.matmul(ng.to_device(A + 1), ng.to_device(B), out_dtype=dtype)  # would reuse the memory, were it free
+    assert address(taken) == place and ng.to_host(taken).dtype == dtype
+    assert_equal(taken, expected)
 
 
-def test_a_split_and_an_operator_replay_in_a_graph(torch, cupy):
-    a, u = (torch.tensor(integers(shape, np.float64), device="cuda") for shape in [(65536, 16), (9, 4, 4, 4)])
-    d, graph = a[:4, :4], torch.cuda.CUDAGraph()
-    gram, out = ng.matmul(a.T, a), ng.spectral.contract(d, u, 3)
-    assert type(out) is torch.Tensor and type(ng.spectral.contract(d, cupy.asarray(u), 3)) is cupy.ndarray
-    with torch.cuda.graph(graph):
-        ng.matmul(a.T, a, gram)
-        ng.spectral.contract(d, u, 3, out)
-    for _ in range(2):
-        a *= 2
-        graph.replay()
-        assert torch.equal(gram, a.T @ a) and torch.equal(out, u @ d.T)
+def test_a_result_that_offers_dlpack_is_still_numbas(torch):
+    @cuda.jit
+    def double(x):
+        x[cuda.blockIdx.x, cuda.threadIdx.x] *= 2
+
+    result = ng.matmul(cuda.to_device(A), cuda.to_device(B), out_dtype=F32)
+    double[result.shape](result)
+    assert_equal(torch.from_dlpack(ng.to_device(result[8:, ::2])), 2 * (A @ B)[8:, ::2])
 
 
-def test_a_result_may_be_dropped_during_a_capture(torch):
-    a, b = ng.to_device(A), ng.to_device(B)
-    out, earlier, graph = ng.matmul(a, b), ng.matmul(a, b), torch.cuda.CUDAGraph()
-    reference = weakref.ref(earlier)
-    with torch.cuda.graph(graph):
-        del earlier
-        assert reference() is None
-        ng.matmul(a, b, out, stream=torch.cuda.current_stream())
-    out.copy_to_device(poison(out.shape, F16))
-    graph.replay()
-    np.testing.assert_array_equal(ng.to_host(out), A @ B)
+@NARROW
+def test_bare_exporters_of_narrow_types(torch, dtype):
+    tensor = torch.tensor(A, device="cuda").to(getattr(torch, dtype.name))
+    array = ng.to_device(tensor)
+    for exporter in (
+        SimpleNamespace(__dlpack__=tensor.__dlpack__, __dlpack_device__=tensor.__dlpack_device__),
+        SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__, dtype=dtype),
+    ):
+        assert_equal(ng.matmul(exporter, B.astype(dtype), out_dtype=F32), A @ B)
+
+
+def test_an_exporter_of_the_array_api_gets_its_own_kind(cupy):
+    a = cupy.asarray(A)
+    exporter = SimpleNamespace(__dlpack__=a.__dlpack__, __dlpack_device__=a.__dlpack_device__)
+    exporter.__array_namespace__ = lambda: cupy
+    result = ng.matmul(exporter, B)
+    assert type(result) is cupy.ndarray
+    assert_equal(result, A @ B)
+
+
+def test_a_read_only_out_is_refused():
+    out = ng.to_device(A @ B)
+    interface = out.__cuda_array_interface__ | {"data": (address(out), True)}
+    with pytest.raises(ValueError, match="out is read-only"):
+        ng.matmul(A, B, SimpleNamespace(__cuda_array_interface__=interface))
+
+
+def test_arrays_or_a_stream_on_another_gpu_are_refused(monkeypatch):
+    a, b, stream = cuda.to_device(A), cuda.to_device(B), cuda.stream()
+    with monkeypatch.context() as patch:
+        patch.setattr(gpu, "ordinal_of", lambda place: int(place == b.device_ctypes_pointer.value))
+        with pytest.raises(ValueError, match=r"different GPUs \(a on GPU 0, b on GPU 1\)"):
+            ng.matmul(a, b)
+    monkeypatch.setattr(driver, "cuCtxGetDevice_v2", lambda _: (0, 1))
+    with pytest.raises(ValueError, match=r"stream=.* is not on GPU 0"):
+        ng.matmul(a, B, stream=stream)
+
+
+def test_work_runs_in_the_arrays_context_whatever_is_current():
+    a, b, out = map(ng.to_device, (A, B, A @ B))
+    ng.matmul(a, b, out)
+    out.copy_to_device(0 * A @ B)
+    _, other = driver.cuCtxCreate(None, 0, 0)
+    try:
+        ng.matmul(a, b, out)
+        assert driver.cuCtxGetCurrent()[1] == other
+    finally:
+        driver.cuCtxDestroy(other)
+    assert_equal(out, A @ B)
+
+
+def test_tensors_that_autograd_or_vmap_is_watching(torch, monkeypatch):
+    monkeypatch.setattr(notices, "SAID", set())
+    a, b = torch.tensor(A, device="cuda", requires_grad=True), torch.tensor(B, device="cuda")
+    with pytest.warns(RuntimeWarning, match="autograd does not see this call; use `numbagemm.torch.matmul`"):
+        assert_equal(ng.matmul(a[1:], b), A[1:] @ B)
+    with pytest.raises(TypeError, match="a is a Tensor with no memory of its own"):
+        torch.vmap(ng.matmul, (0, None))(a.detach(), b)
+
+
+def test_a_tensor_that_changes_in_place_is_read_afresh(torch):
+    values = integers((2, 64, 64), F16)
+    (a, b), out = torch.tensor(values, device="cuda"), torch.empty(64, 64, device="cuda")
+    a = a.clone()
+    assert_equal(ng.matmul(a, b, out), values[0] @ values[1])
+    assert_equal(ng.matmul(a.t_(), b, out), values[0].T @ values[1])
+
+
+def test_matmul_is_right_inside_a_compiled_function(torch):
+    compiled = torch.compile(lambda a, b: ng.matmul(a + 1, b) + 1, backend="eager")
+    for shift in range(3):
+        assert_equal(compiled(*(torch.tensor(x, device="cuda") for x in (A + shift, B))), (A + shift + 1) @ B + 1)

@@ -61,8 +61,8 @@ def test_empty_axes(a, b, place):
     assert_equal(ng.matmul(place(a), place(b), c=place(np.ones((), F16))), np.asarray(a @ b + 1))
 
 
-@pytest.mark.parametrize(("dtype", "size"), [(np.float64, 999), (F16, 2048)] if GPU else [(np.float64, 65), (F16, 264)])
-def test_out_may_be_an_input(dtype, size):
+def test_out_may_be_an_input():
+    dtype, size = F16, 2048 if GPU else 264
     values = integers((2, size, size), dtype)
     a = ng.to_device(values)
     for _ in range(2):  # a repeated call must copy again

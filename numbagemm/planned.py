@@ -1,0 +1,92 @@
+"""All that a plan knows, and the form in which it is pickled.
+
+That form names no class of ours, so that later releases can read it. A change to it, or to the fields of a Config,
+needs a new FORMAT and a migration in `of`.
+"""
+
+import dataclasses
+import pickle
+import sys
+import typing
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from .dtypes import SUPPORTED
+from .jit.snapshots import Snapshot, snapshot
+from .multiplication import Options, Outline
+from .planning.choice import KERNELS
+from .problem import Chip
+from .views import View
+
+FORMAT = 1
+PYTHON = "{}.{}".format(*sys.version_info)
+AS_THEY_ARE = ("alpha", "beta", "has_c", "more", "registers", "copies", "why")
+
+
+class Planned(NamedTuple):
+    options: Options  # with the kernel, its Config and the result's type pinned
+    outline: Outline
+    chip: Chip
+    alpha: Any
+    beta: Any
+    has_c: bool
+    more: dict[str, Any]  # the further numbers by name, and None for each array
+    registers: int
+    copies: str
+    why: str
+
+    def stored(self) -> dict[str, Any]:
+        options, outline, chip, config = self.options, self.outline, self.chip, self.options.config
+        function = options.function
+        return {name: getattr(self, name) for name in AS_THEY_ARE} | {
+            "format": FORMAT,
+            "transposes": options.transposes,
+            "out_dtype": str(options.out_dtype),
+            "kernel": options.kernel,
+            "config": (
+                type(config).__name__,
+                {field.name: getattr(config, field.name) for field in dataclasses.fields(config) if field.init},
+            ),
+            "epilogue": (PYTHON, cloudpickle.dumps(function.plain())) if isinstance(function, Snapshot) else function,
+            "fast": options.fast,
+            "layouts": {name: (x.address, x.shape, x.strides, x.dtype.name) for name, x in outline.layouts.items()},
+            "writable": outline.writable,
+            "scaled": outline.scaled,
+            "chip": (chip.name, chip.capability, chip.sm_count, chip.runs_ptx),
+        }
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Planned":
+        """It touches no GPU, and compiles nothing."""
+        if stored["format"] > FORMAT:
+            raise ValueError(f"the plan was pickled in format {stored['format']}, by a later numbagemm; upgrade")
+        options = Options(
+            stored["transposes"],
+            SUPPORTED[stored["out_dtype"]],
+            stored["kernel"],
+            _config(stored["kernel"], *stored["config"]),
+            _function(*stored["epilogue"]) if isinstance(stored["epilogue"], tuple) else stored["epilogue"],
+            stored["fast"],
+            scaled=stored["alpha"] is not None,
+        )
+        layouts = {name: _layout(*fields) for name, fields in stored["layouts"].items()}
+        outline = Outline(layouts, stored["writable"], stored["scaled"])
+        return cls(options, outline, Chip(*stored["chip"]), *(stored[name] for name in AS_THEY_ARE))
+
+
+def _layout(address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> View:
+    return View(address, shape, strides, SUPPORTED[dtype])
+
+
+def _config(kernel: str, form: str, fields: dict[str, Any]) -> Any:
+    forms = typing.get_args(KERNELS[kernel].Config) or [KERNELS[kernel].Config]
+    return next(each for each in forms if each.__name__ == form)(**fields)
+
+
+def _function(python: str, pickled: bytes) -> Snapshot:
+    if python != PYTHON:
+        raise ValueError(
+            f"the plan's epilogue is bytecode of Python {python}, and this is {PYTHON}; make the plan again"
+        )
+    return snapshot(pickle.loads(pickled))

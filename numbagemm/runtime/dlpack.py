@@ -1,0 +1,79 @@
+"""DLPack capsules, read and written. `cuda.core` does neither for FP8."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..views import View, dense
+from .streams import LEGACY_STREAM
+
+CUDA, PINNED, MANAGED = 2, 3, 13  # the kinds of memory that a GPU can reach
+READ_ONLY = 1
+# Each type's code in dlpack.h. They go by NumPy's kind, but for its extensions.
+KIND_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+OWN_CODES = {dtypes.BFLOAT16: 4, dtypes.FP8[0]: 10, dtypes.FP8[1]: 12}
+CODES = {x: OWN_CODES.get(x) or KIND_CODES[x.kind] for x in dtypes.SUPPORTED.values()}
+TYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in CODES.items()}
+
+_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("memory", ctypes.c_int32),
+        ("device", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (("header", ctypes.c_uint64 * 3), ("flags", ctypes.c_uint64), ("tensor", _Tensor))
+
+
+def _contents(capsule: Any) -> tuple[Any, int]:
+    """The tensor and its flags."""
+    address = _pointer(capsule, name := _name(capsule))
+    if name == b"dltensor":
+        return _Tensor.from_address(address), 0
+    managed = _Versioned.from_address(address)
+    return managed.tensor, managed.flags
+
+
+def capsule_of(array: Any, stream: int) -> Any:
+    """The exporter makes `stream` wait for its own. The capsule keeps the memory alive."""
+    try:
+        return array.__dlpack__(stream=stream or LEGACY_STREAM, max_version=(1, 0))
+    except TypeError:  # as the standard says, one that is older than versions
+        return array.__dlpack__(stream=stream or LEGACY_STREAM)
+
+
+def read(name: str, capsule: Any) -> tuple[View, bool]:
+    """The view, and whether it is writable."""
+    tensor, flags = _contents(capsule)
+    kind = tensor.code, tensor.bits, tensor.lanes
+    dtype = dtypes.checked(name, TYPES.get(kind, f"of DLPack code {tensor.code} and {tensor.bits} bits"))
+    view = dense(tuple(tensor.shape[: tensor.ndim]), dtype)
+    if tensor.strides:
+        view = view._replace(strides=tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim]))
+    return view._replace(address=tensor.data + tensor.offset, device=tensor.device), not flags & READ_ONLY
+
+
+def written(view: View, owner: object, **request: Any) -> Any:
+    """A capsule that keeps `owner` alive. NumPy makes it, as its deleter must be C; we then correct what it says."""
+    stand_in = np.dtype(f"u{view.dtype.itemsize}") if view.dtype in OWN_CODES else view.dtype
+    capsule = view._replace(dtype=stand_in).phantom(owner).__dlpack__(**request)
+    tensor, _ = _contents(capsule)
+    tensor.data, tensor.memory, tensor.device, tensor.code = view.address, CUDA, view.device, CODES[view.dtype]
+    return capsule

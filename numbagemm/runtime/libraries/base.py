@@ -1,0 +1,43 @@
+"""What a call needs of an array library."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from ...views import View
+from ..device import Device
+
+
+class NotViewable(TypeError):
+    """Not an array, or one that `Library.settled` must rewrite first."""
+
+
+class Library:
+    def settled(self, name: str, array: Any, written: bool) -> Any:
+        """`array`, or an equal one that `view` can describe. Raises if the call cannot use it."""
+        return array
+
+    def view(self, array: Any) -> View:
+        raise NotViewable
+
+    def key(self, array: Any) -> Hashable:
+        """Equal only for arrays with equal views, and as quick as can be. It may raise TypeError or RuntimeError."""
+        raise NotViewable
+
+    def stream_owner(self, array: Any) -> Any:
+        """What must stay alive for the stream in the array's view to stay valid."""
+        return None
+
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
+        """A new array for use on `stream`, and its address."""
+        raise NotImplementedError
+
+    def finished(self, result: Any, model: Any) -> Any:
+        """What to return for an array from `empty`, once the work that fills it is queued."""
+        return result
+
+    def release(self) -> None:
+        """Give back the device memory that the library keeps for later."""
+
+
+def read_only(name: str) -> ValueError:
+    return ValueError(f"{name} is read-only; pass a writable array")

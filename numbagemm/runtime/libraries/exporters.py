@@ -1,0 +1,86 @@
+"""JAX, and whatever else offers DLPack or the CUDA array interface."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import dtypes
+from ...views import View, dense
+from .. import dlpack, gpu
+from ..device import Device
+from ..streams import DEFAULT_STREAM, LEGACY_STREAM
+from .base import Library, read_only
+from .numba_arrays import Export, MakesNumbaArrays
+
+
+class Borrowed(NamedTuple):
+    """Memory that its library may use again as soon as `owner` is dropped, whatever is queued on our streams."""
+
+    view: View
+    owner: object
+
+
+class Borrowing(Library):
+    def view(self, array: Borrowed) -> View:
+        return array.view
+
+
+class Exporters(MakesNumbaArrays):
+    def settled(self, name: str, array: Any, written: bool) -> Borrowed:
+        kind = type(array).__name__
+        if hasattr(array, "__dlpack__"):
+            if array.__dlpack_device__()[0] not in (dlpack.CUDA, dlpack.PINNED, dlpack.MANAGED):
+                raise TypeError(f"{name} is a {kind} on the host; move it to the GPU, or pass a NumPy array")
+            owner = dlpack.capsule_of(array, DEFAULT_STREAM)
+            view, writable = dlpack.read(name, owner)
+        elif interface := getattr(array, "__cuda_array_interface__", None):
+            owner, (view, writable) = array, _read_interface(name, interface, array)
+        else:
+            raise TypeError(f"{name} is a {kind}; pass a Numba, NumPy, CuPy, PyTorch or JAX array")
+        if written and not writable:
+            raise read_only(name)
+        return Borrowed(view, owner)
+
+    def finished(self, result: Any, model: Any) -> Any:
+        """Without the standard's way to make one of its own kind, it gets a Numba array."""
+        return model.__array_namespace__().from_dlpack(result) if hasattr(model, "__array_namespace__") else result
+
+
+def _read_interface(name: str, interface: dict[str, Any], array: Any) -> tuple[View, bool]:
+    if interface.get("mask") is not None:
+        raise TypeError(f"{name} has a mask; pass its data, filled with zeros")
+    # The interface has no names for bfloat16 and FP8.
+    named = interface["typestr"][1:] not in ("V1", "V2", "f1")
+    dtype = dtypes.checked(name, interface["typestr"] if named else getattr(array, "dtype", interface["typestr"]))
+    view = dense(tuple(interface["shape"]), np.dtype(interface["typestr"]) if named else dtype)
+    (address, is_read_only), stream = interface["data"], interface.get("stream")
+    return view._replace(
+        address=address or 0,
+        strides=tuple(interface.get("strides") or view.strides),
+        device=gpu.ordinal_of(address),
+        stream=DEFAULT_STREAM if stream in (None, LEGACY_STREAM) else stream,
+    ), not is_read_only
+
+
+class Jax(Exporters):
+    def __init__(self) -> None:
+        self._jax = sys.modules["jax"]
+
+    def settled(self, name: str, array: Any, written: bool) -> Borrowed:
+        if isinstance(array, self._jax.core.Tracer):
+            raise TypeError(f"{name} is a JAX tracer, which has no memory; call this outside `jit`, `grad` and `vmap`")
+        if written:
+            raise ValueError(f"{name} is a JAX array, and so read-only; leave it out, or pass another library's")
+        if isinstance(array, self._jax.Array) and len(array.devices()) > 1:
+            raise ValueError(f"{name} is spread over {len(array.devices())} devices; put it on one GPU")
+        return super().settled(name, array, written)
+
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
+        """From JAX's pool, which has most of the GPU's memory, and knows when JAX is done with it."""
+        jax = self._jax
+        place = next(each for each in jax.local_devices(backend="cuda") if each.local_hardware_id == device.ordinal)
+        with jax.ensure_compile_time_eval():
+            capsule = dlpack.capsule_of(jax.numpy.empty(layout.span[1], np.uint8, device=place), stream)
+        address = dlpack.read("the result", capsule)[0].address
+        return Export(layout._replace(address=address, device=device.ordinal, stream=stream), capsule), address

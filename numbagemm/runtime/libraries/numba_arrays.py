@@ -1,0 +1,101 @@
+"""Numba's device arrays. Those that we make offer DLPack too, as their own interface cannot name bfloat16 or FP8."""
+
+import weakref
+from typing import Any
+
+from numba import cuda
+
+from ...views import CPU, View
+from .. import dlpack, gpu
+from ..device import Device
+from ..memory import host_view
+from ..streams import DEFAULT_STREAM, LEGACY_STREAM, stream_handle
+from .base import Library
+
+NO_STREAM = -1  # a consumer of DLPack that sees to the order itself
+
+
+class Export:
+    """Device memory, as DLPack offers it."""
+
+    def __init__(self, view: View, owner: object) -> None:
+        self.view, self.owner = view, owner
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.view.device
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError(f"the array is offered only in place, on GPU {self.view.device}; copy it afterwards")
+        consumer = DEFAULT_STREAM if stream in (None, LEGACY_STREAM) else int(stream)
+        if consumer not in (NO_STREAM, self.view.stream):
+            with gpu.get(self.view.device) as device:
+                device.order(self.view.stream, consumer)
+        return dlpack.written(self.view, self.owner, max_version=max_version)
+
+
+def exporting(array: Any, view: View) -> Any:
+    """The array itself, so that its type stays Numba's own. Nothing here refers back to it, to delay its end."""
+    export = Export(view, (array.gpu_data, array.stream))
+    array.__dlpack__, array.__dlpack_device__ = export.__dlpack__, export.__dlpack_device__
+    return array
+
+
+def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
+    """An array that is bound to the view's stream, and keeps the owners alive. Its GPU must be current."""
+    description = {
+        "data": (view.address, False),
+        "shape": view.shape,
+        "strides": view.strides,
+        "typestr": view.dtype,  # a string cannot name bfloat16
+        "stream": view.stream or None,
+        "version": 3,
+    }
+    array = cuda.from_cuda_array_interface(description, owner, sync=False)
+    if view.stream and isinstance(stream_owner, type(array.stream)):
+        array.stream = stream_owner
+    elif view.stream:
+        array.stream.owner = stream_owner
+    return exporting(array, view)
+
+
+class MakesNumbaArrays(Library):
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
+        memory = device.allocate_result(layout.span[1], stream, stream_owner)
+        view = View(memory.address, layout.shape, layout.strides, layout.dtype, device.ordinal, stream)
+        return numba_array(view, memory, stream_owner), memory.address
+
+
+class Numba(MakesNumbaArrays):
+    def __init__(self) -> None:
+        self._views: dict[int, View] = {}  # by `id` while the array lives, as reading its address is slow
+
+    def view(self, array: Any) -> View:
+        view = self._views.get(id(array))
+        if view is None:
+            address = array.device_ctypes_pointer.value or 0
+            view = View(address, array.shape, array.strides, array.dtype, gpu.ordinal_of(address))
+            self._views[id(array)] = view
+            weakref.finalize(array, self._views.pop, id(array), None).atexit = False
+        return view._replace(stream=stream_handle(array.stream)) if array.stream else view
+
+    def key(self, array: Any) -> Any:
+        view = self._views.get(id(array)) or self.view(array)._replace(stream=DEFAULT_STREAM)
+        return (view, stream_handle(array.stream)) if array.stream else view
+
+    def stream_owner(self, array: Any) -> Any:
+        return array.stream
+
+    def release(self) -> None:
+        cuda.current_context().deallocations.clear()
+
+
+class NumbaSimulator(Library):
+    def view(self, array: Any) -> View:
+        return host_view(array._ary)._replace(device=CPU)
+
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
+        array = cuda.device_array(layout.shape, layout.dtype)
+        return array, self.view(array).address

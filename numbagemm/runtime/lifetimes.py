@@ -1,0 +1,96 @@
+"""Keeps memory alive until the GPU is done with it, with no wait on the caller's thread.
+
+Each wait is a generator, which a thread of our own steps until it ends. What it holds is then dropped.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from cuda.bindings import driver
+
+from . import streams
+from .status import checked
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.5  # seconds from one round to the next
+
+# A graph tells of its end through a C function, which must not need Python. One that releases a lock will do.
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+_free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
+_RELEASE = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
+
+
+def until_done(owner: object, stream: int) -> Iterator[None]:
+    """Holds `owner` until what is now on the stream has run, or if that is captured, while the graph lives."""
+    if not streams.capturing(stream):
+        return _until_event(owner, streams.mark(stream))
+    status, _, _, graph, *_ = driver.cuStreamGetCaptureInfo(stream)
+    checked((status,))
+    _acquire(lock := _new_lock(), False)
+    flags = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+    token = checked(driver.cuUserObjectCreate(lock, driver.CUhostFn(_RELEASE), 1, flags))
+    checked(driver.cuGraphRetainUserObject(graph, token, 1, driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE))
+    return _until_released(owner, lock)
+
+
+def _until_event(_owner: object, event: Any) -> Iterator[None]:
+    while driver.cuEventQuery(event)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+        yield
+    driver.cuEventDestroy(event)
+
+
+def _until_released(_owner: object, lock: int) -> Iterator[None]:
+    while not _acquire(lock, False):
+        yield
+    _free_lock(lock)
+
+
+def until_open(stream: int) -> Iterator[None]:
+    """Until no capture bars the stream."""
+    while streams.barred(stream):
+        yield
+
+
+def follow(context: Any, wait: Iterator[None]) -> None:
+    """Has it stepped inside `with context:`. A finalizer may call this."""
+    _arrivals().put((context, wait))
+
+
+@functools.cache
+def _arrivals() -> queue.SimpleQueue[Any]:
+    arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    thread = threading.Thread(target=_step_all, args=(arrivals,), name="numbagemm lifetimes", daemon=True)
+    thread.start()
+    atexit.register(thread.join)  # to be killed as it frees an array could crash
+    atexit.register(arrivals.put, None)  # which runs first
+    return arrivals
+
+
+def _step_all(arrivals: queue.SimpleQueue[Any]) -> None:
+    waits: list[Any] = []
+    pause = SHORTEST_PAUSE
+    while True:
+        try:
+            waits.append(arrivals.get(timeout=pause if waits else None))
+            time.sleep(pause := SHORTEST_PAUSE)  # to wake for each would slow the caller
+        except queue.Empty:
+            pause = min(2 * pause, LONGEST_PAUSE)
+        waits += [arrivals.get() for _ in range(arrivals.qsize())]
+        if None in waits:
+            return
+        waits = [each for each in waits if _goes_on(*each)]
+
+
+def _goes_on(context: Any, wait: Iterator[None]) -> bool:
+    # After a fault in a kernel, every call of the driver fails. The program hears of that from its own.
+    with contextlib.suppress(StopIteration, RuntimeError), context, streams.beside_captures():
+        next(wait)
+        return True
+    return False

@@ -1,0 +1,66 @@
+"""Streams by their handles: the order between two, and their capture into a graph."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from cuda.bindings import driver
+from numba import cuda
+
+from ..jit.bridge import SIMULATING
+from .status import checked
+
+DEFAULT_STREAM, LEGACY_STREAM = 0, 1  # two handles of one stream. DLPack knows only the second.
+
+
+def stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        handle = int(stream.__cuda_stream__()[1])
+    elif isinstance(stream, cuda.stream if SIMULATING else ()) or (isinstance(stream, int) and stream == 0):
+        handle = 0  # Numba's spelling of the default, and all that its simulator has
+    else:
+        raise TypeError(f"stream={stream!r} is not a stream; pass one of Numba, CuPy, PyTorch or cuda.core")
+    return DEFAULT_STREAM if handle == LEGACY_STREAM else handle
+
+
+def capturing(stream: int) -> bool:
+    return bool(stream and checked(driver.cuStreamIsCapturing(stream)))
+
+
+def barred(stream: int) -> bool:
+    """Whether a capture keeps ordinary work off it. That of any blocking stream does so for the default one."""
+    status, capture = driver.cuStreamIsCapturing(stream)
+    return status == driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or bool(capture)
+
+
+@contextlib.contextmanager
+def beside_captures() -> Iterator[None]:
+    """For work that is no part of any graph, and that CUDA would otherwise refuse while one is being captured."""
+    mode = checked(driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        yield
+    finally:
+        checked(driver.cuThreadExchangeStreamCaptureMode(mode))
+
+
+def mark(stream: int) -> Any:
+    """An event after all that is on the stream. The caller destroys it."""
+    event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    checked(driver.cuEventRecord(event, stream))
+    return event
+
+
+def order(first: int, second: int, fork: bool = False) -> bool:
+    """Make later work on `second` wait for what is on `first`, and tell if that took an event.
+
+    A graph cannot wait for work outside it, nor such work for the graph. But `fork` draws `second` into it.
+    """
+    inside = capturing(first)
+    if inside != capturing(second) and not (inside and fork and second):
+        return False
+    if DEFAULT_STREAM in (first, second) and not checked(driver.cuStreamGetFlags(first or second)):
+        return False  # the driver orders a blocking stream with the default one
+    event = mark(first)
+    checked(driver.cuStreamWaitEvent(second, event, 0))
+    checked(driver.cuEventDestroy(event))
+    return True

@@ -1,0 +1,152 @@
+"""The order of work among streams, and memory that must outlast it."""
+
+import gc
+import time
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from cuda.core import Device
+from numba import cuda
+from support import F16, F32, F64, assert_equal, chip_for, eventually, integers
+
+import numbagemm as ng
+from numbagemm.planning.choice import KERNELS
+
+pytestmark = pytest.mark.gpu
+A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
+SPIN_CYCLES = 200_000_000  # about 100 ms
+
+
+def spin(torch, stream, times=5):
+    """Gives an event for the end of it."""
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(times * SPIN_CYCLES)
+        return stream.record_event()
+
+
+@pytest.mark.parametrize("protocol", [["__cuda_array_interface__"], ["__dlpack__", "__dlpack_device__"]])
+def test_other_exporters_and_their_streams(torch, cupy, protocol):
+    a, b = cupy.zeros((256, 256), F16), ng.to_device(np.ones((256, 256), F16))
+    ng.matmul(a, b), a.fill(0)  # compile now
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream, torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+        torch.cuda._sleep(SPIN_CYCLES)
+        a.fill(1)
+        result = ng.matmul(SimpleNamespace(**{name: getattr(a, name) for name in protocol}), b)
+    assert (result.copy_to_host() == 256).all()
+
+
+@pytest.mark.parametrize("kind", ["current", "torch", "cupy", "core"])
+def test_the_producers_stream_is_waited_for_and_the_host_is_not(torch, cupy, kind):
+    a, b = (torch.full((256, 256), value, dtype=torch.float16, device="cuda") for value in (0, 1))
+    Device().set_current()
+    stream = {
+        "current": None,
+        "torch": torch.cuda.Stream(),
+        "cupy": cupy.cuda.Stream(non_blocking=True),
+        "core": Device().create_stream(),
+    }[kind]
+    producer = torch.cuda.Stream()
+    with torch.cuda.stream(producer):
+        ng.matmul(a, b, stream=stream)  # compile, and fill the allocator's pool
+        torch.cuda.synchronize()
+        torch.cuda._sleep(5 * SPIN_CYCLES)
+        a.fill_(1)
+        result = ng.matmul(a, b, stream=stream)
+    assert not producer.query()
+    torch.cuda.synchronize()
+    assert (result == 256).all()
+
+
+def test_a_cupy_result_on_another_stream(torch, cupy):
+    stream = torch.cuda.Stream()
+    result = ng.matmul(cupy.asarray(A), cupy.asarray(B), stream=stream)
+    stream.synchronize()
+    np.testing.assert_array_equal(result.get(), A @ B)
+
+
+def test_an_exporters_stream_waits_for_the_product(torch, cupy):
+    a, b, out = ng.to_device(A), ng.to_device(B), cupy.zeros((48, 40), F16)
+    ng.matmul(a, b, cupy.empty_like(out)), out.copy(), cuda.synchronize()
+    spin(torch, torch.cuda.default_stream())
+    with cupy.cuda.Stream(non_blocking=True):
+        ng.matmul(a, b, SimpleNamespace(__cuda_array_interface__=out.__cuda_array_interface__))
+        np.testing.assert_array_equal(out.copy().get(), A @ B)
+
+
+def test_two_libraries_on_two_streams_wait_for_each_other(torch, cupy):
+    a, b = torch.tensor(A, device="cuda"), cupy.asarray(B)
+    ng.matmul(a, b), b.fill(0), b.set(B), cuda.synchronize()
+    spin(torch, stream := torch.cuda.Stream())
+    with torch.cuda.stream(stream), cupy.cuda.Stream(non_blocking=True):
+        result = ng.matmul(a, b)
+        b.fill(0)
+    cuda.synchronize()
+    assert_equal(result, A @ B)
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_a_consumer_of_dlpack_waits_for_the_product(request, torch, library):
+    module, stream, a, b = request.getfixturevalue(library), torch.cuda.Stream(), ng.to_device(A), ng.to_device(B)
+    take = getattr(module, "numpy", module).from_dlpack
+    ng.to_host(take(ng.matmul(a, b, alpha=2, stream=stream)) + 1)
+    spin(torch, stream)
+    assert_equal(take(ng.matmul(a, b, alpha=3, stream=stream)) + 1, 3 * A @ B + 1)
+
+
+def test_jax_is_waited_for_and_waits_and_its_temporaries_last(torch, jax):
+    jnp, ones = jax.numpy, np.ones((2048, 2048), F16)
+    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 500, lambda _, y: y @ x / 2048, x))
+
+    def product(value):
+        result = ng.matmul(slow(jnp.asarray(ones)) * value, jnp.asarray(ones), out_dtype=F32)
+        litter = [jnp.zeros_like(ones) + i for i in range(8)]  # would take the memory of the inputs
+        return result + 1, litter
+
+    jax.block_until_ready(product(1))
+    assert (product(2)[0] == 4097).all()
+    spin(torch, torch.cuda.default_stream(), 10)
+    assert (product(3)[0] == 6145).all()
+
+
+@pytest.mark.parametrize("way", ["stream", "exporter", "to_device"])
+def test_an_input_lives_until_the_product_is_done_and_no_longer(torch, way):
+    b, stream = ng.to_device(B), torch.cuda.Stream() if way == "stream" else torch.cuda.default_stream()
+    a = torch.tensor(A, device="cuda")
+    ng.matmul(a, b, stream=stream), torch.cuda.synchronize()
+    if way != "stream":
+        a = type("Exporter", (), {})()
+        a.owner = ng.to_device(A)
+        a.__cuda_array_interface__ = a.owner.__cuda_array_interface__
+    gc.collect()
+    end, reference = spin(torch, stream, 20), weakref.ref(a)
+    result = ng.matmul(ng.to_device(a) if way == "to_device" else a, b, stream=stream if way == "stream" else None)
+    del a
+    time.sleep(0.05)
+    assert reference() is not None and not end.query()
+    torch.cuda.synchronize()
+    assert eventually(lambda: reference() is None)
+    assert_equal(result, A @ B)
+
+
+def test_a_large_numpy_input_does_not_block_the_host(torch):
+    a, b = np.ones((8192, 2048), F16), ng.to_device(np.ones((2048, 64), F16))
+    out = ng.matmul(ng.to_device(a), b)
+    end = spin(torch, torch.cuda.default_stream(), 20)
+    a[:] = 2
+    ng.matmul(a, b, out)
+    a[:] = 0
+    assert not end.query() and (ng.to_host(out) == 4096).all()
+
+
+@pytest.mark.parametrize("kernel", [pytest.param(name, marks=chip_for(name)) for name in KERNELS])
+def test_results_do_not_vary_on_two_streams_at_once(torch, kernel):
+    random, streams = np.random.default_rng(0), [torch.cuda.Stream() for _ in range(2)]
+    shapes, dtype = [(16, 65536), (65536, 16)], F64 if kernel == "dmma" else F16
+    a, b = (ng.to_device(random.standard_normal(shape).astype(dtype)) for shape in shapes)
+    options = {"kernel": kernel, "out_dtype": np.promote_types(dtype, F32)}
+    results = [ng.matmul(a, b, stream=streams[i % 2], **options) for i in range(100)]
+    assert len({ng.to_host(result).tobytes() for result in results}) == 1
+    np.testing.assert_allclose(ng.to_host(results[0]), ng.to_host(a).astype(F64) @ ng.to_host(b), atol=0.2)

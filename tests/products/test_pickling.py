@@ -1,0 +1,80 @@
+"""Plans in other processes, and in later releases."""
+
+import math
+import pickle
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pytest
+from numba import cuda
+from support import F16, F32, ROOT, assert_equal, integers, wide
+
+import numbagemm as ng
+from numbagemm import planned
+from numbagemm.kernels import small
+from numbagemm.runtime import compiler, devices
+
+pytestmark = pytest.mark.usefixtures("device")
+A, B, BIAS = integers((48, 64), F16, 1), integers((64, 40), F16, 2), np.ones(40, F16)
+SHIFT = 3
+
+
+@cuda.jit(device=True)
+def shifted(x):
+    return x + SHIFT
+
+
+def test_a_plan_comes_back_whole_with_no_device_or_compiler(monkeypatch):
+    plan = ng.plan(A, B)
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "of", None)
+        patch.setattr(compiler, "compiled", None)
+        copy = pickle.loads(pickle.dumps(plan))
+    assert (str(copy), copy.kernel, copy.config, copy.ptx) == (str(plan), plan.kernel, plan.config, plan.ptx)
+    assert_equal(copy(A[:8], B), A[:8] @ B)
+    with pytest.raises(ValueError, match="this plan is for row-major float16"):
+        copy(A.astype(F32), B.astype(F32))
+
+
+def test_an_epilogue_travels_with_the_values_that_were_planned(monkeypatch):
+    settings, table = types.ModuleType("settings"), np.arange(40, dtype=F32)
+    settings.gain = 2
+
+    def epilogue(x, at, step):
+        return settings.gain * shifted(math.floor(x)) + table[at.col] + step
+
+    a, b = A.astype(F32), B.astype(F32)
+    plan = ng.plan(a, b, alpha=2, epilogue=epilogue, epilogue_args=(5,))
+    expected = 2 * (2 * wide(A @ B) + 3) + table + 5
+    settings.gain, table[:] = 7, 0
+    monkeypatch.setitem(globals(), "SHIFT", 100)
+    script = "import pickle, sys; plan, *x = pickle.load(sys.stdin.buffer); pickle.dump(plan(*x), sys.stdout.buffer)"
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps((plan, a, b)), cwd=ROOT)
+    assert_equal(pickle.loads(printed), expected)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("config", [small.ByThread(), small.ByWarp(8, 8, 8)], ids=str)
+def test_each_form_of_a_config(config):
+    plan = ng.plan(wide(A), wide(B), config=config, epilogue=np.abs)
+    copy = pickle.loads(pickle.dumps(plan))
+    assert copy.config == config
+    assert_equal(copy(wide(A), wide(B)), abs(wide(A @ B)))
+
+
+@pytest.mark.hopper
+def test_a_plan_of_the_first_format_still_opens():
+    """`ng.plan(A, B, alpha=2, bias=BIAS, epilogue="relu")`, for an emulated sm_90a."""
+    plan = pickle.loads((ROOT / "tests/stored/plan_1.pickle").read_bytes())
+    assert plan.kernel == "wgmma"
+    assert_equal(plan(A, B, bias=BIAS), np.maximum(2 * A @ B + 1, 0))
+
+
+def test_what_cannot_be_read_says_why():
+    stored = ng.plan(A, B).__getstate__()
+    with pytest.raises(ValueError, match="format 99, by a later numbagemm; upgrade"):
+        planned.Planned.of(stored | {"format": 99})
+    with pytest.raises(ValueError, match=r"bytecode of Python 3\.0, .* make the plan again"):
+        planned.Planned.of(stored | {"epilogue": ("3.0", b"")})
