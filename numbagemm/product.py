@@ -1,6 +1,7 @@
 """`matmul` and `grouped_matmul`, and the memory of earlier calls that makes a repeated one cheap."""
 
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +12,13 @@ from .epilogues import identified, is_number
 from .multiplication import Multiplication, Options, arrays, checked_options, further
 from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES
+from .runtime.libraries.native import untraced
 from .runtime.streams import stream_handle
 
 NOTHING: Mapping[str, Any] = {}
 
 
+@untraced
 def matmul(
     a: Any,
     b: Any,
@@ -74,6 +77,7 @@ def matmul(
     return product.run(a, b, out, c, alpha, beta, stream, more)
 
 
+@untraced
 def grouped_matmul(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any) -> Any:
     """Rows `offsets[g]:offsets[g + 1]` of `a` times `b[g]`, for every group in one launch.
 
@@ -90,7 +94,7 @@ def grouped_matmul(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any
 
 def unpacked(caller: str, options: Mapping[str, Any], **also: Any) -> tuple[Any, ...]:
     """The Product for these keywords of `matmul`, and then what its `run` takes after `out`."""
-    defaults = matmul.__kwdefaults__ or {}
+    defaults = inspect.unwrap(matmul).__kwdefaults__
     if unknown := options.keys() - defaults.keys():
         raise TypeError(f"{caller} has no argument {unknown.pop()!r}; it takes {', '.join(defaults)}")
     given = defaults | dict(options)
@@ -129,9 +133,7 @@ class Product:
     def run(self, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any, more: Mapping[str, Any]) -> Any:
         try:
             key: Any = (
-                LIBRARIES[type(a)].key(a),
-                LIBRARIES[type(b)].key(b),
-                out is None or LIBRARIES[type(out)].key(out),
+                LIBRARIES[kind].keys(a, b, out) if (kind := type(a)) is type(b) is type(out) else _keys(a, b, out),
                 c is None or LIBRARIES[type(c)].key(c),
                 stream is None or (stream_handle(stream),),
                 alpha,
@@ -153,6 +155,10 @@ class Product:
 
     def prepare(self, *arguments: Any) -> Multiplication:
         return Multiplication(self.options, *arguments)
+
+
+def _keys(a: Any, b: Any, out: Any) -> tuple[Any, ...]:
+    return LIBRARIES[type(a)].key(a), LIBRARIES[type(b)].key(b), out is None or LIBRARIES[type(out)].key(out)
 
 
 def _key(value: Any) -> Any:

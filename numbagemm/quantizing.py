@@ -8,11 +8,13 @@ from .call import Call
 from .checks import integer
 from .kernels.quantize import SHARE, Quantizing
 from .planning.shapes import checked_type, element_strides, merged, operand
+from .runtime.libraries.native import untraced
 from .views import dense
 
 MOST = 2**31 - 2**16
 
 
+@untraced
 def quantize(x: Any, dtype: Any, block: Any = None, *, stream: Any = None) -> tuple[Any, Any]:
     """FP8 `values` and float32 `scales` whose product is close to `x`. Both are of the kind of `x`.
 

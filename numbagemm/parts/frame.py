@@ -111,9 +111,10 @@ class Frame:
                 f"{chip.shared_bytes}; use a smaller one"
             )
         problem, before = _as_moved(problem)
-        a, b, out = map(strided, (problem.a, problem.b, problem.out))
+        m, n, k = problem.m, problem.n, problem.k
+        a, b, out = _strided(problem.a, m, k), _strided(problem.b, k, n), _strided(problem.out, m, n)
         tiling = self.scheduler.tiling(problem, chip.sm_count)
-        work = Work(a, b, out, int32(problem.n), int32(problem.k), int32(depth), tiling, self.epilogue.terms(problem))
+        work = Work(a, b, out, int32(n), int32(k), int32(depth), tiling, self.epilogue.terms(problem))
         blocks = -(-int(tiling.patches) // self.config.tiles_in_block)
         guarded: Program = Guarded(self, program) if problem.offsets or self.config.tiles_in_block > 1 else program
         return Launch(guarded, (work,), blocks, shared_bytes=self.config.shared_bytes, before=before)
@@ -214,6 +215,11 @@ class Guarded:
     def main(self, work: Work) -> None:
         if self.frame.scheduler.exists(work.tiling, self.frame.patch(work)):
             self.each.main(work)
+
+
+def _strided(x: Operand, rows: int, cols: int) -> Strided:
+    """A single line may have any stride, and the padding after it must be aligned even though it is never read."""
+    return strided(replace(x, row_stride=x.row_stride * (rows > 1), col_stride=x.col_stride * (cols > 1)))
 
 
 def _as_moved(problem: Problem) -> tuple[Problem, tuple[Launch, ...]]:

@@ -94,11 +94,6 @@ class Gpu(Device):
             checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
         return pool
 
-    @functools.cached_property
-    def _idle_stream(self) -> int:
-        """For what must neither wait for the caller's work nor join a graph."""
-        return int(checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-
     def load(self, launch: Launch) -> Kernel:
         return Kernel(self, launch)
 
@@ -109,21 +104,19 @@ class Gpu(Device):
         if not streams.capturing(stream):
             return _Allocation(self, size, stream, stream, stream_owner)
         # A graph that made memory and did not free it could run only once.
-        with beside_captures():
-            memory = _Allocation(self, size, self._idle_stream, stream, stream_owner)
-            self.synchronize(self._idle_stream)
+        with streams.aside() as idle:
+            memory = _Allocation(self, size, idle, stream, stream_owner)
         self.hold(memory, stream)
         return memory
 
     def receive(self, source: int, size: int, stream: int) -> Allocation:
-        """A copy from pageable memory blocks the host until its turn comes, so it takes the idle stream."""
+        """A copy from pageable memory blocks the host until its turn comes, so it takes a stream of its own."""
         kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
         if streams.capturing(stream) or checked(driver.cuPointerGetAttributes(1, [kind], source))[0]:
             return super().receive(source, size, stream)
-        with beside_captures():
-            memory = _Allocation(self, size, self._idle_stream, stream)
-            self.copy(memory.address, source, size, self._idle_stream)
-            self.synchronize(self._idle_stream)
+        with streams.aside() as idle:
+            memory = _Allocation(self, size, idle, stream)
+            self.copy(memory.address, source, size, idle)
         return memory
 
     def upload(self, array: Any) -> Any:

@@ -43,6 +43,18 @@ def beside_captures() -> Iterator[None]:
         checked(driver.cuThreadExchangeStreamCaptureMode(mode))
 
 
+@contextlib.contextmanager
+def aside() -> Iterator[int]:
+    """A stream for what must neither wait for the caller's work nor join a graph. All on it is done at the end."""
+    with beside_captures():
+        stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        try:
+            yield int(stream)
+            checked(driver.cuStreamSynchronize(stream))
+        finally:
+            driver.cuStreamDestroy(stream)
+
+
 def mark(stream: int) -> Any:
     """An event after all that is on the stream. The caller destroys it."""
     event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))

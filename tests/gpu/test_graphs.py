@@ -112,7 +112,7 @@ def test_new_results_and_scratch_memory_are_the_graphs_own():
         result = ng.matmul(ng.matmul(a, b, out_dtype=F32, stream=stream), square, stream=stream)
     for sign in 1, -1, 1:
         others = [ng.matmul(a, b, out_dtype=F32, stream=stream) for _ in range(1000)]
-        a.copy_to_device((sign * A).astype(E4M3))
+        a.copy_to_device(ng.to_device((sign * A).astype(E4M3)))
         graph.replay()
         assert_equal(result, sign * A @ B)
     assert_equal(others[0], -A @ B)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numba import cuda
-from support import F16, F32, assert_equal, integers, poison
+from support import F16, F32, assert_equal, integers, poison, python
 
 import numbagemm as ng
 
@@ -65,3 +65,16 @@ def test_running_out_of_memory_raises_and_the_next_call_works():
     with pytest.raises(MemoryError, match="out of memory"):
         ng.matmul(column, column, transpose_b=True)
     assert_equal(ng.matmul(A, B), A @ B)
+
+
+def test_calls_go_on_after_numba_resets_the_gpu():
+    script = """
+import numpy as np, numbagemm as ng
+from numba import cuda
+for _ in range(2):
+    a = np.ones((64, 64), "f2")
+    print(ng.to_host(ng.matmul(cuda.to_device(a), a)).min())
+    cuda.close()
+"""
+    run = python("-c", script)
+    assert (run.stdout, run.returncode) == ("64.0\n64.0\n", 0), run.stderr

@@ -72,6 +72,13 @@ def test_an_odd_leading_dimension(kernel, order):
     assert_equal(ng.matmul(ng.to_device(a), ng.to_device(b), kernel=kernel), np.full((1, 105), 107))
 
 
+@kernels()
+def test_a_single_row_and_column_may_have_any_stride(kernel):
+    a, b = filled((16,), typed(kernel, F16 if kernel else F64)), filled((16,), typed(kernel, F16 if kernel else F64), 2)
+    row, column = as_strided(a, (1, 16), (3 * a.itemsize, a.itemsize)), b.reshape(16, 1)
+    assert_equal(ng.matmul(placed(row), placed(column), kernel=kernel), np.full((1, 1), 32))
+
+
 @kernels(but=NEED_TMA)
 def test_with_no_k_the_bias_and_epilogue_still_apply(kernel):
     a, b, out = operands(2, 3, 0, typed(kernel), stacks=((3,), (3,)))

@@ -58,7 +58,7 @@ def test_an_epilogue_travels_with_the_values_that_were_planned(monkeypatch):
 @pytest.mark.wide
 @pytest.mark.parametrize("config", [small.ByThread(), small.ByWarp(8, 8, 8)], ids=str)
 def test_each_form_of_a_config(config):
-    plan = ng.plan(wide(A), wide(B), config=config, epilogue=np.abs)
+    plan = ng.plan(wide(A), wide(B), config=config, epilogue=abs)
     copy = pickle.loads(pickle.dumps(plan))
     assert copy.config == config
     assert_equal(copy(wide(A), wide(B)), abs(wide(A @ B)))

@@ -23,6 +23,10 @@ class Library:
         """Equal only for arrays with equal views, and as quick as can be. It may raise TypeError or RuntimeError."""
         raise NotViewable
 
+    def keys(self, a: Any, b: Any, out: Any) -> Hashable:
+        """The same for three of its arrays, which is most of what a repeated product costs the host."""
+        return self.key(a), self.key(b), self.key(out)
+
     def stream_owner(self, array: Any) -> Any:
         """What must stay alive for the stream in the array's view to stay valid."""
         return None

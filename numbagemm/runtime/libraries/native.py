@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from ...notices import warn_once
 from ...views import View
 from ..device import Device
 from .base import Library, read_only
+
+P = ParamSpec("P")
 
 
 class NumPy(Library):
@@ -35,6 +38,16 @@ class CuPy(Library):
         memory = array.data
         device = memory.device_id
         return memory.ptr, array.shape, array.strides, array.dtype, device, self._current_stream(device).ptr
+
+    def keys(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
+        """An address tells its GPU."""
+        memory = out.data
+        return (
+            a.data.ptr, a.shape, a.strides, a.dtype,
+            b.data.ptr, b.shape, b.strides, b.dtype,
+            memory.ptr, out.shape, out.strides, out.dtype,
+            self._current_stream(memory.device_id).ptr,
+        )  # fmt: skip
 
     def stream_owner(self, array: Any) -> Any:
         return self._current_stream(array.data.device_id)
@@ -98,6 +111,17 @@ class Torch(Library):
             device < 0 or self._current_stream(device),
         )
 
+    def keys(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
+        """An address tells its GPU, and only a complex `out` can take complex inputs."""
+        dtype = out.dtype
+        return (
+            a.data_ptr(), a.shape, a.stride(), a.dtype, a.is_neg(),
+            b.data_ptr(), b.shape, b.stride(), b.dtype, b.is_neg(),
+            out.data_ptr(), out.shape, out.stride(), dtype, out.is_neg(),
+            dtype.is_complex and (a.is_conj(), b.is_conj(), out.is_conj()),
+            (device := out.get_device()) < 0 or self._current_stream(device),
+        )  # fmt: skip
+
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         torch = self._torch
         strides, dtype = [step // layout.dtype.itemsize for step in layout.strides], getattr(torch, layout.dtype.name)
@@ -109,6 +133,19 @@ class Torch(Library):
 
     def release(self) -> None:
         self._torch.cuda.empty_cache()
+
+
+def untraced(function: Callable[P, Any]) -> Callable[P, Any]:
+    """`torch.compile` would take it apart, with all that it calls. So its graph breaks there."""
+
+    @functools.wraps(function)
+    def guarded(*args: P.args, **options: P.kwargs) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(function)(*args, **options)
+        return function(*args, **options)
+
+    return guarded
 
 
 def _has_memory(tensor: Any) -> bool:
