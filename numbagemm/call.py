@@ -119,7 +119,7 @@ class Call(ABC):
             device.announce()
             waited = [device.order(other, self.stream, fork=True) for other in self._other_streams]
             results, views, scratch, steps = self._with_room(lambda: self._prepared(kernels, given, stream))
-            _run(steps)  # `scratch` is freed on return, in stream order
+            _run(steps)
             if steps and not scratch and not self._other_streams and "out" in given:
                 self.replay = steps[0].run if len(steps) == 1 else functools.partial(_run, steps)
 
@@ -133,6 +133,8 @@ class Call(ABC):
                 results[name] = LIBRARIES[type(model)].finished(results[name], model)
             for name in returning:
                 results[name] = _delivered(memory.download(device, views[name], self.stream), given.get(name), model)
+            for each in scratch.values():  # now, as a graph must free its own before the capture ends
+                each.free()
         return tuple(results[name] for name in self._results) if self.by_products else results["out"]
 
     def _returning(self, given: Mapping[str, Any]) -> list[str]:

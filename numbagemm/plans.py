@@ -8,8 +8,10 @@ from .multiplication import Multiplication, Options, further
 from .planned import Planned
 from .planning.choice import choose
 from .problem import Operand, Problem
-from .product import NOTHING, Product, unpacked
+from .product import NOTHING, ONE, Product, unpacked
 from .runtime import compiler
+from .runtime.devices import EMULATED
+from .runtime.libraries import LIBRARIES
 
 
 def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
@@ -43,7 +45,8 @@ class Plan:
         self._alpha, self._beta, self._has_c, self._more = planned.alpha, planned.beta, planned.has_c, planned.more
         self._problem, _ = planned.outline.described(options, planned.more)
         self._launch = choose(self._problem, planned.chip, self.kernel, self.config).launch
-        self._run = _PlannedProduct(options, self._problem).run
+        product = _PlannedProduct(options, self._problem, ONE if self._alpha is None else self._alpha, self._beta)
+        self._run, self._calls = product.run, product.calls
 
     def __getstate__(self) -> dict[str, Any]:
         return self._planned.stored()
@@ -51,24 +54,35 @@ class Plan:
     def __setstate__(self, stored: dict[str, Any]) -> None:
         Plan.__init__(self, Planned.of(stored))
 
-    def __call__(
+    def __call__(self, a: Any, b: Any, out: Any = None, **values: Any) -> Any:
+        """Multiply arrays of any size that are typed and laid out as planned.
+
+        `values` are `alpha`, `beta`, `c`, `bias`, the scales, `amax`, `epilogue_args` and `stream`. All numbers default
+        to the planned ones.
+        """
+        if not values and (kind := type(a)) is type(b) is type(out) and not EMULATED.get():
+            try:
+                replay = self._calls[LIBRARIES[kind].keys(a, b, out)].replay
+            except (KeyError, TypeError, RuntimeError):
+                replay = None
+            if replay:
+                replay()
+                return out
+        return self._checked(a, b, out, **values)
+
+    def _checked(
         self,
         a: Any,
         b: Any,
-        out: Any = None,
-        *,
-        alpha: complex | None = None,
-        beta: complex | None = None,
+        out: Any,
+        alpha: Any = None,
+        beta: Any = None,
         c: Any = None,
         stream: Any = None,
         **values: Any,
     ) -> Any:
-        """Multiply arrays of any size that are typed and laid out as planned.
-
-        `values` are `bias`, the scales, `amax` and `epilogue_args`. All numbers default to the planned ones.
-        """
         if alpha is None:
-            alpha = 1.0 if self._alpha is None else self._alpha
+            alpha = ONE if self._alpha is None else self._alpha
         elif self._alpha is None:
             raise TypeError(f"alpha={alpha!r} was not planned; pass `alpha` to `plan` too")
         if beta is None:
@@ -121,8 +135,8 @@ class Plan:
 class _PlannedProduct(Product):
     """Refuses a call whose types or layouts are not the planned ones."""
 
-    def __init__(self, options: Options, planned: Problem) -> None:
-        super().__init__(options)
+    def __init__(self, options: Options, planned: Problem, alpha: Any, beta: Any) -> None:
+        super().__init__(options, alpha, beta)
         self._planned = planned
 
     def prepare(self, *arguments: Any) -> Multiplication:

@@ -16,6 +16,7 @@ from .runtime.libraries.native import untraced
 from .runtime.streams import stream_handle
 
 NOTHING: Mapping[str, Any] = {}
+ONE = 1.0
 
 
 @untraced
@@ -26,7 +27,7 @@ def matmul(
     *,
     transpose_a: bool = False,
     transpose_b: bool = False,
-    alpha: complex = 1.0,
+    alpha: complex = ONE,
     beta: complex | None = None,
     c: Any = None,
     bias: Any = None,
@@ -126,28 +127,32 @@ vars(matmul)["_call"], vars(grouped_matmul)["_call"] = _call, _grouped_call
 class Product:
     """Runs calls with fixed options, and skips all planning for one that it has seen before."""
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self._calls: dict[Any, Call] = {}
+    def __init__(self, options: Options, alpha: Any = ONE, beta: Any = None) -> None:
+        self.options, self._alpha, self._beta = options, alpha, beta
+        self.calls: dict[Any, Call] = {}  # one with these numbers and no other values is known by its arrays alone
 
     def run(self, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any, more: Mapping[str, Any]) -> Any:
         try:
             key: Any = (
-                LIBRARIES[kind].keys(a, b, out) if (kind := type(a)) is type(b) is type(out) else _keys(a, b, out),
-                c is None or LIBRARIES[type(c)].key(c),
-                stream is None or (stream_handle(stream),),
-                alpha,
-                beta,
-                not more or (*more, *map(_key, more.values())),
-                EMULATED.get(),
+                LIBRARIES[kind].keys(a, b, out) if (kind := type(a)) is type(b) is type(out) else _keys(a, b, out)
             )
-            call = self._calls.get(key)
+            if not (c is stream is EMULATED.get() is None and alpha is self._alpha and beta is self._beta) or more:
+                key = (
+                    key,
+                    c is None or LIBRARIES[type(c)].key(c),
+                    stream is None or (stream_handle(stream),),
+                    alpha,
+                    beta,
+                    not more or (*more, *map(_key, more.values())),
+                    EMULATED.get(),
+                )
+            call = self.calls.get(key)
         except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: Call sorts out which
             key = call = None
         if call is None:
             call = self.prepare(a, b, out, c, alpha, beta, stream, more)
             if key:
-                remember(self._calls, key, call)
+                remember(self.calls, key, call)
         elif call.replay:
             call.replay()
             return out

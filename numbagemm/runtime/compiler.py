@@ -1,6 +1,7 @@
 """From a launch to PTX or machine code, with no GPU."""
 
 import functools
+import gc
 import re
 import threading
 from collections.abc import Sequence
@@ -62,6 +63,7 @@ def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
     """
     require_compiler()
     objects = _objects(*identity(launch), chip)
+    gc.collect()  # Numba leaves cycles that reach the caller's frames, and would keep its arrays alive
     return _link(objects, chip, target, kernels_used=[entry_name(launch.program)])
 
 

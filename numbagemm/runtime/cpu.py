@@ -29,6 +29,9 @@ class Poison:
         self._bytes = np.full(size + 15, 0xFF, np.uint8)
         self.address: int = -(-self._bytes.ctypes.data // 16) * 16
 
+    def free(self) -> None:
+        del self._bytes
+
 
 class Cpu(Device):
     """It uses NumPy arrays where they lie."""

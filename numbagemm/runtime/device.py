@@ -10,10 +10,12 @@ from ..views import View
 
 
 class Allocation(Protocol):
-    """Memory that lasts as long as this object."""
+    """Memory that lasts until it is freed, or this object is."""
 
     @property
     def address(self) -> int: ...
+
+    def free(self) -> None: ...
 
 
 class Bound(Protocol):

@@ -185,12 +185,12 @@ class _Allocation:
     """Made in the order of one stream, and freed in that of another or the same."""
 
     def __init__(self, gpu: Gpu, size: int, made_on: int, freed_on: int, stream_owner: object = None) -> None:
-        self.address = 0
-        if size:
-            self.address = int(checked(driver.cuMemAllocFromPoolAsync(size, gpu.pool, made_on)))
-            weakref.finalize(
-                self, _free, gpu, self.address, freed_on, streams.capturing(made_on), stream_owner
-            ).atexit = False
+        self.address = int(checked(driver.cuMemAllocFromPoolAsync(size, gpu.pool, made_on))) if size else 0
+        self._end = weakref.finalize(self, _free, gpu, self.address, freed_on, streams.capturing(made_on), stream_owner)
+        self._end.atexit = False
+
+    def free(self) -> None:
+        self._end()
 
 
 def _free(gpu: Gpu, address: int, stream: int, in_graph: bool, stream_owner: object) -> None:
@@ -203,5 +203,5 @@ def _free(gpu: Gpu, address: int, stream: int, in_graph: bool, stream_owner: obj
     with gpu, beside_captures():
         if streams.barred(stream) and not in_graph:
             lifetimes.follow(gpu, later())
-        else:
+        elif address:
             checked(driver.cuMemFreeAsync(address, stream))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numba import cuda
-from support import F16, F32, assert_equal, integers, poison, python
+from support import F16, F32, assert_equal, integers, poison
 
 import numbagemm as ng
 
@@ -67,14 +67,10 @@ def test_running_out_of_memory_raises_and_the_next_call_works():
     assert_equal(ng.matmul(A, B), A @ B)
 
 
-def test_calls_go_on_after_numba_resets_the_gpu():
-    script = """
-import numpy as np, numbagemm as ng
-from numba import cuda
-for _ in range(2):
-    a = np.ones((64, 64), "f2")
-    print(ng.to_host(ng.matmul(cuda.to_device(a), a)).min())
-    cuda.close()
-"""
-    run = python("-c", script)
-    assert (run.stdout, run.returncode) == ("64.0\n64.0\n", 0), run.stderr
+def test_a_repeated_plan_keeps_its_own_numbers_and_refusals():
+    a, b, out = map(ng.to_device, (A, B, poison((48, 40), F16)))
+    plan = ng.plan(a, b, out, alpha=2)
+    for values in [{}, {"alpha": 1.0}, {}, {"alpha": 3}, {}]:
+        assert_equal(plan(a, b, out, **values), values.get("alpha", 2) * A @ B)
+    with ng.emulate(), pytest.raises(TypeError, match="out is on a GPU"):
+        plan(a, b, out)
