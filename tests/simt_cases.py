@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import BF16, F16, F32, check, fenced, integers, operands, poison
+from support import BF16, F16, F32, check, fenced, integers, operands, poison, some
 
 from numbagemm import dtypes
 from numbagemm.kernels import simt
@@ -12,7 +12,7 @@ E4M3, E5M2 = dtypes.FP8
 
 
 class SimtCases:
-    @pytest.mark.parametrize("dtype", dtypes.SUPPORTED.values(), ids=str)
+    @pytest.mark.parametrize("dtype", some(dtypes.SUPPORTED.values(), 0, 2, 8, 10, 13, 16), ids=str)
     def test_every_type(self, run, dtype):
         check(*operands(5, 7, 19, dtype), run)
 
@@ -30,17 +30,22 @@ class SimtCases:
 
     @pytest.mark.parametrize(
         ("a", "b", "out"),
-        [
-            (BF16, F16, F32),
-            (E4M3, E5M2, BF16),
-            (np.int8, np.int8, np.int32),
-            (np.int8, np.uint8, np.int16),
-            (np.int32, F32, np.float64),
-            (F32, np.complex64, np.complex128),
-            (bool, bool, np.int32),
-            (bool, F16, F16),
-            (np.float64, np.float64, BF16),
-        ],
+        some(
+            [
+                (BF16, F16, F32),
+                (E4M3, E5M2, BF16),
+                (np.int8, np.int8, np.int32),
+                (np.int8, np.uint8, np.int16),
+                (np.int32, F32, np.float64),
+                (F32, np.complex64, np.complex128),
+                (bool, bool, np.int32),
+                (bool, F16, F16),
+                (np.float64, np.float64, BF16),
+            ],
+            0,
+            3,
+            5,
+        ),
         ids=lambda dtype: np.dtype(dtype).name,
     )
     def test_mixed_types(self, run, a, b, out):
@@ -63,7 +68,9 @@ class SimtCases:
         check(fenced(integers(a, F32)), fenced(integers(b, F32)), fenced(poison(shape, F32)), run)
 
     @pytest.mark.parametrize(
-        ("dtype", "alpha", "beta"), [(BF16, 0.5, -2), (np.int32, -3, 2), (np.complex64, 1 + 2j, -1j)], ids=str
+        ("dtype", "alpha", "beta"),
+        some([(BF16, 0.5, -2), (np.int32, -3, 2), (np.complex64, 1 + 2j, -1j)], 1, 2),
+        ids=str,
     )
     def test_alpha_beta_and_a_broadcast_c(self, run, dtype, alpha, beta):
         a, b, out = operands(6, 5, 4, dtype, stacks=((2,), ()))

@@ -29,15 +29,24 @@ H100, B200 = Chip("H100", (9, 0), 132), Chip("B200", (10, 0), 148)
 GPU = None if isinstance(devices.current(), Cpu) else devices.current().chip
 
 
-def sweep(*axes):
-    """Every combination, as parameters. All are `wide` but a diagonal, which has each value of each axis."""
-    diagonal = {tuple(i % len(axis) for axis in axes) for i in range(max(map(len, axes)))}
+def sweep(*axes, usual=None):
+    """Every combination, as parameters. All are `wide` but a diagonal, which has each value of each axis.
+
+    `usual` cuts that diagonal short, as each case is a kernel to compile.
+    """
+    diagonal = {tuple(i % len(axis) for axis in axes) for i in range(usual or max(map(len, axes)))}
     return [
         pytest.param(
             *(axis[i] for axis, i in zip(axes, at, strict=True)), marks=[] if at in diagonal else pytest.mark.wide
         )
         for at in itertools.product(*(range(len(axis)) for axis in axes))
     ]
+
+
+def some(cases, *usual):
+    """As parameters, of which all are `wide` but those at these places."""
+    cases = [case if type(case) is tuple else (case,) for case in cases]
+    return marked(cases, [cases[i] for i in usual])
 
 
 def marked(cases, usual):

@@ -1,11 +1,19 @@
+import inspect
 import re
 import runpy
+import shlex
 
 import pytest
 from numba import cuda
-from support import example
+from support import ROOT, example, python
 
 import numbagemm as ng
+from numbagemm import dtypes
+from numbagemm.planning.choice import ON_TRIAL, choose
+from numbagemm.planning.shapes import describe
+from numbagemm.problem import Chip
+from numbagemm.runtime.emulated import ARCHITECTURES
+from numbagemm.views import dense
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used)")
 
@@ -14,28 +22,86 @@ def run_example(page, folder, without=""):
     runpy.run_path(str(example(page, folder, without)))
 
 
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    [
-        pytest.param("README.md", r"\(2048, 6144\)\n\w+ on ", marks=pytest.mark.gpu),
-        pytest.param("docs/usage.md", "Config", marks=pytest.mark.gpu),
-        pytest.param("docs/spectral.md", "True\nTrue", marks=pytest.mark.filterwarnings("ignore:products will")),
-        pytest.param("docs/blackwell.md", "128.0", marks=pytest.mark.wide),
-        ("docs/emulator.md", r"wgmma 128.0\n\[63. 62. 61.\]"),
-    ],
-)
-def test_the_example_runs(page, printed, tmp_path, capsys):
-    run_example(page, tmp_path)
-    assert re.search(printed, capsys.readouterr().out)
+GPU_ONLY = pytest.mark.gpu
+EXAMPLES = {
+    "README.md": (r"\(2048, 6144\)\n\w+ on ", GPU_ONLY),
+    "docs/usage.md": ("Config", GPU_ONLY),
+    "docs/libraries.md": ("^64.0 64.0 64.0\n65.0\n$", GPU_ONLY),
+    "docs/pytorch.md": ("^True True\n$", GPU_ONLY),
+    "docs/spectral.md": ("True\nTrue", ()),
+    "docs/blackwell.md": ("128.0", pytest.mark.wide),
+    "docs/emulator.md": (r"wgmma 128.0\n\[63. 62. 61.\]", ()),
+    "docs/epilogues.md": ("^mlp: True\ngaussian: True\n$", ()),
+    "docs/fp8.md": ("^blocks: True\ndelayed: True\n$", ()),
+}
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+
+
+def snippets(language):
+    return [(page, code) for page, text in PAGES.items() for code in re.findall(rf"(?s)```{language}\n(.*?)```", text)]
+
+
+def commands(start):
+    lines = (shlex.split(line, comments=True) for _, code in snippets("sh") for line in re.split("\n|&&", code))
+    return sorted({tuple(words) for words in lines if " ".join(words).startswith(start)})
+
+
+def test_no_snippet_is_left_out():
+    assert {page for page, _ in snippets("python")} == {*EXAMPLES, "docs/dask.md", "docs/tutorial.md"}
+    # The first two are how these tests come to be running.
+    assert commands("") == commands(("pip install", "pytest", "numbagemm", "python bench/", "python docs/"))
 
 
 @pytest.mark.usefixtures("device")
-@pytest.mark.parametrize(
-    ("page", "printed"), [("epilogues", "mlp: True\ngaussian: True\n"), ("fp8", "blocks: True\ndelayed: True\n")]
-)
-def test_the_fused_examples_are_right(page, printed, tmp_path, capsys):
-    run_example(f"docs/{page}.md", tmp_path)
-    assert capsys.readouterr().out == printed
+@pytest.mark.parametrize("page", [pytest.param(page, marks=marks) for page, (_, marks) in EXAMPLES.items()])
+def test_the_example_runs(page, tmp_path, capsys):
+    run_example(page, tmp_path)
+    assert re.search(EXAMPLES[page][0], capsys.readouterr().out)
+
+
+def test_dask_multiplies_chunks_on_a_local_cluster(tmp_path):
+    pytest.importorskip("distributed")
+    run = python(example("docs/dask.md", tmp_path))
+    assert (run.stdout, run.returncode) == ("True\nTrue\n", 0), run.stderr
+
+
+@GPU_ONLY
+@pytest.mark.parametrize("words", commands(("numbagemm", "python docs/")), ids=" ".join)
+def test_the_command_runs(words, tmp_path):
+    words = [str(tmp_path / "plot.png") if word.endswith(".png") else word for word in words]
+    run = python(*(words[1:] if words[0] == "python" else ["-m", *words]))
+    assert run.returncode == 0 and run.stdout, run.stderr
+
+
+@GPU_ONLY
+@pytest.mark.parametrize("words", commands("python bench/"), ids=" ".join)
+def test_the_benchmark_takes_its_options(words):
+    """To run one takes minutes on an idle GPU."""
+    run = python(words[1], "--help")
+    assert run.returncode == 0 and all(word in run.stdout for word in words if word.startswith("--")), run.stderr
+
+
+def test_what_the_docs_quote_is_the_source():
+    ((_, routine),) = snippets("ptx")
+    assert routine in (ROOT / "ptx/conversions.ptx").read_text(encoding="utf-8")
+    (signature,) = (code for _, code in snippets("text") if code.startswith("ng.matmul("))
+    exec(f"def {signature.strip().removeprefix('ng.')}: pass", scope := {})
+    ours = inspect.signature(ng.matmul).parameters.values()
+    assert [x.replace(annotation=x.empty) for x in ours] == list(inspect.signature(scope["matmul"]).parameters.values())
+
+
+def test_the_table_of_kernels_is_what_planning_chooses():
+    table = re.search(r"(?s)\| Type \| sm_75.*?\n\n", PAGES["docs/usage.md"])[0].strip().splitlines()
+    (_, *architectures), _, _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table)
+    assert architectures == list(ARCHITECTURES)
+    kernels = {name: row for names, *row in rows for name in names.split(", ")}
+    for name, dtype in dtypes.SUPPORTED.items():
+        problem, _ = describe(square := dense((256, 256), dtype), square, None, None)
+        chips = (Chip(arch, capability, 100, passed=ON_TRIAL) for arch, capability in ARCHITECTURES.items())
+        assert [choose(problem, chip).kernel for chip in chips] == kernels.get(name, kernels["all others"])
 
 
 def test_the_emulators_example_races_without_its_barrier(tmp_path):

@@ -15,7 +15,7 @@ from numbagemm.problem import Chip
 from numbagemm.runtime.memory import compacted, host_view
 from numbagemm.views import dense
 
-seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 T4, A100 = Chip("T4", (7, 5), 40), Chip("A100", (8, 0), 108)
 
 

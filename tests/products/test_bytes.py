@@ -64,13 +64,23 @@ def test_mixed_types_and_every_finite_value(kernel, types):
         check(fenced(a), fenced(b, "T"), fenced(poison((16, 16), F32)), kernel=kernel)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "case"),
+    sweep(
+        ["wgmma", "mma"],
+        [(130, 40, 300, "TN"), (3, 264, 1, "RS"), (70, 8, 129, "SR"), (1, 16, 77, "NT")],
+        usual=2,
+    ),
+    ids=str,
+)
+def test_any_layout_is_repacked(kernel, case):
+    m, n, k, orders = case
+    a, b = fenced(integers((2, 1, m, k), I8), orders[0], shift=1), fenced(integers((3, k, n), I8), orders[1])
+    check(a, b, fenced(poison((2, 3, m, n), I32)), kernel=kernel)
+
+
 @pytest.mark.parametrize("kernel", ["wgmma", pytest.param("mma", marks=pytest.mark.wide)])
-def test_any_layout_is_repacked_and_the_plan_says_so(kernel):
-    for (m, n, k), orders in zip(
-        [(130, 40, 300), (3, 264, 1), (70, 8, 129), (1, 16, 77)], ["TN", "RS", "SR", "NT"], strict=True
-    ):
-        a, b = fenced(integers((2, 1, m, k), I8), orders[0], shift=1), fenced(integers((3, k, n), I8), orders[1])
-        check(a, b, fenced(poison((2, 3, m, n), I32)), kernel=kernel)
+def test_the_plan_says_what_is_repacked(kernel):
     check(*operands(132, 260, 144, I8, I32, "TN"), kernel=kernel)  # whose lines are whole words
     for layout, copies in ("NT", "none"), ("NN", "b repacked to be K-major"), ("TT", "a repacked to be K-major"):
         arrays = (ng.to_device(x.copy("K")) for x in operands(64, 64, 64, I8, I32, layout))
@@ -128,7 +138,7 @@ def test_full_precision_outlasts_the_tensor_cores_short_sums(kernel):
             ("sm_89", E4M3, "mma"),
             ("sm_120", E5M2, "mma"),
         ],
-        [("sm_75", I8, "mma_turing"), ("sm_89", E4M3, "mma")],
+        [("sm_75", I8, "mma_turing")],
     ),
     ids=str,
 )

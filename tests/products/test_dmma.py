@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import F32, F64, GPU, LAYOUTS, check, fenced, integers, operands, poison, sweep
+from support import F32, F64, GPU, LAYOUTS, check, fenced, integers, operands, poison, some, sweep
 
 import numbagemm as ng
 from numbagemm.kernels import dmma
@@ -16,7 +16,7 @@ MANY = 100_003 if GPU else 19  # enough for the small forms to be chosen
 
 
 @pytest.mark.parametrize(
-    ("config", "layout"), sweep([*dmma.CONFIGS, dmma.Pipelined(96, 32, 32, (2, 1), 2)], LAYOUTS), ids=str
+    ("config", "layout"), sweep([*dmma.CONFIGS, dmma.Pipelined(96, 32, 32, (2, 1), 2)], LAYOUTS, usual=3), ids=str
 )
 def test_every_config_and_layout(config, layout):
     for shape in [(2, 2, 2), (130, 66, 202)] + [(1000, 1512, 1096)] * bool(GPU):
@@ -77,7 +77,7 @@ def test_a_stack_of_larger_matrices_gets_a_short_pipeline(n):
 
 @pytest.mark.parametrize(
     ("shape", "layout", "stack"),
-    [((32, 32, 1250), "TN", ()), ((5, 19, 2051), "NTT", (2,)), ((1, 1, 3000), "NN", ())],
+    some([((32, 32, 1250), "TN", ()), ((5, 19, 2051), "NTT", (2,)), ((1, 1, 3000), "NN", ())], 1),
     ids=str,
 )
 def test_a_split_along_k_applies_the_epilogue_once(shape, layout, stack):

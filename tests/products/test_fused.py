@@ -56,6 +56,7 @@ KERNELS = {
     "tcgen05-bf16": ({"kernel": "tcgen05"}, BF16, [BF16, F32, E4M3, F16], False),
     "tcgen05-wide": ({"config": tcgen05.CONFIGS[1]}, E4M3, [E5M2, BF16, F32], False),
 }
+USUAL = ("wgmma-bf16", "wgmma-fp8", "mma-f16", "mma-int8", "dmma", "by-thread", "simt", "tcgen05-bf16")
 STACK, M, N, K = (2,), 133, 144, 272
 FORMS = [(name, i) for name, forms in each_option(STACK, M, N, K).items() for i in range(len(forms))]
 
@@ -83,7 +84,7 @@ def test_each_option_alone(kernel, form):
         check_fused(*arrays, **choice, **options)
 
 
-@pytest.mark.parametrize(("kernel", "seed"), cases(range(4), lambda kernel, seed: seed == 0 and "wide" not in kernel))
+@pytest.mark.parametrize(("kernel", "seed"), cases(range(4), lambda kernel, seed: seed == 0 and kernel in USUAL))
 def test_random_combinations(kernel, seed):
     choice, dtype, results, takes_blocks = KERNELS[kernel]
     random = np.random.default_rng([seed, list(KERNELS).index(kernel)])

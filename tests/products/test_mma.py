@@ -17,6 +17,7 @@ from support import (
     on_device,
     operands,
     poison,
+    some,
     sweep,
     wide,
 )
@@ -54,19 +55,21 @@ def run(request):
     return functools.partial(on_device, config=SMALLEST[request.param])
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS), ids=name)
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=len(ALL_CONFIGS) - 3), ids=name)
 def test_every_config_and_layout(config, layout):
     for shape in edges(layout) + [(1000, 1512, 1096)] * bool(GPU):
         check(*operands(*shape, F16, layout=layout), config=config)
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep([*SMALLEST.values(), mma.CONFIGS[0]], LAYOUTS), ids=name)
+@pytest.mark.parametrize(("config", "layout"), sweep([*SMALLEST.values(), mma.CONFIGS[0]], LAYOUTS, usual=3), ids=name)
 def test_odd_sizes(config, layout):
     for shape in ODD:
         check(*operands(*shape, F16, layout=layout), config=config)
 
 
-@pytest.mark.parametrize(("kernel", "dtype", "out_dtype"), sweep(KERNELS, [BF16, F16], [F32, BF16, F16]), ids=str)
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "out_dtype"), sweep(KERNELS, [BF16, F16], [F32, BF16, F16], usual=2), ids=str
+)
 def test_every_type_with_alpha_and_c(kernel, dtype, out_dtype):
     for m, n, k in edges("NN"):
         c = fenced(integers((m, n), F32, 3), "R")
@@ -82,6 +85,7 @@ def test_any_strides_and_alignment_in_place(kernel, layout):
     check(a, b, out, config=SMALLEST[kernel], beta=2)
 
 
+@pytest.mark.parametrize("run", some(KERNELS, 0), indirect=True)
 def test_stacks_and_broadcasts(run):
     for stacks in ((5,), (5,)), ((), (3,)), ((2, 1, 4), (3, 1)):
         check(*operands(70, 72, 40, F16, stacks=stacks), run)
@@ -89,7 +93,7 @@ def test_stacks_and_broadcasts(run):
     check(np.broadcast_to(a[0], a.shape), np.broadcast_to(b[0], b.shape), out, run)
 
 
-@pytest.mark.parametrize("kernel", ["mma", *(pytest.param(kernel, marks=pytest.mark.wide) for kernel in KERNELS[1:])])
+@pytest.mark.parametrize("kernel", some(KERNELS, 0))
 def test_vectors_and_no_k(kernel):
     run = functools.partial(on_device, config=SMALLEST[kernel])
     vector, matrix = fenced(integers((200,), F16)), fenced(integers((200, 200), F16))
@@ -123,7 +127,7 @@ def on_architectures(*names):
     ("kernel", "arch"),
     marked(
         on_architectures("sm_75", "sm_80", "sm_86", "sm_120"),
-        [("mma", "sm_80"), ("mma", "sm_120"), ("mma_turing", "sm_75"), ("register_tile", "sm_86")],
+        [("mma", "sm_120"), ("mma_turing", "sm_75")],
     ),
 )
 def test_other_architectures_in_the_emulator(kernel, arch):

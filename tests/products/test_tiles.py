@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, F64, backing_bytes, fenced, integers, launch, poison, sweep, wide
+from support import BF16, F16, F32, F64, backing_bytes, fenced, integers, launch, poison, some, sweep, wide
 
 import numbagemm as ng
 from numbagemm import tiles
@@ -102,7 +102,11 @@ def test_iterators_nest_transpose_and_give_zeros_outside():
 
 @pytest.mark.parametrize(
     ("dtype", "m", "n", "k", "warps"),
-    [(F16, 16, 8, 8, (1, 1)), (BF16, 64, 48, 24, (2, 3)), (F16, 48, 24, 64, (1, 3)), (F64, 48, 32, 24, (2, 2))],
+    some(
+        [(F16, 16, 8, 8, (1, 1)), (BF16, 64, 48, 24, (2, 3)), (F16, 48, 24, 64, (1, 3)), (F64, 48, 32, 24, (2, 2))],
+        0,
+        1,
+    ),
     ids=str,
 )
 def test_gemm_alone_added_and_transposed(dtype, m, n, k, warps):
@@ -128,7 +132,7 @@ def test_gemm_alone_added_and_transposed(dtype, m, n, k, warps):
     assert_holds(added, (wide(a) @ wide(b) + c).T)
 
 
-@pytest.mark.parametrize("arch", [None, "sm_75"])
+@pytest.mark.parametrize("arch", [None, pytest.param("sm_75", marks=pytest.mark.wide)])
 def test_float64_keeps_every_bit_through_products_arithmetic_and_reductions(arch):
     left, right = (
         RegisterTile(F64, (16, 16), SQUARE, reuse="row"),
@@ -181,7 +185,7 @@ def test_each_warp_of_a_block_can_work_alone():
     assert_holds(out, wide(a) @ wide(a))
 
 
-@pytest.mark.parametrize(("dtype", "order"), sweep([F16, BF16, F32], "CF"), ids=str)
+@pytest.mark.parametrize(("dtype", "order"), sweep([F16, BF16, F32], "CF", usual=2), ids=str)
 def test_arithmetic_maps_and_indices_broadcast(dtype, order):
     full, column, row = (RegisterTile(dtype, shape, SQUARE, order=order) for shape in [(32, 16), (32, 1), (1, 16)])
 
@@ -240,7 +244,7 @@ def test_casts_round_to_nearest_even():
 
 
 @pytest.mark.parametrize(
-    ("warps", "order", "reuse"), sweep([(1, 1), (2, 3), (2, 3), (4, 1)], "CCFF", [None, None, "row"]), ids=str
+    ("warps", "order", "reuse"), sweep([(1, 1), (2, 3), (2, 3), (4, 1)], "CCFF", [None, None, "row"], usual=3), ids=str
 )
 def test_reductions(warps, order, reuse):
     held = RegisterTile(F16, (64, 48), Warps(*warps), order=order, reuse=reuse)

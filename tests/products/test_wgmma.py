@@ -15,6 +15,7 @@ from support import (
     operands,
     placed,
     poison,
+    some,
     sweep,
     wide,
 )
@@ -31,36 +32,34 @@ PERSISTENT = PERSISTENT_ON_A_GPU if GPU else PERSISTENT_IN_THE_EMULATOR
 ODD = [(1, 1, 1), (2, 9, 8), (63, 65, 63), (129, 257, 65), (2101, 4203, 70) if GPU else (261, 515, 70)]
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS), ids=str)
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=len(CONFIGS)), ids=str)
 def test_every_config_and_layout(config, layout):
     for shape in EDGES + PERSISTENT:
         check(*operands(*shape, layout=layout), run, config=config)
 
 
-@pytest.mark.parametrize(
-    "config",
-    [pytest.param(config, marks=pytest.mark.wide if i % 3 else []) for i, config in enumerate(CONFIGS)],
-    ids=str,
-)
+@pytest.mark.parametrize("config", some(CONFIGS, 0, 6), ids=str)
 def test_every_config_with_float32_results_and_c(config):
     for m, n, k in EDGES + PERSISTENT:
         c = fenced(integers((m, n), F32, 3))
         check(*operands(m, n, k, F16, F32, "NT"), run, config=config, alpha=0.5, beta=-2, c=c)
 
 
-@pytest.mark.parametrize(("dtype", "out_dtype", "layout"), sweep([F16, BF16], [F16, BF16, F32], LAYOUTS), ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype", "layout"), sweep([F16, BF16], [F16, BF16, F32], LAYOUTS, usual=2), ids=str
+)
 def test_every_type_and_layout(dtype, out_dtype, layout):
     for shape in EDGES + PERSISTENT[:1]:
         check(*operands(*shape, dtype, out_dtype, layout), run, config=CONFIGS[0])
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", some(LAYOUTS, 0, 1))
 def test_column_major_results(layout):
     for n, m, k in EDGES:
         check(*operands(m, n, k, layout=layout + "T"), run, config=CONFIGS[0])
 
 
-@pytest.mark.parametrize(("config", "out_dtype"), sweep([CONFIGS[0], CONFIGS[-1]], [F16, BF16, F32]), ids=str)
+@pytest.mark.parametrize(("config", "out_dtype"), sweep([CONFIGS[0], CONFIGS[-1]], [F32, BF16, F16], usual=2), ids=str)
 def test_results_that_tma_cannot_store(config, out_dtype, pytestconfig):
     for shape in ODD:
         check(*operands(*shape, BF16, out_dtype, "NT"), run, config=config)
@@ -78,10 +77,12 @@ def test_one_long_or_short_axis(axis, size):
     check(*operands(*shape, layout="NT"), run)
 
 
-@pytest.mark.parametrize("stacks", [((5,), (5,)), ((7,), ()), ((), (3,)), ((2, 1), (3,)), ((2, 1, 4), (3, 1))], ids=str)
-def test_stacks_in_one_launch(stacks):
+@pytest.mark.parametrize(
+    ("a", "b"), some([((5,), (5,)), ((7,), ()), ((), (3,)), ((2, 1), (3,)), ((2, 1, 4), (3, 1))], 3), ids=str
+)
+def test_stacks_in_one_launch(a, b):
     for layout in "NT", "TN":
-        check(*operands(304, 272, 100, layout=layout, stacks=stacks), run, config=CONFIGS[0])
+        check(*operands(304, 272, 100, layout=layout, stacks=(a, b)), run, config=CONFIGS[0])
 
 
 def test_vectors():
@@ -92,7 +93,7 @@ def test_vectors():
 
 
 @pytest.mark.parametrize(
-    ("c_shape", "layout"), sweep([(2, 304, 272), (272,), (304, 1), (2, 1, 1), ()], ["NNN", "NNT"]), ids=str
+    ("c_shape", "layout"), sweep([(2, 304, 272), (272,), (304, 1), (2, 1, 1), ()], ["NNN", "NNT"], usual=2), ids=str
 )
 def test_c_broadcasts_with_any_strides(c_shape, layout):
     for order in "NTRS" if c_shape else "N":

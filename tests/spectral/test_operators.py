@@ -37,19 +37,19 @@ def test_the_other_orders(name, n):
     check(name, with_a_tail(name, n))
 
 
-@pytest.mark.parametrize(("name", "n", "warps"), sweep([FUSED[2], FUSED[3]], [6, 8], [8, 2]))
+@pytest.mark.parametrize(("name", "n", "warps"), sweep([FUSED[2], FUSED[3]], [6, 8], [8, 2], usual=1))
 def test_other_warp_counts(name, n, warps):
     check(name, with_a_tail(name, n), config=Config(warps))
 
 
-@pytest.mark.parametrize(("name", "n", "packed"), sweep([FUSED[2], FUSED[6]], [4, 2], [True, False]))
+@pytest.mark.parametrize(("name", "n", "packed"), sweep([FUSED[2], FUSED[6]], [4, 2], [True, False], usual=1))
 def test_one_elements_nan_reaches_no_other(name, n, packed):
     arguments = with_a_tail(name, n)
     arguments["u"][..., 1, :, :, :] = np.nan
     check(name, arguments, config=Config(4, packed=packed))
 
 
-@pytest.mark.parametrize(("name", "order"), sweep([FUSED[2], FUSED[3]], "RTS"))
+@pytest.mark.parametrize(("name", "order"), sweep([FUSED[2], FUSED[3]], "RTS", usual=1))
 def test_any_strides(name, order):
     check(name, with_a_tail(name, 5, order), order)
 
