@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 OURS, RIVALS = "numbagemm", ("cublas", "cublaslt")
@@ -86,6 +86,15 @@ def tables(results: Row) -> dict[str, str]:
     for section in "mma", "turing", "attention":
         if rows := results.get(section):
             made[section] = _side_by_side(rows)
+    if runs := results.get("training"):
+        windows = slice(10), slice(90, 100), slice(190, 200)
+        made["training"] = table(
+            ["`linear` of", "Step, ms", *(f"Loss, steps {(x.start or 0) + 1} to {x.stop}" for x in windows)],
+            (
+                [name, f"{run['seconds'] * 1e3:.1f}", *(f"{fmean(run['losses'][x]):.4f}" for x in windows)]
+                for name, run in runs.items()
+            ),
+        )
     if "first call" in results:
         rows = [[name, f"{time * 1e6:.1f} us"] for name, time in results["repeated call"].items()]
         rows += [[f"First call, {state}", f"{time:.2f} s"] for state, time in results["first call"].items()]

@@ -12,10 +12,11 @@ import numpy as np
 from . import dtypes
 from .launch import Job
 from .parts import rearrange
-from .runtime import devices, memory
+from .runtime import devices, lifetimes, memory
 from .runtime.device import Allocation, Bound, Device, Kernel
 from .runtime.libraries import LIBRARIES
 from .runtime.libraries.exporters import Borrowed
+from .runtime.libraries.numba_arrays import Export
 from .runtime.streams import DEFAULT_STREAM, stream_handle
 from .views import CPU, HOST, View, dense
 
@@ -87,7 +88,7 @@ class Call(ABC):
     def _host_view(self, name: str, array: np.ndarray) -> View:
         dtype = dtypes.checked(name, array.dtype)
         self.stand_ins[name] = array
-        if self.device.ordinal == CPU and array.dtype.isnative:
+        if self.device.reaches_host and array.dtype.isnative:
             return memory.host_view(array)._replace(device=CPU)
         if name == "out" and name not in self._updated:
             return dense(array.shape, dtype)
@@ -123,11 +124,8 @@ class Call(ABC):
             if steps and not scratch and not self._other_streams and "out" in given:
                 self.replay = steps[0].run if len(steps) == 1 else functools.partial(_run, steps)
 
-            # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
-            for other in self._other_streams if stream is None or self.stand_ins else ():
-                device.order(self.stream, other)
-            if not returning and (self.stand_ins or (stream is not None and any(waited))):
-                device.hold((given, self.stand_ins, tuple(results.values())), self.stream)
+            if self.stand_ins or self._other_streams:
+                self._protect(given, results, named=stream is not None, waited=any(waited), done=bool(returning))
             model = given[self._model]
             for name in results.keys() - given.keys():
                 results[name] = LIBRARIES[type(model)].finished(results[name], model)
@@ -136,6 +134,30 @@ class Call(ABC):
             for each in scratch.values():  # now, as a graph must free its own before the capture ends
                 each.free()
         return tuple(results[name] for name in self._results) if self.by_products else results["out"]
+
+    def _protect(
+        self, given: Mapping[str, Any], results: Mapping[str, Any], named: bool, waited: bool, done: bool
+    ) -> None:
+        """Keep the arrays' libraries from touching their memory until the queued work is done with it."""
+        device, stand_ins = self.device, self.stand_ins
+        # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
+        for other in self._other_streams if stand_ins or not named else ():
+            device.order(self.stream, other)
+        if done:
+            return
+        held = [
+            x.lasting if isinstance(x, Borrowed) else x
+            for x in stand_ins.values()
+            if isinstance(x, Borrowed | np.ndarray)
+        ]
+        held += [x for x in results.values() if isinstance(x, Export)]
+        if named and waited:
+            held += given.values()
+        if held:
+            device.hold(held, self.stream)
+        if stand_ins and not device.capturing(self.stream):
+            for library in {LIBRARIES[type(given[name])] for name in stand_ins}:
+                library.wait_for(device, self.stream)
 
     def _returning(self, given: Mapping[str, Any]) -> list[str]:
         """The arrays that must be copied to the host."""
@@ -149,10 +171,12 @@ class Call(ABC):
         return names
 
     def _with_room(self, prepare: Callable[[], Any]) -> Any:
-        """What one library keeps for later may be what another lacks."""
-        with contextlib.suppress(MemoryError):
+        """What we hold, or one library keeps for later, may be what another lacks."""
+        with contextlib.suppress(MemoryError, RuntimeError):  # the second is PyTorch's and JAX's
             return prepare()
         if self.device.ordinal != CPU and not self.device.capturing(self.stream):
+            self.device.synchronize(self.stream)
+            lifetimes.catch_up(self.device)
             for library in list(LIBRARIES.values()):
                 library.release()
         return prepare()

@@ -12,8 +12,10 @@ from .product import NOTHING, ONE, Product, unpacked
 from .runtime import compiler
 from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES
+from .runtime.libraries.native import traced, untraced
 
 
+@untraced
 def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
     """Choose and compile the kernel that `matmul` would run for these arguments, and run nothing."""
     product, c, alpha, beta, stream, more = unpacked("plan", {"alpha": None} | options)
@@ -60,7 +62,7 @@ class Plan:
         `values` are `alpha`, `beta`, `c`, `bias`, the scales, `amax`, `epilogue_args` and `stream`. All numbers default
         to the planned ones.
         """
-        if not values and (kind := type(a)) is type(b) is type(out) and not EMULATED.get():
+        if not values and not traced() and (kind := type(a)) is type(b) is type(out) and not EMULATED.get():
             try:
                 replay = self._calls[LIBRARIES[kind].keys(a, b, out)].replay
             except (KeyError, TypeError, RuntimeError):
@@ -70,6 +72,7 @@ class Plan:
                 return out
         return self._checked(a, b, out, **values)
 
+    @untraced
     def _checked(
         self,
         a: Any,

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import dtypes, product
 from .runtime.devices import EMULATED
@@ -13,7 +14,7 @@ __all__ = ["linear", "matmul"]
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, as `numbagemm.matmul` computes it. Its gradients are computed in the same way."""
-    return torch.ops.numbagemm.matmul(_autocast("a", a), _autocast("b", b))
+    return torch.ops.numbagemm.matmul(_operand("a", a), _operand("b", b))
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -24,13 +25,16 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         weight: Of shape (N, K).
         bias: Of shape (N,).
     """
-    tensors = _autocast("input", input), _autocast("weight", weight), None if bias is None else _autocast("bias", bias)
+    tensors = _operand("input", input), _operand("weight", weight), None if bias is None else _operand("bias", bias)
     return torch.ops.numbagemm.linear(*tensors)
 
 
-def _autocast(name: str, x: Tensor) -> Tensor:
+def _operand(name: str, x: Tensor) -> Tensor:
+    """Checked, and cast as `torch.autocast` would."""
     if not isinstance(x, Tensor):
         raise TypeError(f"{name} is a {type(x).__name__}; pass a tensor, or use `numbagemm.matmul`")
+    if forward_ad.unpack_dual(x).tangent is not None:  # which PyTorch would take to be zero
+        raise NotImplementedError(f"{name} has a forward-mode tangent, which numbagemm lacks; use backward mode")
     place = "cuda" if x.is_cuda else "cpu"
     if torch.is_autocast_enabled(place) and x.is_floating_point() and x.dtype != torch.float64:
         return x.to(torch.get_autocast_dtype(place))

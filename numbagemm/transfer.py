@@ -9,10 +9,12 @@ from .runtime import devices, gpu, memory
 from .runtime.emulated import StandIn
 from .runtime.libraries import LIBRARIES
 from .runtime.libraries.exporters import Borrowed
+from .runtime.libraries.native import untraced
 from .runtime.libraries.numba_arrays import Numba, NumbaSimulator, exporting, numba_array
 from .runtime.streams import DEFAULT_STREAM
 
 
+@untraced
 def to_device(array: Any) -> Any:
     """A Numba device array: a copy of a host array, or a view of a device array. Any number type. It offers DLPack.
 
@@ -46,6 +48,7 @@ def _viewed(array: Any) -> Any:
         return numba_array(view._replace(stream=DEFAULT_STREAM), device.lease(array))
 
 
+@untraced
 def to_host(array: Any) -> np.ndarray:
     """A NumPy copy of a device array, once the work on its stream is done. Any type and strides."""
     array = LIBRARIES[type(array)].settled("array", array, False)

@@ -40,12 +40,12 @@ class View(NamedTuple):
 
     @property
     def packed(self) -> "View":
-        """The layout of a row-major copy in which broadcast axes stay broadcast."""
-        own = tuple(extent if stride else 1 for extent, stride in zip(self.shape, self.strides, strict=True))
-        strides = tuple(
-            step * bool(was) for step, was in zip(dense(own, self.dtype).strides, self.strides, strict=True)
-        )
-        return View(0, self.shape, strides, self.dtype)
+        """The layout of a copy with no gaps. Its axes keep their order in memory, and broadcast ones stay so."""
+        strides, step = [0] * len(self.shape), self.dtype.itemsize
+        for axis in sorted(range(len(self.shape)), key=lambda axis: abs(self.strides[axis])):
+            if self.strides[axis]:
+                strides[axis], step = step, step * max(self.shape[axis], 1)
+        return View(0, self.shape, tuple(strides), self.dtype)
 
     @property
     def transposed(self) -> "View":

@@ -1,6 +1,7 @@
 """Capsules, with host memory in place of a GPU's."""
 
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -16,7 +17,7 @@ from numbagemm.runtime.memory import host_view
 @pytest.mark.parametrize("dtype", dtypes.SUPPORTED.values(), ids=str)
 def test_a_capsule_says_what_was_written_and_keeps_its_owner(dtype, version):
     array = fenced(integers((3, 5), dtype), "R")
-    view, reference = host_view(array)._replace(device=2), weakref.ref(array)
+    view, reference = host_view(array)._replace(dtype=pickle.loads(pickle.dumps(dtype)), device=2), weakref.ref(array)
     capsule = dlpack.written(view, array, max_version=version)
     del array
     gc.collect()

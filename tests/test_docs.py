@@ -46,7 +46,7 @@ def snippets(language):
 
 def commands(start):
     lines = (shlex.split(line, comments=True) for _, code in snippets("sh") for line in re.split("\n|&&", code))
-    return sorted({tuple(words) for words in lines if " ".join(words).startswith(start)})
+    return sorted({tuple(words) for words in lines if words and " ".join(words).startswith(start)})
 
 
 def test_no_snippet_is_left_out():

@@ -34,9 +34,7 @@ class Poison:
 
 
 class Cpu(Device):
-    """It uses NumPy arrays where they lie."""
-
-    ordinal = CPU
+    ordinal, reaches_host = CPU, True
     largest_cube: int
     way_out: str
 

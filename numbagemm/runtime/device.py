@@ -40,6 +40,7 @@ class Device(ABC):
 
     chip: Chip
     ordinal: int
+    reaches_host = False  # whether it uses NumPy arrays where they lie
 
     def __enter__(self) -> Self:
         return self

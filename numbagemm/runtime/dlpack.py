@@ -72,7 +72,9 @@ def read(name: str, capsule: Any) -> tuple[View, bool]:
 
 def written(view: View, owner: object, **request: Any) -> Any:
     """A capsule that keeps `owner` alive. NumPy makes it, as its deleter must be C; we then correct what it says."""
-    stand_in = np.dtype(f"u{view.dtype.itemsize}") if view.dtype in OWN_CODES else view.dtype
+    if view.dtype not in CODES:
+        raise BufferError(f"DLPack has no type for {view.dtype}; use the CUDA array interface")
+    stand_in = np.dtype("c16" if view.dtype.itemsize == 16 else f"u{view.dtype.itemsize}")
     capsule = view._replace(dtype=stand_in).phantom(owner).__dlpack__(**request)
     tensor, _ = _contents(capsule)
     tensor.data, tensor.memory, tensor.device, tensor.code = view.address, CUDA, view.device, CODES[view.dtype]

@@ -71,6 +71,8 @@ class Emulated(Cpu):
 class StandIn(Emulated):
     """Runs in place of a GPU that is missing, and says so the first time."""
 
+    reaches_host = False  # so that a plan takes the same arrays as it would there
+
     def __init__(self, reason: str) -> None:
         super().__init__(DEFAULT_ARCHITECTURE)
         self.reason, self.way_out = reason, f"use a GPU ({reason})"

@@ -63,6 +63,13 @@ def follow(context: Any, wait: Iterator[None]) -> None:
     _arrivals().put((context, wait))
 
 
+def catch_up(context: Any) -> None:
+    """Blocks until each wait that is over has dropped what it held."""
+    reached = threading.Event()
+    follow(context, iter(reached.set, None))
+    reached.wait(10 * LONGEST_PAUSE)
+
+
 @functools.cache
 def _arrivals() -> queue.SimpleQueue[Any]:
     arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -14,6 +14,7 @@ from ..planning.elements import POINTS, Contracting, Operating, Strides, checked
 from ..planning.shapes import broadcasts, element_strides
 from ..runtime.devices import EMULATED
 from ..runtime.libraries import LIBRARIES
+from ..runtime.libraries.native import untraced
 from ..runtime.streams import stream_handle
 from ..views import dense
 
@@ -41,6 +42,7 @@ class Request(NamedTuple):
         remember(_calls, key, call := self.kind(self.given, self.stream, *self.options))
         return call
 
+    @untraced
     def run(self) -> Any:
         if not (call := self.call()).replay:
             return call.run(self.given, self.stream)

@@ -111,6 +111,32 @@ def test_jax_is_waited_for_and_waits_and_its_temporaries_last(torch, jax):
     assert (product(3)[0] == 6145).all()
 
 
+def test_a_jax_array_may_be_donated_after_the_call(torch, jax):
+    clear, b = jax.jit(lambda x: x * 0, donate_argnums=0), jax.numpy.asarray(B)
+    for times in 0, 5:
+        a = jax.block_until_ready(jax.numpy.asarray(A) + 0)
+        spin(torch, torch.cuda.default_stream(), times)
+        result = ng.matmul(a, b)
+        assert not clear(a).any()
+        assert_equal(result, A @ B)
+        assert not clear(result).any()
+
+
+def test_a_result_that_is_bound_afresh_is_offered_on_its_new_stream(torch):
+    a, b, first, second = ng.to_device(A), ng.to_device(B), torch.cuda.Stream(), torch.cuda.Stream()
+    ng.matmul(a, b, alpha=2)
+    result = ng.matmul(a, b, stream=first).bind(cuda.external_stream(second.cuda_stream))
+    torch.cuda.synchronize()
+    spin(torch, second)
+    assert_equal(torch.from_dlpack(ng.matmul(a, b, result, alpha=2)), 2 * A @ B)
+
+
+def test_a_dropped_result_is_not_held(torch):
+    a, b = torch.tensor(A, device="cuda"), torch.tensor(B, device="cuda")
+    spin(torch, stream := torch.cuda.Stream())
+    assert weakref.ref(ng.matmul(a, b, stream=stream))() is None
+
+
 @pytest.mark.parametrize("way", ["stream", "exporter", "to_device"])
 def test_an_input_lives_until_the_product_is_done_and_no_longer(torch, way):
     b, stream = ng.to_device(B), torch.cuda.Stream() if way == "stream" else torch.cuda.default_stream()

@@ -171,6 +171,7 @@ def test_fields_of_packed_records_are_copied_in_and_out():
     a, b = field(integers((9, 7), F32, 1)), np.broadcast_to(field(integers((7, 5), F32, 2)[::-1])[::-1], (2, 7, 5))
     check(a, b, field(poison((2, 9, 5), F32)))
     check(a, b, field(integers((2, 9, 5), F32, 3)), beta=2)
+    assert_equal(ng.plan(placed(a.copy().T), placed(a.copy()))(placed(a.T), placed(a)), a.T @ a)
     assert "a is not aligned to its elements" in str(ng.plan(placed(a), placed(b)))
 
 

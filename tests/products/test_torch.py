@@ -102,6 +102,8 @@ def test_bad_arguments():
     ]:
         with pytest.raises(error, match=message):
             linear(*arguments)
+    with pytest.raises(NotImplementedError, match="input has a forward-mode tangent"):
+        torch.func.jvp(lambda x: linear(x, weight), (x,), (x,))
 
 
 @pytest.mark.wide

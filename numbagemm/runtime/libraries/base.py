@@ -39,6 +39,9 @@ class Library:
         """What to return for an array from `empty`, once the work that fills it is queued."""
         return result
 
+    def wait_for(self, device: Device, stream: int) -> None:
+        """Make its later work wait for `stream`, if its views cannot name a stream of its own."""
+
     def release(self) -> None:
         """Give back the device memory that the library keeps for later."""
 

@@ -15,10 +15,11 @@ from .numba_arrays import Export, MakesNumbaArrays
 
 
 class Borrowed(NamedTuple):
-    """Memory that its library may use again as soon as `owner` is dropped, whatever is queued on our streams."""
+    """Memory that its library may use again as soon as it is dropped, whatever is queued on our streams."""
 
     view: View
     owner: object
+    lasting: object  # what of that to keep once the work is queued
 
 
 class Borrowing(Library):
@@ -40,7 +41,7 @@ class Exporters(MakesNumbaArrays):
             raise TypeError(f"{name} is a {kind}; pass a Numba, NumPy, CuPy, PyTorch or JAX array")
         if written and not writable:
             raise read_only(name)
-        return Borrowed(view, owner)
+        return Borrowed(view, owner, owner)
 
     def finished(self, result: Any, model: Any) -> Any:
         """Without the standard's way to make one of its own kind, it gets a Numba array."""
@@ -66,6 +67,7 @@ def _read_interface(name: str, interface: dict[str, Any], array: Any) -> tuple[V
 class Jax(Exporters):
     def __init__(self) -> None:
         self._jax = sys.modules["jax"]
+        self._tokens: dict[Device, Export] = {}
 
     def settled(self, name: str, array: Any, written: bool) -> Borrowed:
         if isinstance(array, self._jax.core.Tracer):
@@ -74,7 +76,16 @@ class Jax(Exporters):
             raise ValueError(f"{name} is a JAX array, and so read-only; leave it out, or pass another library's")
         if isinstance(array, self._jax.Array) and len(array.devices()) > 1:
             raise ValueError(f"{name} is spread over {len(array.devices())} devices; put it on one GPU")
-        return super().settled(name, array, written)
+        # To keep the capsule would stop the array from being donated. `wait_for` makes that safe.
+        return super().settled(name, array, written)._replace(lasting=array)
+
+    def wait_for(self, device: Device, stream: int) -> None:
+        """JAX has one stream, and makes it wait for an array that it takes by DLPack and then uses."""
+        if device not in self._tokens:
+            self._tokens[device], _ = self.empty(dense((1,), dtypes.INT8), device, stream, None)
+        token = self._tokens[device]
+        with self._jax.ensure_compile_time_eval():
+            self._jax.numpy.negative(self._jax.dlpack.from_dlpack(Export(token.view._replace(stream=stream), token)))
 
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         """From JAX's pool, which has most of the GPU's memory, and knows when JAX is done with it."""

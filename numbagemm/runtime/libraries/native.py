@@ -135,15 +135,17 @@ class Torch(Library):
         self._torch.cuda.empty_cache()
 
 
+def traced() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
 def untraced(function: Callable[P, Any]) -> Callable[P, Any]:
     """`torch.compile` would take it apart, with all that it calls. So its graph breaks there."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **options: P.kwargs) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(function)(*args, **options)
-        return function(*args, **options)
+        return (sys.modules["torch"].compiler.disable(function) if traced() else function)(*args, **options)
 
     return guarded
 

@@ -1,5 +1,6 @@
 """Numba's device arrays. Those that we make offer DLPack too, as their own interface cannot name bfloat16 or FP8."""
 
+import functools
 import weakref
 from typing import Any
 
@@ -40,7 +41,13 @@ def exporting(array: Any, view: View) -> Any:
     """The array itself, so that its type stays Numba's own. Nothing here refers back to it, to delay its end."""
     export = Export(view, (array.gpu_data, array.stream))
     array.__dlpack__, array.__dlpack_device__ = export.__dlpack__, export.__dlpack_device__
+    array.bind = functools.partial(_rebound, view, array.gpu_data)  # Numba's would copy the old stream's export
     return array
+
+
+def _rebound(view: View, memory: Any, stream: Any = 0) -> Any:
+    array = cuda.devicearray.DeviceNDArray(view.shape, view.strides, view.dtype, stream, memory)
+    return exporting(array, view._replace(stream=stream_handle(stream or 0)))
 
 
 def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
