@@ -36,7 +36,7 @@ def for_each_owner(make: Callable[[Any], DeviceFunction], function: Callable[...
     """`make(function)`. For a method, a property that makes one for each distinct `self`."""
     if next(iter(inspect.signature(function).parameters), None) != "self":
         return make(function)
-    return property(functools.lru_cache(maxsize=128)(lambda owner: make(types.MethodType(function, owner))))
+    return property(functools.cache(lambda owner: make(types.MethodType(function, owner))))
 
 
 def _device_function(function: Callable[..., Any]) -> DeviceFunction:

@@ -1,10 +1,10 @@
 """From a launch to PTX or machine code, with no GPU."""
 
 import functools
-import gc
 import re
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 from cuda.bindings.nvjitlink import nvJitLinkError
@@ -62,8 +62,9 @@ def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
     and ptxas then ignores `setmaxnreg`.
     """
     require_compiler()
-    objects = _objects(*identity(launch), chip)
-    gc.collect()  # Numba leaves cycles that reach the caller's frames, and would keep its arrays alive
+    # Numba leaves cycles that reach every frame of their thread, and would keep the caller's arrays alive.
+    with ThreadPoolExecutor(1) as thread:
+        objects = thread.submit(_objects, *identity(launch), chip).result()
     return _link(objects, chip, target, kernels_used=[entry_name(launch.program)])
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 import weakref
 
 import numpy as np
@@ -29,7 +30,13 @@ class Graph:
         gc.collect()
         cuda.synchronize()
         with cuda.defer_cleanup():
-            checked(driver.cuStreamBeginCapture(self.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL))
+            modes = driver.CUstreamCaptureMode  # a thread of JAX's own breaks any long capture in the global one
+            mode = (
+                modes.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+                if "jax" in sys.modules
+                else modes.CU_STREAM_CAPTURE_MODE_GLOBAL
+            )
+            checked(driver.cuStreamBeginCapture(self.handle, mode))
             try:
                 yield self.stream
             finally:

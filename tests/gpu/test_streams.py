@@ -134,7 +134,8 @@ def test_a_result_that_is_bound_afresh_is_offered_on_its_new_stream(torch):
 def test_a_dropped_result_is_not_held(torch):
     a, b = torch.tensor(A, device="cuda"), torch.tensor(B, device="cuda")
     spin(torch, stream := torch.cuda.Stream())
-    assert weakref.ref(ng.matmul(a, b, stream=stream))() is None
+    reference = weakref.ref(ng.matmul(a, b, stream=stream))
+    assert reference() is None
 
 
 @pytest.mark.parametrize("way", ["stream", "exporter", "to_device"])
