@@ -156,7 +156,7 @@ class Call(ABC):
         if held:
             device.hold(held, self.stream)
         if stand_ins and not device.capturing(self.stream):
-            for library in {LIBRARIES[type(given[name])] for name in stand_ins}:
+            for library in {LIBRARIES[type(array)] for array in given.values()}:
                 library.wait_for(device, self.stream)
 
     def _returning(self, given: Mapping[str, Any]) -> list[str]:
