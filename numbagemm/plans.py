@@ -12,7 +12,7 @@ from .product import NOTHING, ONE, Product, unpacked
 from .runtime import compiler
 from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES
-from .runtime.libraries.native import traced, untraced
+from .runtime.libraries.native import untraced
 
 
 @untraced
@@ -62,7 +62,7 @@ class Plan:
         `values` are `alpha`, `beta`, `c`, `bias`, the scales, `amax`, `epilogue_args` and `stream`. All numbers default
         to the planned ones.
         """
-        if not values and not traced() and (kind := type(a)) is type(b) is type(out) and not EMULATED.get():
+        if not values and (kind := type(a)) is type(b) is type(out) and not EMULATED.get():
             try:
                 replay = self._calls[LIBRARIES[kind].keys(a, b, out)].replay
             except (KeyError, TypeError, RuntimeError):

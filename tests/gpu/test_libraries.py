@@ -200,6 +200,7 @@ def test_a_tensor_that_changes_in_place_is_read_afresh(torch):
 def test_matmul_is_right_inside_a_compiled_function(torch):
     out = torch.tensor(A @ B, device="cuda")
     for product in ng.matmul, ng.plan(A, B):
+        product(torch.tensor(A, device="cuda"), torch.tensor(B, device="cuda"), out)
         compiled = torch.compile(lambda a, b, product=product: product(a + 1, b, out) + 1, backend="eager")
         for shift in range(3):
             assert_equal(compiled(*(torch.tensor(x, device="cuda") for x in (A + shift, B))), (A + shift + 1) @ B + 1)

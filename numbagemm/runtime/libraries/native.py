@@ -12,7 +12,7 @@ from ... import dtypes
 from ...notices import warn_once
 from ...views import View
 from ..device import Device
-from .base import Library, read_only
+from .base import Library, NotViewable, read_only
 
 P = ParamSpec("P")
 
@@ -74,6 +74,7 @@ class Torch(Library):
         self._torch = sys.modules["torch"]
         # The public `current_stream` builds an object, which takes longer than our launch. A build for CPUs has none.
         self._current_stream: Any = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
+        self._traced = self._torch.compiler.is_dynamo_compiling
 
     def settled(self, name: str, array: Any, written: bool) -> Any:
         if not array.is_cuda or array.layout != self._torch.strided or array.is_nested:
@@ -113,6 +114,8 @@ class Torch(Library):
 
     def keys(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
         """An address tells its GPU, and only a complex `out` can take complex inputs."""
+        if self._traced():  # a plan's quickest path comes here before any `untraced` function
+            raise NotViewable
         dtype = out.dtype
         return (
             a.data_ptr(), a.shape, a.stride(), a.dtype, a.is_neg(),
@@ -135,17 +138,15 @@ class Torch(Library):
         self._torch.cuda.empty_cache()
 
 
-def traced() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
-
-
 def untraced(function: Callable[P, Any]) -> Callable[P, Any]:
     """`torch.compile` would take it apart, with all that it calls. So its graph breaks there."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **options: P.kwargs) -> Any:
-        return (sys.modules["torch"].compiler.disable(function) if traced() else function)(*args, **options)
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(function)(*args, **options)
+        return function(*args, **options)
 
     return guarded
 
