@@ -74,7 +74,16 @@ def test_what_is_fused_into_wgmma_fits_its_registers(dtype, terms):
 
 @pytest.mark.parametrize(
     ("index", "layout", "dtype", "minor"),
-    [(0, "NT", E4M3, 0), (1, "NN", BF16, 3), *((i, LAYOUTS[i % 4], BF16, 0) for i in range(2, len(tcgen05.CONFIGS)))],
+    some(
+        [
+            (0, "NT", E4M3, 0),
+            (1, "NN", BF16, 3),
+            *((i, LAYOUTS[i % 4], BF16, 0) for i in range(2, len(tcgen05.CONFIGS))),
+        ],
+        0,
+        1,
+        4,
+    ),
     ids=str,
 )
 def test_tcgen05_has_its_instructions_and_no_spill_or_call(index, layout, dtype, minor, tmp_path):

@@ -1,6 +1,5 @@
 """Capsules, with host memory in place of a GPU's."""
 
-import gc
 import pickle
 import weakref
 
@@ -20,7 +19,6 @@ def test_a_capsule_says_what_was_written_and_keeps_its_owner(dtype, version):
     view, reference = host_view(array)._replace(dtype=pickle.loads(pickle.dumps(dtype)), device=2), weakref.ref(array)
     capsule = dlpack.written(view, array, max_version=version)
     del array
-    gc.collect()
     assert dlpack.read("x", capsule) == (view, True) and reference() is not None
     del capsule
     assert reference() is None

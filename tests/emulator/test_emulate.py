@@ -154,6 +154,7 @@ def test_with_no_gpu_run_emulates_and_says_so():
     assert large.returncode == 1 and "too large" in large.stderr and len(large.stderr.splitlines()) == 1
 
 
+@pytest.mark.wide
 def test_with_no_gpu_check_emulates_the_kernels_of_an_architecture():
     few = "ARCHITECTURES=['sm_100a'], KERNELS=['wgmma', 'tcgen05', 'dmma', 'simt']"
     code = f"from numbagemm.cli.check import check; check.__globals__.update({few}); check(None)"

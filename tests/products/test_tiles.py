@@ -185,7 +185,7 @@ def test_each_warp_of_a_block_can_work_alone():
     assert_holds(out, wide(a) @ wide(a))
 
 
-@pytest.mark.parametrize(("dtype", "order"), sweep([F16, BF16, F32], "CF", usual=2), ids=str)
+@pytest.mark.parametrize(("dtype", "order"), sweep([F16, BF16, F32], "CF", usual=1), ids=str)
 def test_arithmetic_maps_and_indices_broadcast(dtype, order):
     full, column, row = (RegisterTile(dtype, shape, SQUARE, order=order) for shape in [(32, 16), (32, 1), (1, 16)])
 
@@ -244,7 +244,7 @@ def test_casts_round_to_nearest_even():
 
 
 @pytest.mark.parametrize(
-    ("warps", "order", "reuse"), sweep([(1, 1), (2, 3), (2, 3), (4, 1)], "CCFF", [None, None, "row"], usual=3), ids=str
+    ("warps", "order", "reuse"), sweep([(1, 1), (2, 3), (2, 3), (4, 1)], "CCFF", [None, None, "row"], usual=2), ids=str
 )
 def test_reductions(warps, order, reuse):
     held = RegisterTile(F16, (64, 48), Warps(*warps), order=order, reuse=reuse)

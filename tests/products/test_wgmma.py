@@ -38,7 +38,7 @@ def test_every_config_and_layout(config, layout):
         check(*operands(*shape, layout=layout), run, config=config)
 
 
-@pytest.mark.parametrize("config", some(CONFIGS, 0, 6), ids=str)
+@pytest.mark.parametrize("config", some(CONFIGS, 6), ids=str)
 def test_every_config_with_float32_results_and_c(config):
     for m, n, k in EDGES + PERSISTENT:
         c = fenced(integers((m, n), F32, 3))
@@ -59,7 +59,7 @@ def test_column_major_results(layout):
         check(*operands(m, n, k, layout=layout + "T"), run, config=CONFIGS[0])
 
 
-@pytest.mark.parametrize(("config", "out_dtype"), sweep([CONFIGS[0], CONFIGS[-1]], [F32, BF16, F16], usual=2), ids=str)
+@pytest.mark.parametrize(("config", "out_dtype"), sweep([CONFIGS[-1], CONFIGS[0]], [BF16, F32, F16], usual=1), ids=str)
 def test_results_that_tma_cannot_store(config, out_dtype, pytestconfig):
     for shape in ODD:
         check(*operands(*shape, BF16, out_dtype, "NT"), run, config=config)
@@ -93,7 +93,7 @@ def test_vectors():
 
 
 @pytest.mark.parametrize(
-    ("c_shape", "layout"), sweep([(2, 304, 272), (272,), (304, 1), (2, 1, 1), ()], ["NNN", "NNT"], usual=2), ids=str
+    ("c_shape", "layout"), sweep([(2, 304, 272), (272,), (304, 1), (2, 1, 1), ()], ["NNN", "NNT"], usual=1), ids=str
 )
 def test_c_broadcasts_with_any_strides(c_shape, layout):
     for order in "NTRS" if c_shape else "N":
