@@ -23,6 +23,12 @@ def pytest_collection_finish():
     gc.set_threshold(200_000)
 
 
+def pytest_runtest_logfinish():
+    """Nor need it walk what Numba keeps of earlier compiles."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_addoption(parser):
     parser.addoption("--wide", action="store_true", help="run the wide sweeps in the emulator too")
 
