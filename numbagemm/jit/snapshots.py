@@ -24,9 +24,8 @@ from .guests import guest
 LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "ml_dtypes")
 LARGEST_CONSTANT = 60_000  # bytes of an array, as a kernel has 64 KiB for all
 
-Wrap = Callable[
-    [FunctionType, Any, Sequence[Any]], Any
-]  # given the copy of a function, the original and any signatures
+# It is given the copy of a function, the original and any signatures.
+Wrap = Callable[[FunctionType, Any, Sequence[Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -70,9 +69,9 @@ def _of(value: Any, name: str, attributes: tuple[str, ...], within: tuple[Any, .
     if value is None or isinstance(value, int | float | complex | str | np.generic):
         return Snapshot((kind.__name__, repr(value)), lambda _: value)
     if isinstance(value, tuple):
-        items, rebuild = [_of(item, name, attributes, within) for item in value], getattr(kind, "_make", tuple)
+        items, make = [_of(item, name, attributes, within) for item in value], getattr(kind, "_make", tuple)
         identity = getattr(kind, "_fields", ()), *(item.identity for item in items)
-        return Snapshot(identity, lambda wrap: rebuild(item.rebuild(wrap) for item in items))
+        return Snapshot(identity, lambda wrap: make(item.rebuild(wrap) for item in items))
     if isinstance(value, np.ndarray) and value.nbytes <= LARGEST_CONSTANT:
         copy = np.array(value, order="C")
         return Snapshot((str(copy.dtype), copy.shape, hashlib.sha256(copy.tobytes()).hexdigest()), lambda _: copy)
