@@ -25,7 +25,7 @@ KERNELS = {
     "tcgen05-bf16": ("tcgen05", BF16, BF16),
     "tcgen05-fp8": ("tcgen05", E4M3, F32),
 }
-USUAL = [("wgmma-fp8", 0), ("mma-f16", 1)]
+USUAL = [("wgmma-fp8", 0), ("register_tile", 1)]
 
 
 def arrays(groups, dtype=BF16, out_dtype=BF16, layout="NTN", m=317, n=144, k=144):

@@ -125,10 +125,7 @@ def on_architectures(*names):
 
 @pytest.mark.parametrize(
     ("kernel", "arch"),
-    marked(
-        on_architectures("sm_75", "sm_80", "sm_86", "sm_120"),
-        [("mma", "sm_120"), ("mma_turing", "sm_75")],
-    ),
+    marked(on_architectures("sm_75", "sm_80", "sm_86", "sm_120"), [("mma_turing", "sm_75")]),
 )
 def test_other_architectures_in_the_emulator(kernel, arch):
     """The second shape gets the largest Config that fits the chip."""

@@ -70,7 +70,7 @@ def test_results_that_tma_cannot_store(config, out_dtype, pytestconfig):
 
 
 @pytest.mark.parametrize("axis", range(3))
-@pytest.mark.parametrize("size", [1, 7, 8, 4097, *(pytest.param(x, marks=pytest.mark.wide) for x in (16383, 16384))])
+@pytest.mark.parametrize("size", some([1, 7, 8, 1025, 4097, 16383, 16384], 0, 1, 2, 3))
 def test_one_long_or_short_axis(axis, size):
     shape = [200, 136, 72]
     shape[axis] = size

@@ -6,7 +6,7 @@ from fusion_cases import check_fused, random_options
 from numba import cuda
 from numba.cuda.cudadrv.devicearray import FakeCUDAArray
 from simt_cases import SimtCases
-from support import BF16, F16, assert_equal, fenced, integers, operands, wide
+from support import BF16, F16, assert_equal, fenced, integers, operands, some, wide
 
 import numbagemm as ng
 from numbagemm.kernels.simt import Config
@@ -44,7 +44,7 @@ def test_transfers_plans_and_overlap():
     assert_equal(square, integers((8, 8), BF16))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", some(range(6), 0, 1))
 def test_fused_and_grouped_products(seed):
     stack, offsets = ((), None) if seed % 2 else ((2,), fenced(np.array([1, 3, 7])))
     a, b, out = operands(8, 9, 130, F16, stacks=((), stack))
