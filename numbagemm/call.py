@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType, SimpleNamespace
@@ -21,6 +22,7 @@ from .runtime.streams import DEFAULT_STREAM, stream_handle
 from .views import CPU, HOST, View, dense
 
 REMEMBERED_CALLS = 1024
+SCRATCH_ALIGNMENT = 256
 OUTPUTS = ("out", "amax")  # the arrays that are written without being read
 ON_HOST, SPLIT = "is on the host", "is not aligned to its elements"  # reasons for a copy
 
@@ -70,7 +72,7 @@ class Call(ABC):
             )
         self._model, self._stream_array = model, homes.get(self.stream, model)
         self._other_streams = {view.stream for view in on_device.values()} - {self.stream}
-        self.replay: Callable[[], None] | None = None  # set by `run`, if launches are all that the call takes
+        self.replay: Callable[[], None] | None = None  # set by `run`, if the call needs no copy of an array
 
     @abstractmethod
     def admit(self) -> None:
@@ -121,8 +123,8 @@ class Call(ABC):
             waited = [device.order(other, self.stream, fork=True) for other in self._other_streams]
             results, views, scratch, steps = self._with_room(lambda: self._prepared(kernels, given, stream))
             _run(steps)
-            if steps and not scratch and not self._other_streams and "out" in given:
-                self.replay = steps[0].run if len(steps) == 1 else functools.partial(_run, steps)
+            if steps and not self.copies and not self._other_streams and "out" in given:
+                self.replay = self._replay(steps)
 
             if self.stand_ins or self._other_streams:
                 self._protect(given, results, named=stream is not None, waited=any(waited), done=bool(returning))
@@ -243,14 +245,33 @@ class Call(ABC):
         return [self.device.load(x).bind({"source": source, "out": out}, {}, self.stream) for x in launches]
 
     def _steps(self, kernels: tuple[Kernel, ...], views: dict[str, View], scratch: dict[Any, Any]) -> list[Bound]:
-        steps: list[Bound] = []
-        for name in self.cleared:
-            steps.append(SimpleNamespace(run=functools.partial(self._clear, views[name])))
-        for kernel in kernels:
+        """Variants of a job share their scratch memory, if they need the same."""
+        if (size := _scratch_offsets(kernels)[-1]) and size not in scratch:
+            scratch[size] = self.device.allocate(size, self.stream)
+        return self._bound(kernels, views, scratch[size].address if size else 0)
+
+    def _bound(self, kernels: tuple[Kernel, ...], views: Mapping[str, View], scratch_at: int) -> list[Bound]:
+        views = dict(views)
+        steps: list[Bound] = [SimpleNamespace(run=functools.partial(self._clear, views[name])) for name in self.cleared]
+        for kernel, offset in zip(kernels, _scratch_offsets(kernels), strict=False):
             if wanted := kernel.launch.scratch:
-                views[wanted.name], scratch[kernel] = self._blank(dense((wanted.size,), dtypes.INT8))
+                views[wanted.name] = View(scratch_at + offset, (wanted.size,), (1,), dtypes.INT8)
             steps.append(kernel.bind(views, self.scalars, self.stream))
         return steps
+
+    def _replay(self, steps: list[Bound]) -> Callable[[], None]:
+        """Each call takes its scratch memory anew. That mostly comes at the same address, so steps can be kept."""
+        if not (size := _scratch_offsets(self.kernels)[-1]):
+            return steps[0].run if len(steps) == 1 else functools.partial(_run, steps)
+        steps_at = functools.lru_cache(maxsize=4)(functools.partial(self._bound, self.kernels, self.views))
+
+        def replay() -> None:
+            with self.device as device:
+                scratch = self._with_room(lambda: device.allocate(size, self.stream))
+                _run(steps_at(scratch.address))
+                scratch.free()
+
+        return replay
 
     def _clear(self, view: View) -> None:
         with self.device as device:
@@ -268,6 +289,12 @@ def remember(calls: dict[Any, Call], key: Any, call: Call) -> None:
 def _is_split(view: View) -> bool:
     """The copy of one on the host is aligned."""
     return view.device != HOST and view.splits_elements
+
+
+def _scratch_offsets(kernels: tuple[Kernel, ...]) -> list[int]:
+    """Of each one's scratch in one block of memory, and last its size."""
+    sizes = (kernel.launch.scratch.size if kernel.launch.scratch else 0 for kernel in kernels)
+    return [0, *itertools.accumulate(size + -size % SCRATCH_ALIGNMENT for size in sizes)]
 
 
 def _run(steps: list[Bound]) -> None:

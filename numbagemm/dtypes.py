@@ -9,9 +9,11 @@ DType = np.dtype[Any]
 
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
 INT8, INT32, INT64 = map(np.dtype, ("int8", "int32", "int64"))
+COMPLEX64, COMPLEX128 = map(np.dtype, ("complex64", "complex128"))
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 NARROW_FLOATS = (FLOAT16, BFLOAT16, *FP8)
+SINGLES, DOUBLES = (FLOAT32, COMPLEX64), (FLOAT64, COMPLEX128)
 PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}  # the 16-bit types that tensor cores multiply
 PTX_BYTES = {FP8[0]: "e4m3", FP8[1]: "e5m2", INT8: "s8"}  # and the 8-bit ones
 
@@ -20,7 +22,7 @@ KINDS: dict[str, tuple[DType, ...]] = {
     "bool": (np.dtype(bool),),
     "integer": tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)),
     "float": (*NARROW_FLOATS, FLOAT32, FLOAT64),
-    "complex": (np.dtype("complex64"), np.dtype("complex128")),
+    "complex": (COMPLEX64, COMPLEX128),
 }
 SUPPORTED = {dtype.name: dtype for members in KINDS.values() for dtype in members}
 
@@ -38,6 +40,11 @@ def checked(argument: str, value: Any) -> DType:
 
 def kind(dtype: DType) -> str:
     return next(name for name, members in KINDS.items() if dtype in members)
+
+
+def real(dtype: DType) -> DType:
+    """Of each part of a complex type. Any other is its own."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
 def holds(result: DType, value: DType) -> bool:

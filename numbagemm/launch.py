@@ -70,6 +70,7 @@ class Scratch(NamedTuple):
 
     name: str
     size: int  # in bytes
+    purpose: str = ""  # of a copy
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from .planning.choice import KERNELS
 from .problem import Chip
 from .views import View
 
-FORMAT = 1
+FORMAT = 2
 PYTHON = "{}.{}".format(*sys.version_info)
-AS_THEY_ARE = ("alpha", "beta", "has_c", "more", "registers", "copies", "why")
+AS_THEY_ARE = ("alpha", "beta", "has_c", "more", "registers", "copies", "why", "named")
 
 
 class Planned(NamedTuple):
@@ -35,6 +35,7 @@ class Planned(NamedTuple):
     registers: int
     copies: str
     why: str
+    named: bool  # whether the caller asked for the kernel
 
     def stored(self) -> dict[str, Any]:
         options, outline, chip, config = self.options, self.outline, self.chip, self.options.config
@@ -61,6 +62,8 @@ class Planned(NamedTuple):
         """It touches no GPU, and compiles nothing."""
         if stored["format"] > FORMAT:
             raise ValueError(f"the plan was pickled in format {stored['format']}, by a later numbagemm; upgrade")
+        if stored["format"] < 2:  # when a plan kept to its kernel in any case
+            stored = stored | {"named": True}
         options = Options(
             stored["transposes"],
             SUPPORTED[stored["out_dtype"]],

@@ -1,5 +1,6 @@
 """`plan`: a product that is chosen and compiled once, and says what it does."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ from .epilogues import is_number
 from .multiplication import Multiplication, Options, further
 from .planned import Planned
 from .planning.choice import choose
+from .planning.worth import copies_too_much
 from .problem import Operand, Problem
 from .product import NOTHING, ONE, Product, unpacked
 from .runtime import compiler
@@ -26,10 +28,10 @@ def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
         _ = call.kernels  # which compiles them all
         registers = device.load(choice.launch).registers
     copies = [f"{name} {why}" for name, why in call.copies.items()]
-    copies += [f"{launch.scratch.name} to be K-major" for launch in choice.launch.before if launch.scratch]
+    copies += [f"{launch.scratch.name} {launch.scratch.purpose}" for launch in choice.launch.before if launch.scratch]
     pinned = fixed._replace(kernel=choice.kernel, config=choice.config, out_dtype=call.result.dtype)
     numbers = {name: value if is_number(value) else None for name, value in more.items()}
-    facts = registers, ", ".join(copies) or "none", "; ".join(choice.reasons)
+    facts = registers, ", ".join(copies) or "none", "; ".join(choice.reasons), fixed.kernel is not None
     return Plan(Planned(pinned, call.outline, device.chip, alpha, beta, c is not None, numbers, *facts))
 
 
@@ -47,7 +49,8 @@ class Plan:
         self._alpha, self._beta, self._has_c, self._more = planned.alpha, planned.beta, planned.has_c, planned.more
         self._problem, _ = planned.outline.described(options, planned.more)
         self._launch = choose(self._problem, planned.chip, self.kernel, self.config).launch
-        product = _PlannedProduct(options, self._problem, ONE if self._alpha is None else self._alpha, self._beta)
+        alpha, yields = ONE if self._alpha is None else self._alpha, self._problem.is_wide and not planned.named
+        product = _PlannedProduct(options, self._problem, yields, alpha, self._beta)
         self._run, self._calls = product.run, product.calls
 
     def __getstate__(self) -> dict[str, Any]:
@@ -138,9 +141,10 @@ class Plan:
 class _PlannedProduct(Product):
     """Refuses a call whose types or layouts are not the planned ones."""
 
-    def __init__(self, options: Options, planned: Problem, alpha: Any, beta: Any) -> None:
+    def __init__(self, options: Options, planned: Problem, yields: bool, alpha: Any, beta: Any) -> None:
+        """If it `yields`, a call that its kernel could not serve, or only with too much memory, goes to another."""
         super().__init__(options, alpha, beta)
-        self._planned = planned
+        self._planned, self._yields = planned, yields
 
     def prepare(self, *arguments: Any) -> Multiplication:
         call = super().prepare(*arguments)
@@ -150,9 +154,16 @@ class _PlannedProduct(Product):
                     f"{given.name} is {others[0]} {given.dtype}, and this plan is for {orders[0]} {planned.dtype}; "
                     "make another plan"
                 )
-        if not call.problem.k:  # which TMA cannot describe, and which leaves only the epilogue
+        # TMA cannot describe a K of 0, which leaves only the epilogue.
+        if not call.problem.k or (self._yields and not _suits(call)):
             call.job = call.job._replace(kernel=None, config=None)
         return call
+
+
+def _suits(call: Multiplication) -> bool:
+    with contextlib.suppress(ValueError):
+        return not copies_too_much(call.problem, call.job.launch(call.device.chip))
+    return False
 
 
 def _orders(problem: Problem) -> Iterator[tuple[Operand, list[str]]]:

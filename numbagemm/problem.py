@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .dtypes import FP8, PTX_BYTES, DType
+from .dtypes import FP8, PTX_BYTES, SINGLES, DType
 
 STACK_AXES = 3  # what a tensor map has room for
 SCALE_BLOCK = 128  # of K that a block scale covers
@@ -90,7 +90,7 @@ class Problem:
     scale_a: Scale | None = None
     scale_b: Scale | None = None
     finish: Finish = Finish()
-    fast: bool = False  # whether FP8 sums may stay in the tensor cores
+    fast: bool = False  # whether FP8 sums may stay in the tensor cores, and float32 be rounded to TF32
     offsets: Operand | None = None  # as a column
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
     swapped: bool = False  # whether its rows are the caller's columns
@@ -109,6 +109,24 @@ class Problem:
     def in_bytes(self) -> bool:
         """Whether tensor cores would take its operands as 8-bit types."""
         return self.a.dtype in PTX_BYTES
+
+    @property
+    def in_pieces(self) -> bool:
+        """Whether they would take each number as three bfloat16 ones."""
+        return self.a.dtype in SINGLES and not self.fast
+
+    @property
+    def in_tf32(self) -> bool:
+        return self.a.dtype in SINGLES and self.fast
+
+    @property
+    def is_complex(self) -> bool:
+        return self.a.dtype.kind == "c"
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether its numbers are too wide for any tensor core to take as they are: float32, or complex."""
+        return self.a.dtype in SINGLES or self.is_complex
 
     @property
     def blocked(self) -> bool:

@@ -16,12 +16,15 @@ class SimtCases:
     def test_every_type(self, run, dtype):
         check(*operands(5, 7, 19, dtype), run)
 
-    @pytest.mark.parametrize("config", [Config(16), Config(32), Config(64)], ids=str)
-    def test_edges_of_several_tiles(self, run, config):
-        check(*operands(config.tile + 1, config.tile + 3, 17, F32), run, config=config)
+    @pytest.mark.parametrize("block", some(simt.COSTS, 0, 2, 3), ids=str)
+    def test_edges_of_several_tiles(self, run, block, monkeypatch):
+        monkeypatch.setattr(simt, "COSTS", {block: simt.COSTS[block]})
+        arrays = operands(block.tile + 1, block.tile + 3, block.depth + 1, F32)
+        check(*arrays, run, config=Config(block.tile))
 
-    def test_more_tiles_than_blocks(self, run, monkeypatch):
+    def test_more_tiles_than_blocks_and_offsets_of_64_bits(self, run, monkeypatch):
         monkeypatch.setattr(simt, "MAX_BLOCKS", 2)
+        monkeypatch.setattr(simt, "LONGEST_NARROW", 0)
         check(*operands(41, 23, 3, F32), run, config=Config(16))
 
     @pytest.mark.parametrize("layout", ["NTT", "TNN", "RSR", "SRS"])

@@ -24,6 +24,7 @@ from numbagemm.runtime.memory import host_view
 ROOT = Path(__file__).parents[1]
 BF16, F16, F32, F64 = dtypes.BFLOAT16, dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64
 E4M3, E5M2, I8, I32 = *dtypes.FP8, dtypes.INT8, dtypes.INT32
+C64, C128 = dtypes.COMPLEX64, dtypes.COMPLEX128
 LAYOUTS = ["NN", "NT", "TN", "TT"]
 H100, B200 = Chip("H100", (9, 0), 132), Chip("B200", (10, 0), 148)
 GPU = None if isinstance(devices.current(), Cpu) else devices.current().chip

@@ -125,13 +125,17 @@ def test_simt_compiles_for_every_generation_with_its_sums_in_registers(capabilit
 
 @pytest.mark.parametrize(
     ("kernel", "config", "capability", "layout", "instructions"),
-    [
-        (mma, 0, (8, 0), "NN", {"HMMA.16816", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS.E.BYPASS"}),
-        (mma, 1, (8, 6), "TT", {"HMMA.16816", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS.E.BYPASS"}),
-        (mma, 2, (12, 0), "NT", {"HMMA.16816", "LDSM.16.M88.4", "LDGSTS.E.BYPASS"}),
-        (mma_turing, 0, (7, 5), "NN", {"HMMA.1688", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDG.E.128", "STS.128"}),
-        (register_tile, 0, (8, 0), "NT", {"HMMA.16816"}),
-    ],
+    some(
+        [
+            (mma, 0, (8, 0), "NN", {"HMMA.16816", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS.E.BYPASS"}),
+            (mma, 1, (8, 6), "TT", {"HMMA.16816", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS.E.BYPASS"}),
+            (mma, 2, (12, 0), "NT", {"HMMA.16816", "LDSM.16.M88.4", "LDGSTS.E.BYPASS"}),
+            (mma_turing, 0, (7, 5), "NN", {"HMMA.1688", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDG.E.128", "STS.128"}),
+            (register_tile, 0, (8, 0), "NT", {"HMMA.16816"}),
+        ],
+        0,
+        3,
+    ),
 )
 def test_kernels_of_tiles_have_no_spill_call_or_path_for_single_elements(
     kernel, config, capability, layout, instructions, tmp_path
@@ -142,6 +146,14 @@ def test_kernels_of_tiles_have_no_spill_call_or_path_for_single_elements(
     sass = sass_of(cubin, tmp_path)
     assert " 0 bytes stack frame, 0 bytes spill stores" in log and not re.search(r"\b(RET|LDL|STL|U16)\b", sass)
     assert not [instruction for instruction in instructions if instruction not in sass]
+
+
+@pytest.mark.parametrize("dtype", some([F32, np.complex64]), ids=str)
+def test_pieces_fit_the_registers(dtype):
+    problem = problem_of(*operands(520, 520, 128, dtype))
+    for kernel in wgmma, mma:
+        _, log = compiler.link(kernel.launch(problem, kernel.PIECES_CONFIGS[0], H100), H100, "cubin")
+        assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
 
 
 def test_dmma_has_no_spill_and_moves_no_operand_between_registers(tmp_path):

@@ -32,6 +32,7 @@ EXAMPLES = {
     "docs/blackwell.md": ("128.0", pytest.mark.wide),
     "docs/emulator.md": (r"wgmma 128.0\n\[63. 62. 61.\]", ()),
     "docs/epilogues.md": ("^mlp: True\ngaussian: True\n$", ()),
+    "docs/float32.md": ("^full: True\nfast: True\n$", ()),
     "docs/fp8.md": ("^blocks: True\ndelayed: True\n$", ()),
 }
 PAGES = {
@@ -99,7 +100,7 @@ def test_the_table_of_kernels_is_what_planning_chooses():
     assert architectures == list(ARCHITECTURES)
     kernels = {name: row for names, *row in rows for name in names.split(", ")}
     for name, dtype in dtypes.SUPPORTED.items():
-        problem, _ = describe(square := dense((256, 256), dtype), square, None, None)
+        problem, _ = describe(square := dense((4096, 4096), dtype), square, None, None)
         chips = (Chip(arch, capability, 100, passed=ON_TRIAL) for arch, capability in ARCHITECTURES.items())
         assert [choose(problem, chip).kernel for chip in chips] == kernels.get(name, kernels["all others"])
 

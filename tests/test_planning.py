@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from numpy.lib.stride_tricks import as_strided
-from support import B200, BF16, F16, F32, F64, H100, LAYOUTS, fenced, integers, operands, poison, problem_of
+from support import B200, BF16, C64, C128, F16, F32, F64, H100, LAYOUTS, fenced, integers, operands, poison, problem_of
 
 from numbagemm.kernels import dmma, mma, mma_turing, simt, tcgen05, wgmma
 from numbagemm.planning.choice import choose
-from numbagemm.planning.shapes import describe
+from numbagemm.planning.shapes import Further, describe
 from numbagemm.problem import Chip
 from numbagemm.runtime.memory import compacted, host_view
 from numbagemm.views import dense
@@ -76,10 +76,13 @@ def test_tma_stores_only_rows_that_end_on_16_bytes(order, m, n, by_tma):
         (operands(8, 8, 8, F16), T4, "mma", "sm_80 or later, not sm_75", "mma_turing"),
         (operands(8, 8, 8), T4, "mma_turing", "bfloat16 needs sm_80", "simt"),
         (operands(8, 8, 8, F16, BF16), T4, "register_tile", "bfloat16 needs sm_80", "simt"),
-        (operands(8, 8, 8, F32), H100, "wgmma", "not float32 and float32", "simt"),
+        (operands(8, 8, 8, np.int32), H100, "wgmma", "not int32 and int32", "simt"),
+        (operands(8, 8, 8, F32), T4, "mma_turing", "no FP8, float32, complex64", "simt"),
+        (operands(8, 8, 8, F32), B200, "tcgen05", "FP8, not float32", "simt"),
+        (operands(8, 8, 8, C64, C128), H100, "wgmma", "stores no other type", "simt"),
         (operands(8, 8, 8, F16, np.float64), A100, "mma", "not float64", "simt"),
         (operands(8, 8, 8, F64), T4, "dmma", "of sm_80 or sm_90, not sm_75", "simt"),
-        (operands(8, 8, 8, F32, F64), H100, "dmma", "float64 alone, and a is float32", "simt"),
+        (operands(8, 8, 8, F32, F64), H100, "dmma", "not float32 times float32 into float64", "simt"),
         (operands(8, 8, 8, F64), A100, "mma", "not float64 and float64", "dmma"),
         (operands(8, 8, 8, stacks=((2, 1, 2, 1), (2, 1, 2))), H100, "mma", "up to 3 stack axes", "simt"),
         ((np.broadcast_to(F16.type(1), 2**31),) * 2, A100, "mma", "in 32 bits", "simt"),
@@ -180,3 +183,40 @@ def test_float64_tiles_fill_the_chip_and_k_is_split_only_if_they_cannot(m, n, k,
         split,
     )
     assert launch.blocks >= H100.sm_count
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stack", "m", "n", "k", "kernel"),
+    [
+        (F32, 1, 1024, 1024, 1024, "wgmma"),
+        (F32, 1, 128, 128, 128, "simt"),
+        (F32, 1, 1, 4096, 4096, "simt"),
+        (F32, 1, 64, 64, 65536, "simt"),
+        (F32, 8192, 16, 16, 16, "simt"),
+        (C64, 1, 512, 512, 512, "wgmma"),
+        (C128, 1, 512, 512, 512, "dmma"),
+        (C128, 8192, 4, 4, 4, "simt"),
+    ],
+)
+def test_tensor_cores_are_the_default_only_where_they_pay_for_their_copies(dtype, stack, m, n, k, kernel):
+    problem, _ = describe(dense((stack, m, k), dtype), dense((stack, k, n), dtype), None, None)
+    assert choose(problem, H100).kernel == kernel
+
+
+@pytest.mark.parametrize(("n", "tile_n"), [(1024, 64), (2048, 128), (8192, 128)])
+def test_pieces_take_the_wide_tile_once_it_fills_the_chip(n, tile_n):
+    config = choose(describe(square := dense((n, n), F32), square, None, None)[0], H100).config
+    assert (config.tile_m, config.tile_n) == (128, tile_n)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("dtype", [F32, C64, C128], ids=str)
+def test_a_default_copies_no_more_than_twice_the_inputs(dtype, fast):
+    copied = []
+    for k in *range(1, 140), 4097:
+        a, b = dense((8192, k), dtype), dense((k, 8192), dtype)
+        launch = choose(describe(a, b, None, None, terms=Further(fast=fast))[0], H100).launch
+        copied.append(sum(x.scratch.size for x in launch.sequence if x.scratch) / (a.span[1] + b.span[1]))
+    assert 0 < max(copied) <= 2
+    rows = dense((4096, 4096), dtype)._replace(strides=(0, dtype.itemsize))
+    assert fast or not choose(describe(rows, rows, None, None)[0], H100).launch.before

@@ -19,6 +19,7 @@ CONSTANTS = {
     "transpose_b": [True],
     "pending": [0, 1],
     "count": [168],
+    "threads": [256],
     "a_type": ["e4m3", "e5m2"],
     "b_type": ["e5m2"],
     "format": ["e4m3", "e5m2"],

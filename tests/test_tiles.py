@@ -1,6 +1,7 @@
 """What `numbagemm.tiles` refuses, and what its code costs. None of it needs a GPU."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ SHARED = SharedTile(F16, (32, 32), WARPS)
 ROW_MAJOR_B = RegisterTile(F16, (16, 32), WARPS, reuse="column")
 SPLIT_A, SPLIT_B = RegisterTile(F16, (32, 16), WARPS), RegisterTile(F16, (16, 32), WARPS, order="F")
 SHORT_A, BRAIN_A = RegisterTile(F16, (16, 16), WARPS, reuse="row"), RegisterTile(BF16, (32, 16), WARPS, reuse="row")
+SINGLE_A, SINGLE_B = replace(A, dtype=F32), replace(B, dtype=F32)
 LONE_B = RegisterTile(F16, (16, 32), Warps(1, 1), order="F")
 HUGE = SharedTile(F32, (128, 128), WARPS)
 MATRIX, READ_ONLY = cuda.types.float16[:, :], cuda.types.Array(cuda.float32, 2, "C", readonly=True)
@@ -41,10 +43,12 @@ def compiled(kernel, array=MATRIX, cc=(8, 0), device=False):
         (lambda x: tiles.gemm(A.full(0), LONE_B.full(0)), "give both one `Warps`"),
         (lambda x: tiles.gemm(A.full(0), A.full(0).T), "give both one `Warps`"),
         (lambda x: tiles.gemm(SHORT_A.full(0), B.full(0)), "each warp has 8 rows of a; give it a multiple of 16"),
-        (lambda x: tiles.gemm(BRAIN_A.full(0), B.full(0)), "both be float16 or bfloat16"),
+        (lambda x: tiles.gemm(BRAIN_A.full(0), B.full(0)), "must be of one float type"),
+        (lambda x: tiles.gemm(SINGLE_A.full(0), SINGLE_B.full(0)), 'to TF32; allow it with precision="fast"'),
+        (lambda x: tiles.gemm(A.full(0), B.full(0), precision="tf32"), "precision is 'tf32'; pass the literal"),
         (lambda x: tiles.gemm(A.full(0), B.full(0), A.full(0)), "c is a 32 x 16 float16 .* the product is a 32 x 32"),
         (lambda x: tiles.gemm(A, B.full(0)), r"a is the declaration RegisterTile\(.*; pass a register tile"),
-        (lambda x: tiles.gemm(A.full(0)), r"gemm takes \(a, b, c\): missing"),
+        (lambda x: tiles.gemm(A.full(0)), r"gemm takes \(a, b, c, precision\): missing"),
         (lambda x: A.load(x), "source is a 2-D array of float16; pass a global or shared tile"),
         (lambda x: A.load(tiles.split(x, 32, 16)), "source is an iterator"),
         (lambda x: A.load(tiles.split(x, 16, 32)[0, 0]), "a 16 x 32 float16 global tile does not fit a 32 x 16"),

@@ -12,12 +12,15 @@ TYPES: dict[str, np.dtype[Any]] = {
     **{f"{name}{8 * size}": np.dtype(f"{kind}{size}") for name, kind in ("bu", "uu", "si") for size in (1, 2, 4, 8)},
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
     "bf16": np.dtype(ml_dtypes.bfloat16),
+    "tf32": np.dtype(np.float32),
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
 # Parts of the patterns that opcodes are matched with.
 INTEGER, FLOAT = "[bus](?:8|16|32|64)", "(?:b?f16|f32|f64)"
 NUMBER, FP8 = f"(?:{INTEGER}|{FLOAT})", "(?:e4m3|e5m2)"
+
+TF32_BITS = np.uint32(0xFFFFE000)
 
 ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
 
@@ -47,6 +50,17 @@ def narrowed(values: np.ndarray, type: str, rounding: str = "rn") -> np.ndarray:
     low = -float(info.max) if rounding in ("rz", "rp") else -np.inf
     high = float(info.max) if rounding in ("rz", "rm") else np.inf
     return np.where(np.isfinite(values), rounded.clip(low, high), values).astype(dtype)
+
+
+def to_tf32(bits: np.ndarray, rounding: str) -> np.ndarray:
+    """The bits of float32 numbers, rounded to nearest. A tie goes to even for "rn", and away from zero for "rna"."""
+    rounded = bits + 0xFFF + (bits >> 13 & 1 if rounding == "rn" else 1)
+    return np.where(np.isnan(bits.view(np.float32)), 0x7FFFFFFF if rounding == "rn" else bits, rounded) & TF32_BITS
+
+
+def factors(data: np.ndarray, type: str) -> np.ndarray:
+    """The numbers that a tensor core finds in these bytes."""
+    return widened((data.view(np.uint32) & TF32_BITS if type == "tf32" else data).view(TYPES[type]))
 
 
 def accumulated(sums: np.ndarray, type: str) -> np.ndarray:

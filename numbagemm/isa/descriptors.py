@@ -61,6 +61,7 @@ class TensorMap:
     strides: tuple[int, ...]  # in bytes, of all axes but the first, which is contiguous
     box: tuple[int, ...]
     fetch: int = 128  # the bytes that a miss brings into L2: this or 256
+    tf32: bool = False  # whether loads round float32 to TF32, to nearest even
 
     @property
     def swizzle(self) -> int:

@@ -64,6 +64,7 @@ class Plain:
     writable: bool = False
     callable: bool = False
     holds_kinds: bool = False  # of a tuple
+    text: str | None = None  # of a literal string
 
     def __str__(self) -> str:
         return self.name
@@ -168,6 +169,8 @@ def _described(argument: Any) -> Kind | Plain | None:
             return Plain(f"the type {_name(argument.dtype)}", _name(argument.dtype))
         case types.IntegerLiteral():
             return Plain(str(argument.literal_value), argument.literal_value, "int64")
+        case types.StringLiteral():
+            return Plain(repr(argument.literal_value), text=argument.literal_value)
         case types.Number() | types.Boolean():
             return Plain(f"a run-time {argument}", dtype=str(types.unliteral(argument)))
         case types.Array():

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from .. import tiles
-from ..dtypes import FLOAT64, DType
+from ..dtypes import DOUBLES, FLOAT64, DType
 from ..jit import device, int32, unroll
 from ..launch import Launch
-from ..parts import blocking, split
+from ..parts import blocking, repack, split
 from ..parts.frame import Frame, Work
 from ..parts.requirements import size_refusal, tiling_refusal
 from ..parts.stages import Staged
 from ..problem import Chip, Problem
-from . import mma, small
+from . import small
+from .mma.ampere import Ampere
 
 FAST_CHIPS = ((8, 0), (9, 0))
 SLICE = 8
@@ -43,7 +44,7 @@ CONFIGS = (
 )
 
 
-class Doubles(mma.Ampere):
+class Doubles(Ampere):
     """Two slices of float64 do not fit beside the sums. So the loads of one follow the products of the one before,
     and ptxas moves each up to where its registers come free."""
 
@@ -68,9 +69,9 @@ class Doubles(mma.Ampere):
 
 
 def refusal(problem: Problem, chip: Chip) -> str | None:
-    for array in problem.a, problem.b, problem.out:
-        if array.dtype != FLOAT64:
-            return f"it takes float64 alone, and {array.name} is {array.dtype}"
+    a, b, out = problem.a.dtype, problem.b.dtype, problem.out.dtype
+    if a not in DOUBLES or not a == b == out:
+        return f"it takes float64 alone or complex128 alone, not {a} times {b} into {out}"
     if chip.runs_ptx and chip.capability not in FAST_CHIPS:
         return f"it needs the fast float64 tensor cores of sm_80 or sm_90, not {chip.arch}"
     if problem.offsets or problem.blocked:
@@ -95,7 +96,7 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
 
 
 def _tiles(problem: Problem, config: Pipelined) -> int:
-    rows, cols = config.scheduler.patches(problem)
+    rows, cols = config.scheduler.patches(repack.repacked(problem)[0])
     return problem.batches * rows * cols
 
 
@@ -111,7 +112,7 @@ def _parts(problem: Problem, config: Pipelined, chip: Chip) -> int:
     """Of K: enough to fill the chip once, if that pays."""
     places = chip.sm_count * max(1, chip.shared_bytes // config.shared_bytes)
     parts = min(places // max(_tiles(problem, config), 1), problem.k // SHALLOWEST_PART)
-    if parts < 2 or problem.stack[0] > 1:  # the parts would take the first stack axis
+    if parts < 2 or problem.stack[0] > 1 or problem.is_complex:  # the parts would take the first stack axis
         return 1
     parts = -(-problem.k // _depth(problem, config, parts))
     return min(1, parts, key=lambda count: _cost(problem, config, chip, count))
@@ -124,6 +125,8 @@ def _depth(problem: Problem, config: Pipelined, parts: int) -> int:
 def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     problem = blocking.oriented(problem)
     if not isinstance(config, Pipelined):
+        if problem.is_complex:
+            raise ValueError(f"config={config} is for float64, not complex128; use one such as {CONFIGS[-1]}")
         return config.launch(problem, chip)
     if (parts := _parts(problem, config, chip)) == 1:
         frame = Frame.of(problem, config)

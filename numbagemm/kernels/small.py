@@ -82,7 +82,7 @@ class Threads:
 
 def choose(problem: Problem, chip: Chip) -> tuple[ByWarp | ByThread, str] | None:
     m, n, k = problem.m, problem.n, problem.k
-    if max(m, n) > LARGEST or k > DEEPEST or problem.batches < FEWEST * chip.sm_count:
+    if problem.is_complex or max(m, n) > LARGEST or k > DEEPEST or problem.batches < FEWEST * chip.sm_count:
         return None
     if min(m, n, k) > LARGEST_CUBE and n % 2 == k % 2 == 0:  # whose rows a pipeline copies in vectors
         return None

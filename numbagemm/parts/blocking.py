@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from ..dtypes import BFLOAT16, FLOAT32, FP8, DType
+from ..dtypes import BFLOAT16, FLOAT32, FP8, SINGLES, DType
 from ..problem import Chip, Problem
 from ..tiles import RegisterTile, Warps
+from . import repack
 from .requirements import require, size_refusal, tensor_core_refusal
 from .scheduler import Scheduler
 
@@ -15,7 +16,7 @@ SUM_BYTES = 512  # the most in a thread, whose other registers hold operands
 
 @dataclass(frozen=True)
 class Blocking:
-    """A block computes `tile_m` x `tile_n` of the result, `tile_k` of K at a time, or twice that of 8-bit types."""
+    """A block computes `tile_m` x `tile_n` of the result, `tile_k` of K at a time: of float64, or else of 2 bytes."""
 
     tile_m: int
     tile_n: int
@@ -65,8 +66,8 @@ def refusal(problem: Problem, chip: Chip) -> str | None:
 def unpromoted_refusal(problem: Problem, chip: Chip) -> str | None:
     """For a kernel that keeps its sums in the tensor cores to the end."""
     reason = refusal(problem, chip)
-    if not reason and (problem.a.dtype in FP8 or problem.blocked):
-        return "it takes neither FP8 nor block scales"
+    if not reason and (problem.a.dtype in (*FP8, *SINGLES) or problem.blocked):
+        return "it takes no FP8, float32, complex64 or block scales"
     return reason
 
 
@@ -76,7 +77,8 @@ LINE_COST = 48
 
 def choose(configs: Iterable[Config], problem: Problem, chip: Chip) -> tuple[Any, str]:
     """Of the Configs that fit the chip, the one whose busiest SM finishes first."""
-    problem, fitting = oriented(problem).evened, [x for x in configs if x.shared_bytes <= chip.shared_bytes]
+    problem = repack.repacked(oriented(problem))[0].evened
+    fitting = [config for config in configs if config.shared_bytes <= chip.shared_bytes]
 
     def tiles(config: Config) -> int:
         rows, cols = config.scheduler.patches(problem)

@@ -13,12 +13,15 @@ from ..launch import Launch, Program
 from ..problem import Chip, Operand, Problem
 from ..tiles.kinds import TYPES, VECTOR_BYTES
 from ..tiles.memory import Global, Window
-from ..tiles.products import Bytes
-from . import groups, repack
+from ..tiles.products import Bytes, Tf32
+from . import groups, pieces, repack
 from .blocking import Blocking
 from .elements import Codec, Strided, codec, index, matrix_start, strided
 from .epilogue import Epilogue, Terms
+from .reals import Combiner
 from .scheduler import Scheduler, Tile, Tiling, divide
+
+TF32 = "tf32"
 
 
 class Work(NamedTuple):
@@ -30,6 +33,7 @@ class Work(NamedTuple):
     depth: int  # of a part, if K is split
     tiling: Tiling
     terms: Terms
+    originals: Any  # of operands that are in pieces, or ()
 
 
 @dataclass(frozen=True)
@@ -75,11 +79,12 @@ class Frame:
     out: Matrix
     epilogue: Epilogue
     split: bool  # whether the first stack axis counts parts of K
-    bytes: tuple[str, ...]  # the types of 8-bit operands, which are moved in pairs as if they were 16-bit ones
+    types: tuple[str, ...]  # of 8-bit or TF32 operands, which are moved as if they were 16-bit ones
 
     @classmethod
     def of(cls, problem: Problem, config: Blocking, split: bool = False) -> "Frame":
-        types = tuple(PTX_BYTES[x.dtype] for x in (problem.a, problem.b)) if problem.in_bytes else ()
+        inputs = (problem.a.dtype, problem.b.dtype) if problem.in_bytes or problem.in_tf32 else ()
+        types = tuple(PTX_BYTES.get(dtype, TF32) for dtype in inputs)
         problem, _ = _as_moved(problem)
         m, n, k = problem.m, problem.n, problem.k
         matrices = Matrix.of(problem.a, m, k), Matrix.of(problem.b, k, n), Matrix.of(problem.out, m, n)
@@ -93,7 +98,7 @@ class Frame:
     @property
     def sums_integers(self) -> bool:
         """Their bits are then kept in a float32 tile."""
-        return PTX_BYTES[INT8] in self.bytes
+        return PTX_BYTES[INT8] in self.types
 
     @property
     def scatters(self) -> bool:
@@ -110,11 +115,12 @@ class Frame:
                 f"config={self.config} needs {self.config.shared_bytes} bytes of shared memory, and {chip.arch} has "
                 f"{chip.shared_bytes}; use a smaller one"
             )
+        originals = pieces.originals(problem) if problem.in_pieces else ()
         problem, before = _as_moved(problem)
         m, n, k = problem.m, problem.n, problem.k
         a, b, out = _strided(problem.a, m, k), _strided(problem.b, k, n), _strided(problem.out, m, n)
         tiling = self.scheduler.tiling(problem, chip.sm_count)
-        work = Work(a, b, out, int32(n), int32(k), int32(depth), tiling, self.epilogue.terms(problem))
+        work = Work(a, b, out, int32(n), int32(k), int32(depth), tiling, self.epilogue.terms(problem), originals)
         blocks = -(-int(tiling.patches) // self.config.tiles_in_block)
         guarded: Program = Guarded(self, program) if problem.offsets or self.config.tiles_in_block > 1 else program
         return Launch(guarded, (work,), blocks, shared_bytes=self.config.shared_bytes, before=before)
@@ -144,19 +150,29 @@ class Frame:
 
     @property
     def gemm(self) -> Any:
-        return self.gemm_of_bytes if self.bytes else tiles.gemm
+        return self.gemm_of_types if self.types else tiles.gemm
 
     @generic
-    def gemm_of_bytes(self, a: Any, b: Any, c: Any) -> Lowering:
-        return Lowering(Bytes(a, b.upright, c, self.bytes).added_to, c)
+    def gemm_of_types(self, a: Any, b: Any, c: Any) -> Lowering:
+        product = Tf32(a, b.upright, c) if TF32 in self.types else Bytes(a, b.upright, c, self.types)
+        return Lowering(product.added_to, c)
 
     @device
     def store(self, sums: Any, work: Work, tile: Tile, out: Any) -> None:
         """The epilogue, and then straight from registers."""
-        if self.scatters:
+        if self.out.dtype.kind == "c":
+            peak = registers(1, uint32)
+            self.epilogue.open(peak)
+            self.combine(sums, peak, work.out, work.terms, tile, work.n)
+            self.epilogue.close(peak, work.terms)
+        elif self.scatters:
             self.each_finished(sums, work, tile)
         else:
             tiles.store(self.finish(sums, work, tile), out)
+
+    @generic
+    def combine(self, sums: Any, peak: Any, array: Any, terms: Any, tile: Any, n: Any) -> Lowering:
+        return Lowering(Combiner(sums, self.epilogue).store)
 
     @device
     def finish(self, sums: Any, work: Work, tile: Tile) -> Any:
@@ -223,12 +239,14 @@ def _strided(x: Operand, rows: int, cols: int) -> Strided:
 
 
 def _as_moved(problem: Problem) -> tuple[Problem, tuple[Launch, ...]]:
-    """With 8-bit operands K-major, and as pairs; and the launches that repack them."""
-    if not problem.in_bytes:
-        return problem, ()
-    problem, before = repack.k_major(problem, multiple=VECTOR_BYTES)
+    """As it is repacked, with 8-bit and TF32 operands counted in 16 bits; and the launches that repack it."""
+    in_halves = problem.in_bytes or problem.in_tf32
+    problem, before = repack.repacked(problem, multiple=VECTOR_BYTES)
+    if not in_halves:
+        return problem, before
+    size = problem.a.dtype.itemsize
     a, b = (
-        Operand(x.name, FLOAT16, tuple(stride // 2 for stride in x.stack_strides), x.row_stride // 2, 1)
+        Operand(x.name, FLOAT16, tuple(stride * size // 2 for stride in x.stack_strides), x.row_stride * size // 2, 1)
         for x in (problem.a, problem.b.transposed)
     )
-    return replace(problem, a=a, b=b.transposed, k=problem.k // 2), before
+    return replace(problem, a=a, b=b.transposed, k=problem.k * size // 2), before

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ..dtypes import FLOAT32
 from ..isa import tcgen05, tma
 from ..isa.descriptors import (
     SHARED_ADDRESS_MASK,
@@ -44,11 +45,13 @@ def is_k_major(operand: Operand, stack: tuple[int, ...], length: int, k: int) ->
     return not tma_fault(operand, stack, length, k)
 
 
-def mapped(operand: Operand, stack: tuple[int, ...], rows: int, cols: int, box: tuple[int, int]) -> Mapped:
+def mapped(
+    operand: Operand, stack: tuple[int, ...], rows: int, cols: int, box: tuple[int, int], tf32: bool = False
+) -> Mapped:
     """The kernel argument for copying boxes of `box` rows and columns."""
     shape, strides = _tensor(operand, stack, rows, cols)
     extents = (box[1], box[0]) + (1,) * len(stack)
-    return Mapped(operand.name, TensorMap(operand.dtype.itemsize, shape, strides, extents))
+    return Mapped(operand.name, TensorMap(operand.dtype.itemsize, shape, strides, extents, tf32=tf32))
 
 
 def widest_swizzle(row_bytes: int) -> int:
@@ -79,7 +82,7 @@ class OperandTile:
     def map(self, operand: Operand, stack: tuple[int, ...], length: int, k: int) -> Mapped:
         box = (self.box_rows // self.sharers, self.box_cols)
         if self.k_major:
-            return mapped(operand, stack, length, k, box)
+            return mapped(operand, stack, length, k, box, tf32=operand.dtype == FLOAT32)
         return mapped(operand.transposed, stack, k, length, box)
 
     @property

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..dtypes import FLOAT32, FP8, INT8, INT32, PTX_BYTES, PTX_TYPES
+from ..dtypes import COMPLEX64, FLOAT32, FP8, INT8, INT32, PTX_BYTES, PTX_TYPES, SINGLES
 from ..problem import STACK_AXES, Chip, Problem
 
 DEEPEST_INT8 = 2**17 - 1
@@ -15,23 +15,26 @@ def require(config: Any, field: str, allowed: Any, wanted: str) -> None:
 
 
 def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:
-    """For the kernels of 8-bit and 16-bit types."""
+    """For the kernels that sum in 32 bits."""
     a, b, out = problem.a.dtype, problem.b.dtype, problem.out.dtype
-    if chip.runs_ptx and not ((a == b and a in (*PTX_TYPES, INT8)) or (a in FP8 and b in FP8)):
-        return f"it multiplies two float16, two bfloat16, two FP8 or two int8 arrays, not {a} and {b}"
-    if chip.runs_ptx and out not in (*PTX_TYPES, *PTX_BYTES, FLOAT32, INT32):
+    if chip.runs_ptx and not ((a == b and a in (*PTX_TYPES, INT8, *SINGLES)) or (a in FP8 and b in FP8)):
+        return f"it multiplies two float16, bfloat16, FP8, int8, float32 or complex64 arrays, not {a} and {b}"
+    if problem.is_complex and (out != COMPLEX64 or problem.offsets):
+        return "it takes no groups of complex64, and stores no other type for it"
+    if chip.runs_ptx and not problem.is_complex and out not in (*PTX_TYPES, *PTX_BYTES, FLOAT32, INT32):
         return f"it stores float16, bfloat16, float32, FP8, int8 or int32, not {out}"
     if a == INT8 and problem.accumulator != INT32 and problem.k > DEEPEST_INT8:
         return f"it sums int8 in int32, which a K above {DEEPEST_INT8} could overflow"
     if problem.blocked and (not problem.in_bytes or problem.accumulator != FLOAT32):
         return f"it takes block scales for 8-bit types that it sums in float32, not {a} in {problem.accumulator}"
-    if problem.in_bytes and (reason := size_refusal(problem)):
+    if a not in PTX_TYPES and (reason := size_refusal(problem)):
         return reason
     return tiling_refusal(problem, chip)
 
 
 def size_refusal(problem: Problem) -> str | None:
-    if max(problem.m, problem.n, problem.k) > 2**31 - 1024:
+    growth = 4 if problem.is_wide else 1  # at most, as they are repacked
+    if growth * max(problem.m, problem.n, problem.k) > 2**31 - 1024:
         return f"it counts rows and columns in 32 bits, and {problem} has too many"
     return None
 

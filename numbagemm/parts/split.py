@@ -8,6 +8,7 @@ from typing import Any
 
 from numba import cuda
 
+from ..dtypes import FLOAT64, DType, promote
 from ..jit import device, int32, int64, unroll
 from ..launch import Launch, Pointer, Scratch
 from ..problem import Operand, Problem
@@ -45,17 +46,29 @@ class Sum:
 
     threads = THREADS
 
+    @property
+    def wide(self) -> DType:
+        """Adding up the parts then loses nothing, and there are too few for it to cost much."""
+        return promote(self.result.epilogue.accumulator, FLOAT64)
+
     @device
     def main(self, partials: Any, parts: int, out: Elements) -> None:
         element, sharer = divide(int32(cuda.blockIdx.x * THREADS + cuda.threadIdx.x), int32(SHARERS))
-        total = self.result.epilogue.accumulator.type(0)
+        total = self.wide.type(0)
         for part in range(sharer, parts if element < out.size else int32(0), SHARERS):
             total += partials[int64(part) * out.size + element]
         for step in unroll(SHUFFLES):
-            total += cuda.shfl_xor_sync(ALL_LANES, total, 1 << step)
+            total += self.shuffled(total, 1 << step)
         if element < out.size and sharer == 0:
             stack, row, col = self.result.locate(out, element)
             self.result.store(total, out, stack, row, col)
+
+    @device
+    def shuffled(self, x: Any, lanes: int) -> Any:
+        if self.wide.kind == "c":
+            return complex(cuda.shfl_xor_sync(ALL_LANES, x.real, lanes), cuda.shfl_xor_sync(ALL_LANES, x.imag, lanes))
+        else:
+            return cuda.shfl_xor_sync(ALL_LANES, x, lanes)
 
 
 def summed(launch: Launch, problem: Problem, parts: int) -> Launch:

@@ -14,6 +14,7 @@ from .elements import Codec, codec, index, matrix_start, strided
 from .epilogue import Epilogue, Terms
 from .operands import mapped, tma_fault, widest_swizzle
 from .packing import Packer
+from .reals import Combiner
 from .scheduler import Tile
 
 STRIP_ROWS = 16
@@ -23,6 +24,22 @@ def suits_tma(problem: Problem) -> bool:
     """TMA writes 16 bytes at a time, so it would overrun a row that ends in between."""
     out, m, n = problem.out, problem.m, problem.n
     return n * out.dtype.itemsize % TMA_ALIGNMENT == 0 and not tma_fault(out, problem.stack, m, n)
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Where a thread's sums lie in its warp's 16 rows, as runs of two."""
+
+    width: int
+
+    @property
+    def runs(self) -> int:
+        return self.width // 4
+
+    @device
+    def place(self, run: int) -> tuple[int, int]:
+        lane = barriers.lane()
+        return int32((lane >> 2) + 8 * (run & 1)), int32(8 * (run >> 1) + 2 * (lane & 3))
 
 
 class Target(NamedTuple):
@@ -53,6 +70,8 @@ class Store:
     @classmethod
     def of(cls, problem: Problem, width: int, shared_bytes: int) -> "Store":
         """With as many buffers as are useful and fit in `shared_bytes`."""
+        if problem.out.dtype.kind == "c":
+            return ComplexStore(width, problem.out.dtype, Epilogue.of(problem), by_tma=False)
         store = cls(width, problem.out.dtype, Epilogue.of(problem), suits_tma(problem), bool(problem.offsets))
         return replace(store, buffers=min(store.chunks, shared_bytes // store.chunk_bytes)) if store.by_tma else store
 
@@ -261,3 +280,24 @@ class Store:
         """Shared memory must outlive the stores that read it."""
         if self.by_tma and barriers.elect():
             tma.wait_for_stores(pending=0)
+
+
+class ComplexStore(Store):
+    """Elements go straight from the registers, as their products take so much longer than their stores."""
+
+    @property
+    def combiner(self) -> Combiner:
+        return Combiner(Strip(self.width), self.epilogue)
+
+    @device
+    def prefetch(self, target: Target, strip: Tile) -> None:
+        pass
+
+    @device
+    def convert(self, sums: Any, words: Any, peak: Any, target: Target, strip: Tile) -> None:
+        self.combiner.store(sums, peak, target.array, target.terms, strip, int32(target.last_col + 1))
+        barriers.sync_warp()
+
+    @device
+    def send(self, words: Any, staging: int, target: Target, strip: Tile, start: int, stop: int) -> None:
+        pass

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..jit import device, int32, unroll
 from ..launch import Launch
 from ..problem import Chip, Problem
-from . import repack
+from . import pieces, repack
 from .operands import L2_LINE, OperandTile, tma_fault
 from .pipeline import Pipeline, Slot
 from .requirements import tensor_core_refusal
@@ -17,7 +17,8 @@ from .store import Store, Target, suits_tma
 def refusal(problem: Problem, chip: Chip) -> str | None:
     if reason := tensor_core_refusal(problem, chip):
         return reason
-    problem, _ = repack.k_major(problem)
+    if problem.k * problem.batches:  # else the fault is the caller's array's
+        problem, _ = repack.repacked(problem)
     a, b, stack = problem.a, problem.b, problem.stack
     for operand, rows, cols in (a, problem.m, problem.k), (b, problem.k, problem.n):
         by_rows, by_cols = tma_fault(operand, stack, rows, cols), tma_fault(operand.transposed, stack, cols, rows)
@@ -26,14 +27,15 @@ def refusal(problem: Problem, chip: Chip) -> str | None:
     return None
 
 
-def prepared(problem: Problem) -> tuple[Problem, tuple[Launch, ...]]:
-    """The problem as it is computed, and the launches that repack its operands.
-
-    Stores run along rows, so a column-major result is computed as its transpose.
-    """
+def oriented(problem: Problem) -> Problem:
+    """Stores run along rows, so a column-major result is computed as its transpose."""
     by_columns = suits_tma(problem.transposed) or problem.out.row_stride == 1 != problem.out.col_stride
-    flipped = by_columns and not suits_tma(problem) and not problem.offsets
-    return repack.k_major(problem.transposed if flipped else problem)
+    return problem.transposed if by_columns and not suits_tma(problem) and not problem.offsets else problem
+
+
+def prepared(problem: Problem) -> tuple[Problem, tuple[Launch, ...]]:
+    """The problem as it is computed, and the launches that repack its operands."""
+    return repack.repacked(oriented(problem))
 
 
 class Work(NamedTuple):
@@ -43,6 +45,7 @@ class Work(NamedTuple):
     tiling: Tiling
     steps: int  # along K, a stage each
     spacing: Any = ()  # steps from one chunk of a store to the next, in a kernel that defers them
+    originals: Any = ()  # of operands that are in pieces
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,10 @@ class Streaming:
         self.pipeline.close(shared, slot)
 
 
-def launch(kernel: Any, problem: Problem, chip: Chip, persistent: bool, before: tuple[Launch, ...]) -> Launch:
+def launch(kernel: Any, given: Problem, chip: Chip, persistent: bool) -> Launch:
+    problem, before = prepared(given)
     work, cluster = kernel.work(problem, chip), kernel.scheduler.cluster
+    if given.in_pieces:
+        work = work._replace(originals=pieces.originals(oriented(given)))
     clusters = min(work.tiling.patches, chip.sm_count // cluster) if persistent else work.tiling.patches
     return Launch(kernel, (work,), int(clusters) * cluster, cluster, kernel.shared_bytes, early=True, before=before)

@@ -12,6 +12,7 @@ from ..notices import warn_once
 from ..parts.groups import zero_gaps
 from ..problem import Chip, Problem
 from .folding import folded
+from .worth import objection
 
 
 class KernelModule(Protocol):
@@ -78,13 +79,16 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
                 f"`numbagemm check` once to test it and make it the default; or pass kernel={name!r}"
             )
             continue
-        config, reason = (config, "it was pinned") if config else module.choose(shaped, chip)
-        launch = module.launch(shaped, config, chip)
+        chosen, reason = (config, "it was pinned") if config else module.choose(shaped, chip)
+        launch = module.launch(shaped, chosen, chip)
+        if not kernel and module is not simt and (why := objection(shaped, launch, chip)):
+            refusals.setdefault(why, why)
+            continue
         if shaped.fold:
             reason = f"the stack folds into {shaped}; {reason}"
         if problem.zeroes_gaps:
             launch = replace(launch, before=(zero_gaps(problem, chip), *launch.before))
-        return Choice(name, config, (*refusals.values(), reason), launch)
+        return Choice(name, chosen, (*refusals.values(), reason), launch)
     raise ValueError(f"{refusals.popitem()[1]}; `matmul` without `kernel` or `config` picks one that can")
 
 
@@ -111,7 +115,10 @@ class Request(NamedTuple):
 
     def variants(self, chip: Chip) -> dict[Any, "Request"]:
         kernel, own, *_ = self.choice(chip)
-        variants = {config: Request(self.problem, kernel, config) for config in (own, *KERNELS[kernel].CONFIGS)}
+        configs = KERNELS[kernel].CONFIGS
+        if self.problem.in_pieces:
+            configs = getattr(KERNELS[kernel], "PIECES_CONFIGS", configs)
+        variants = {config: Request(self.problem, kernel, config) for config in (own, *configs)}
         return {config: variant for config, variant in variants.items() if variant._fits(chip)}
 
     def _fits(self, chip: Chip) -> bool:

@@ -81,7 +81,7 @@ def describe(
         operands["offsets"] = operand("offsets", terms.offsets, [*step, 0], [])
     accumulator = dtypes.accumulator(a.dtype, b.dtype, dtype, terms.fractional)
     more: dict[str, Any] = operands | (scales if k else {})  # with no K, block scales are empty
-    fast = terms.fast and a.dtype in dtypes.FP8
+    fast = terms.fast and a.dtype in (*dtypes.FP8, *dtypes.SINGLES)
     return Problem(
         extents, m, n, k, accumulator=accumulator, scaled=scaled, finish=terms.finish, fast=fast, **more
     ), result

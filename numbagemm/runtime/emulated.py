@@ -107,4 +107,5 @@ class _Kernel:
 
 
 def _encode(layout: TensorMap, address: int) -> bytes:
-    return emulator.tensor_map(address, layout.itemsize, layout.shape, layout.strides, layout.box, layout.swizzle)
+    axes = layout.shape, layout.strides, layout.box
+    return emulator.tensor_map(address, layout.itemsize, *axes, layout.swizzle, layout.tf32)

@@ -44,9 +44,10 @@ def _load(gpu: Gpu, launch: Launch) -> Any:
 @functools.lru_cache(maxsize=4096)
 def encode(layout: TensorMap, address: int) -> bytes:
     """The driver's 128 bytes for a tensor map. They hold nothing but these arguments."""
+    element = "TFLOAT32" if layout.tf32 else f"UINT{8 * layout.itemsize}"
     encoded = checked(
         driver.cuTensorMapEncodeTiled(
-            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * layout.itemsize}"),
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(layout.shape),
             address,
             [driver.cuuint64_t(extent) for extent in layout.shape],

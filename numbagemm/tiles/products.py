@@ -6,12 +6,12 @@ from typing import Any
 
 from numba import cuda
 
-from ..dtypes import FLOAT64, PTX_TYPES
-from ..isa import dmma, mma, mma_bytes
-from ..jit import device, float64, registers, target_chip, unroll
+from ..dtypes import FLOAT32, FLOAT64, PTX_TYPES
+from ..isa import conversions, dmma, mma, mma_bytes
+from ..jit import device, float64, registers, target_chip, uint32, unroll
 from ..jit.generics import Lowering, Mismatch, generic, overloads
 from .fragments import Fragments
-from .kinds import ALL_LANES, BLOCK, WARP, require, thread_among
+from .kinds import ALL_LANES, BLOCK, TYPES, WARP, require, thread_among
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,10 @@ class Halves(Product):
 
     @device
     def accumulate(self, a: Any, b: Any, sums: Any) -> None:
+        self.columns(a, b, sums)
+
+    @device
+    def columns(self, a: Any, b: Any, sums: Any) -> None:
         for k in unroll(0, self.depth, 2):
             for col in unroll(self.across):
                 self.column(a, b, sums, col, k)
@@ -68,10 +72,15 @@ class Halves(Product):
             self.multiply(a, b, sums, self.down - 2 - row if col & 1 else row, col, k)
 
     @device
+    def words(self, row: int, col: int, k: int) -> tuple[int, int, int, int, int]:
+        """An instruction's first words: in the upper and lower block of `a`, in `b`, and in each block of sums."""
+        top, low, i = row * self.depth + k, (row + 1) * self.depth + k, col * self.depth + k
+        return top, low, i, 2 * (row * self.across + col), 2 * ((row + 1) * self.across + col)
+
+    @device
     def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
         """Blocks k and k + 1 of K, or the last alone."""
-        top, low, i = row * self.depth + k, (row + 1) * self.depth + k, col * self.depth + k
-        u, v = 2 * (row * self.across + col), 2 * ((row + 1) * self.across + col)
+        top, low, i, u, v = self.words(row, col, k)
         sums = d[u], d[u + 1], d[v], d[v + 1]
         if k + 1 < self.depth and target_chip() >= 80:
             a0, a1, a2, a3 = a[top], a[low], a[top + 1], a[low + 1]
@@ -96,8 +105,7 @@ class Bytes(Halves):
 
     @device
     def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
-        top, low, i = row * self.depth + k, (row + 1) * self.depth + k, col * self.depth + k
-        u, v = 2 * (row * self.across + col), 2 * ((row + 1) * self.across + col)
+        top, low, i, u, v = self.words(row, col, k)
         if k + 1 < self.depth and target_chip() >= 80:
             d[u], d[u + 1], d[v], d[v + 1] = mma_bytes.m16n8k32(
                 a[top], a[low], a[top + 1], a[low + 1], b[i], b[i + 1], d[u], d[u + 1], d[v], d[v + 1], self.form
@@ -106,6 +114,33 @@ class Bytes(Halves):
             for j in range(min(2, self.depth - k)):
                 d[u], d[u + 1] = mma_bytes.m8n8k16(a[top + j], b[i + j], d[u], d[u + 1])
                 d[v], d[v + 1] = mma_bytes.m8n8k16(a[low + j], b[i + j], d[v], d[v + 1])
+
+
+class Tf32(Halves):
+    """A word is one number. A sum has no order, so any two of a row's words serve as an instruction's.
+
+    The tiles are of float32, or for the kernels alone, 16-bit ones that hold its halves.
+    """
+
+    @property
+    def depth(self) -> int:
+        return self.a.words // self.a.down
+
+    @device
+    def accumulate(self, a: Any, b: Any, sums: Any) -> None:
+        left, right = registers(self.a.words, uint32), registers(self.b.words, uint32)
+        for i in range(self.a.words):
+            left[i] = conversions.to_tf32(a[i])
+        for i in range(self.b.words):
+            right[i] = conversions.to_tf32(b[i])
+        self.columns(left, right, sums)
+
+    @device
+    def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
+        top, low, i, u, v = self.words(row, col, k)
+        d[u], d[u + 1], d[v], d[v + 1] = mma.m16n8k8_tf32(
+            a[top], a[low], a[top + 1], a[low + 1], b[i], b[i + 1], d[u], d[u + 1], d[v], d[v + 1]
+        )
 
 
 class Doubles(Product):
@@ -173,10 +208,15 @@ def m16n8k4(top: float, low: float, b: float, sums: Any) -> tuple[float, float, 
 
 
 @generic
-def gemm(a: Any, b: Any, c: Any = None) -> Lowering:
-    """`a @ b + c`, in float32 for 16-bit tiles and in float64 for float64. `a` is row-major and `b` column-major."""
-    result = _result(a, b)
-    product = (Doubles if a.dtype == FLOAT64 else Halves)(a, b.upright, result)
+def gemm(a: Any, b: Any, c: Any = None, precision: Any = None) -> Lowering:
+    """`a @ b + c`, in float32, or in float64 for float64. `a` is row-major and `b` column-major.
+
+    float32 tiles need `precision="fast"`, and are rounded to TF32.
+    """
+    if precision is not None and getattr(precision, "text", None) not in ("full", "fast"):
+        raise Mismatch(f'tiles.gemm: precision is {precision}; pass the literal "full" or "fast"')
+    result = _result(a, b, fast=precision is not None and precision.text == "fast")
+    product = {FLOAT32: Tf32, FLOAT64: Doubles}.get(a.dtype, Halves)(a, b.upright, result)
     if c is None:
         return Lowering(product.of, result)
     if c != result:
@@ -191,7 +231,7 @@ def _no_matmul(a: Any, b: Any) -> Lowering:
 overloads(operator.matmul, _no_matmul)
 
 
-def _result(a: Any, b: Any) -> Fragments:
+def _result(a: Any, b: Any, fast: bool) -> Fragments:
     def check(holds: bool, complaint: str) -> None:
         if not holds:
             raise Mismatch(f"tiles.gemm: {complaint}\n  a is {a}\n  b is {b}")
@@ -199,10 +239,8 @@ def _result(a: Any, b: Any) -> Fragments:
     for name, operand in ("a", a), ("b", b):
         require("tiles.gemm", name, operand, Fragments, "a register tile, which a RegisterTile's `load` gives")
     check(a.shape[1] == b.shape[0], f"a's {a.shape[1]} columns must match b's {b.shape[0]} rows")
-    check(
-        a.dtype == b.dtype and a.dtype in (*PTX_TYPES, FLOAT64),
-        "a and b must both be float16 or bfloat16, or both float64; use `tiles.cast`",
-    )
+    check(a.dtype == b.dtype and a.dtype in TYPES, "a and b must be of one float type; use `tiles.cast`")
+    check(fast or a.dtype != FLOAT32, 'tensor cores round float32 to TF32; allow it with precision="fast"')
     check(not a.column_major, 'a must be row-major; declare it with order="C"')
     check(b.column_major, 'b must be column-major; declare it with order="F", whatever the order of its memory')
     check(

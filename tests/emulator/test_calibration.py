@@ -89,6 +89,18 @@ def test_mma_of_bytes_deals_alike(form, a, b, d):
     np.testing.assert_array_equal(emulated(body, data, 64).view(types[2]), on_the_gpu(body, data, 64).view(types[2]))
 
 
+@pytest.mark.parametrize("kernel", ["wgmma", "mma"])
+def test_tf32_is_rounded_alike(kernel):
+    def arrays():
+        a, b, out = operands(4096, 8, 1, F32)
+        a[:, 0], b[...] = samples("f32", np.random.default_rng(0)).repeat(4), 1
+        a.view(np.uint32)[::2] &= 0xFFFFF000  # half of which are ties
+        a[np.isnan(a)] = 1
+        return a, b, out
+
+    assert_same_bits(arrays, kernel=kernel, precision="fast")
+
+
 @pytest.mark.parametrize("config", dmma.CONFIGS, ids=str)
 def test_every_dmma_config(config):
     assert_same_bits(lambda: operands(130, 66, 202, F64), 1, config=config)
@@ -173,6 +185,7 @@ def instructions():
         yield from [(f"cvt.{r}i.f32.f32", ["f32"] * 2), (f"cvt.{r}.bf16.f32", ["bf16", "f32"])]
     yield from ((f"cvt.rn.{half}x2.f32", ["b32", "f32", "f32"]) for half in ("f16", "bf16"))
     yield from ((f"cvt.rn.satfinite.{byte}x2.f32", ["b16", "f32", "f32"]) for byte in ("e4m3", "e5m2"))
+    yield from ((f"cvt.{r}.tf32.f32", ["b32", "f32"]) for r in ("rn", "rna"))
     yield from [("set.eq.f16.f16", ["f16"] * 3), ("set.lt.u32.f32", ["u32", "f32", "f32"])]
     yield from [("add.ftz.f32", ["f32"] * 3), ("fma.rn.sat.f32", ["f32"] * 4), ("cvt.f32.f16", ["f32", "f16"])]
 

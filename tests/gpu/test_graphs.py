@@ -125,6 +125,21 @@ def test_new_results_and_scratch_memory_are_the_graphs_own():
     assert_equal(others[0], -A @ B)
 
 
+def test_a_repeated_call_takes_its_scratch_memory_anew_in_and_out_of_graphs():
+    a, b, out = map(ng.to_device, (A.astype(F32), B.astype(F32), poison((48, 40), F32)))
+    graph = Graph()
+    with graph.capture() as stream:
+        for _ in range(3):
+            ng.matmul(a, b, out, kernel="mma", stream=stream)
+    for sign in 1, -1:
+        a.copy_to_device(sign * A.astype(F32))
+        for call in graph.replay, lambda: ng.matmul(a, b, out, kernel="mma", stream=stream):
+            out.copy_to_device(poison(out.shape, F32))
+            call()
+            cuda.synchronize()
+            assert_equal(out, sign * A @ B)
+
+
 def test_a_graph_keeps_a_numpy_input_as_long_as_it_lives():
     a, b, out, bias, graph = *map(ng.to_device, (A, B, poison((48, 40), F16))), np.ones(40, F16), Graph()
     reference = weakref.ref(bias)

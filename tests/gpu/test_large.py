@@ -59,6 +59,14 @@ def test_more_than_2_to_the_31_elements(kernel):
     torch.cuda.empty_cache()
 
 
+@pytest.mark.hopper
+@pytest.mark.parametrize("kernel", ["wgmma", "mma"])
+def test_float32_whose_pieces_have_more_than_2_to_the_32_elements(kernel):
+    check(46341, 64, 46341, dtype="float32", kernel=kernel)
+    check(4099, 4097, 4095, "TT", dtype="float32", kernel=kernel)
+    torch.cuda.empty_cache()
+
+
 @pytest.mark.parametrize("kernel", EVERY_KERNEL)
 def test_more_than_65535_matrices(kernel):
     check(8, 8, 64, dtype="float64" if kernel == "dmma" else "float16", stack=(65537,), kernel=kernel)

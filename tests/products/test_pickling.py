@@ -65,9 +65,10 @@ def test_each_form_of_a_config(config):
 
 
 @pytest.mark.hopper
-def test_a_plan_of_the_first_format_still_opens():
+@pytest.mark.parametrize("format", range(1, planned.FORMAT + 1))
+def test_a_plan_of_each_format_still_opens(format):
     """`ng.plan(A, B, alpha=2, bias=BIAS, epilogue="relu")`, for an emulated sm_90a."""
-    plan = pickle.loads((ROOT / "tests/stored/plan_1.pickle").read_bytes())
+    plan = pickle.loads((ROOT / f"tests/stored/plan_{format}.pickle").read_bytes())
     assert plan.kernel == "wgmma"
     assert_equal(plan(A, B, bias=BIAS), np.maximum(2 * A @ B + 1, 0))
 

@@ -12,7 +12,14 @@ from numbagemm import dtypes
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.filterwarnings("ignore:invalid value")]
 SIZES = st.sampled_from([0, 1, 2, 7, 8, 16, 33, 64, 65, 130, *[257, 520] * bool(GPU)])
-TENSOR_CORE_TYPES = [(F16, F16, F16), (BF16, BF16, F32), (F64, F64, F64), (E4M3, E5M2, BF16), (I8, I8, I32)]
+TENSOR_CORE_TYPES = [
+    (F16, F16, F16),
+    (BF16, BF16, F32),
+    (F64, F64, F64),
+    (E4M3, E5M2, BF16),
+    (I8, I8, I32),
+    (F32, F32, F32),
+]
 
 
 def seeded(number, examples):
@@ -90,7 +97,7 @@ def test_any_types_with_alpha_and_c(number):
     "kernel", [pytest.param(x, marks=chip_for(x)) for x in ("wgmma", "tcgen05", "mma", "mma_turing", "dmma", "simt")]
 )
 def test_any_options_on_each_kernel(kernel, number):
-    served = {"dmma": [2], "mma_turing": [0, 1, 4], "tcgen05": [0, 1, 3], "simt": range(5)}.get(kernel, [0, 1, 3, 4])
+    served = {"dmma": [2], "mma_turing": [0, 1, 4], "tcgen05": [0, 1, 3], "simt": range(6)}.get(kernel, [0, 1, 3, 4, 5])
 
     @seeded(number, 6)
     def run(data):

@@ -3,10 +3,29 @@ import functools
 import numpy as np
 import pytest
 from simt_cases import SimtCases
-from support import F16, GPU, check, marked, on_device, operands, rounded, wide
+from support import (
+    C64,
+    C128,
+    F16,
+    F32,
+    F64,
+    GPU,
+    check,
+    fenced,
+    integers,
+    marked,
+    on_device,
+    operands,
+    problem_of,
+    rounded,
+    some,
+    wide,
+)
 
 import numbagemm as ng
 from numbagemm import dtypes
+from numbagemm.kernels import simt
+from numbagemm.runtime import devices
 from numbagemm.runtime.emulated import ARCHITECTURES
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -27,6 +46,12 @@ class TestCompiled(SimtCases):
 
     def test_many_tiles(self, run):
         check(*operands(*((1001, 515, 333) if GPU else (130, 70, 33)), F16, layout="TS", stacks=((3,), ())), run)
+
+    @pytest.mark.parametrize("dtype", some([F32, F16, F64, C64, C128], 0), ids=str)
+    def test_a_long_k_is_split(self, run, dtype):
+        a, b, out = operands(5, 7, 2100, dtype, stacks=((2,), (2,)))
+        assert simt.fastest(problem_of(a, b, out), devices.current().chip).parts > 1
+        check(a, b, out, run, alpha=2, c=fenced(integers((5, 7), dtype)))
 
     @pytest.mark.parametrize("dtype", dtypes.NARROW_FLOATS, ids=str)
     def test_every_narrow_value_survives(self, dtype):

@@ -132,6 +132,25 @@ def test_gemm_alone_added_and_transposed(dtype, m, n, k, warps):
     assert_holds(added, (wide(a) @ wide(b) + c).T)
 
 
+def test_a_fast_gemm_rounds_float32_and_feeds_the_next():
+    warps = Warps(2, 1)
+    left, shared = RegisterTile(F32, (32, 24), warps, reuse="row"), SharedTile(F32, (24, 24), warps)
+    right = RegisterTile(F32, (24, 24), warps, reuse="column", order="F")
+
+    @cuda.jit
+    def kernel(a, b, out):
+        staged = shared.allocate()
+        tiles.copy(tiles.split(b, 24, 24)[0, 0], staged)
+        cuda.syncthreads()
+        y = right.load(staged)
+        once = tiles.gemm(left.load(tiles.split(a, 32, 24)[0, 0]), y, precision="fast")
+        tiles.store(tiles.gemm(once, y, once, precision="fast"), tiles.split(out, 32, 24)[0, 0])
+
+    a, b, just_under = integers((32, 24), F32, 1), integers((24, 24), F32, 2), np.float32(1 - 2**-14)
+    launch(kernel, 1, warps.threads, fenced(a * just_under), fenced(b * just_under), out := results((32, 24)))
+    assert_holds(out, a @ b @ b + a @ b)
+
+
 @pytest.mark.parametrize("arch", [None, pytest.param("sm_75", marks=pytest.mark.wide)])
 def test_float64_keeps_every_bit_through_products_arithmetic_and_reductions(arch):
     left, right = (

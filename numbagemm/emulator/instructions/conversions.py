@@ -5,7 +5,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from ..numbers import FLOAT, FP8, INTEGER, NUMBER, ROUNDINGS, TYPES, flushed, narrowed, saturated, widened
+from ..numbers import FLOAT, FP8, INTEGER, NUMBER, ROUNDINGS, TYPES, flushed, narrowed, saturated, to_tf32, widened
 from ..program import Instruction, Step, extended
 from .table import opcode
 
@@ -90,6 +90,11 @@ def float_to_float(
         return saturated(a) if sat else a
 
     return op.computes(function, result, source)
+
+
+@opcode("cvt.(?P<rounding>rna?).tf32.f32")
+def float_to_tf32(op: Instruction, rounding: str) -> Step:
+    return op.computes(lambda bits: to_tf32(bits, rounding), "b32", "b32")
 
 
 @opcode("cvt.rn.(?P<half>b?f16)x2.f32")

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from ..memory import Shared, swizzled
-from ..numbers import TYPES
+from ..numbers import TYPES, factors
 from ..threads import Threads
 
 UNIT = 16
@@ -39,5 +39,5 @@ def matrix(
         )
     # The ledger lets nothing change these bytes before the wait, so they may as well be read now.
     memory.ledger.read_async(threads, memory.ledger.cells(units.ravel(), UNIT).ravel(), agent)
-    values = memory.words(UNIT)[units].view(TYPES[type]).astype(np.float64)
+    values = factors(memory.words(UNIT)[units], type)
     return values if k_major else values.T

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..numbers import FP8, TYPES, accumulated
+from ..numbers import FP8, TYPES, accumulated, factors
 from ..program import WARP, Instruction, Step
 from ..threads import Threads
 from .floats import library_fma
@@ -14,6 +14,7 @@ def _form(shapes: str, sums: str, a: str, b: str) -> str:
 
 
 @opcode(_form("m(?P<m>16)n8k(?P<k>8|16)", "f32", "b?f16", "(?P=a_type)"))
+@opcode(_form("m(?P<m>16)n8k(?P<k>4|8)", "f32", "tf32", "tf32"))
 @opcode(_form("m(?P<m>16)n8k(?P<k>16|32)", "f32", FP8, FP8))
 @opcode(_form("m(?P<m>8(?=n8k16)|16)n8k(?P<k>16|32)", "s32", "[su]8", "[su]8"))
 def multiply(op: Instruction, m: str, k: str, type: str, a_type: str, b_type: str) -> Step:
@@ -26,8 +27,7 @@ def multiply(op: Instruction, m: str, k: str, type: str, a_type: str, b_type: st
         raise ValueError(op.operands)
 
     def numbers(threads: Threads, rows: list[int], type: str) -> np.ndarray:
-        words = np.ascontiguousarray(threads.block.registers["b32"][rows][:, threads.at])
-        return words.view(TYPES[type]).astype(np.float64)
+        return factors(np.ascontiguousarray(threads.block.registers["b32"][rows][:, threads.at]), type)
 
     def step(threads: Threads) -> None:
         threads.require_whole(WARP)

@@ -11,6 +11,7 @@ import numpy as np
 from ..clocks import PLAIN
 from ..faults import Fault
 from ..memory import Shared, in_blocks, locate, locate_shared, require_aligned, swizzled
+from ..numbers import to_tf32
 from ..program import Instruction, Step
 from ..threads import Deferred, Threads
 from . import mbarriers
@@ -19,11 +20,17 @@ from .table import opcode
 UNIT = 16  # bytes that move as one
 MAP_SIZE, MAP_ALIGNMENT, MOST_AXES = 128, 64, 5
 # The driver's layout is secret, so this one is our own.
-_LAYOUT, _MAGIC = struct.Struct("<4sBBHQ5Q5Q5H22x"), b"TMAP"
+_LAYOUT, _MAGIC = struct.Struct("<4sBBH?Q5Q5Q5H21x"), b"TMAP"
 
 
 def tensor_map(
-    address: int, itemsize: int, shape: Sequence[int], strides: Sequence[int], box: Sequence[int], swizzle: int
+    address: int,
+    itemsize: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    swizzle: int,
+    tf32: bool = False,
 ) -> bytes:
     """As cuTensorMapEncodeTiled. The fastest axis is first and has no stride, and `swizzle` is 0 or a row's bytes."""
     rules = {
@@ -39,7 +46,7 @@ def tensor_map(
     if broken := [rule for rule, holds in rules.items() if not holds]:
         raise Fault(f"a tensor map needs {broken[0]}: {address=:#x}, {shape=}, {strides=}, {box=}, {swizzle=}")
     axes = (value for values in (shape, (itemsize, *strides), box) for value in (*values, 0, 0, 0, 0)[:MOST_AXES])
-    return _LAYOUT.pack(_MAGIC, len(shape), itemsize, swizzle, address, *axes)
+    return _LAYOUT.pack(_MAGIC, len(shape), itemsize, swizzle, tf32, address, *axes)
 
 
 class Box(NamedTuple):
@@ -49,6 +56,7 @@ class Box(NamedTuple):
     swizzle: int
     inside: tuple[slice, ...]  # the part that lies in the tensor
     tensor: np.ndarray  # that part, in global memory
+    tf32: bool
 
     def units(self, threads: Threads, space: str, address: int) -> tuple[Shared, np.ndarray]:
         """Where each 16 bytes of it lie in shared memory."""
@@ -63,7 +71,7 @@ def _box(op: Instruction, operand: list[Any], rank: int, stores: bool) -> Callab
     def box(thread: Threads) -> Box:
         require_aligned(thread, pointer(thread), MAP_ALIGNMENT)
         region, offset = locate(thread, None, pointer(thread).item(), MAP_SIZE)
-        magic, axes, itemsize, swizzle, address, *fields = _LAYOUT.unpack_from(region.data.data, offset)
+        magic, axes, itemsize, swizzle, tf32, address, *fields = _LAYOUT.unpack_from(region.data.data, offset)
         if (magic, axes) != (_MAGIC, rank):
             raise thread.fault(f"the address is not that of a tensor map with {rank} axes")
         extents, strides, sizes = np.array(fields).reshape(3, MOST_AXES)[:, :rank]
@@ -84,7 +92,7 @@ def _box(op: Instruction, operand: list[Any], rank: int, stores: bool) -> Callab
             region.admit(thread, stores)
             tensor = np.ndarray(tensor.shape, np.uint8, region.data, offset, strides[::-1].tolist())
         inside = [slice(start, start + length) for start, length in zip(abs(low - corner), shape, strict=True)]
-        return Box(tuple(sizes[::-1].tolist()), swizzle, tuple(inside[::-1]), tensor)
+        return Box(tuple(sizes[::-1].tolist()), swizzle, tuple(inside[::-1]), tensor, tf32)
 
     return box
 
@@ -110,6 +118,7 @@ def load(op: Instruction, rank: str, space: str, multicast: str | None) -> Step:
         def land() -> None:
             barrier, data = mbarriers.find(thread, space, barrier_address), np.zeros(box.shape, np.uint8)
             data[box.inside] = box.tensor
+            data = to_tf32(data.view(np.uint32), "rn").view(np.uint8) if box.tf32 else data
             memory.words(UNIT)[units] = data.reshape(-1).view(f"V{UNIT}")
             memory.ledger.landed(thread, cells, barrier.agent)
             barrier.signal(thread, bytes=-data.size)

@@ -27,12 +27,13 @@ MULTIPLY = r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)"
 
 
 @opcode(f"{MULTIPLY}k16.(?P<type>f32).(?P<a_type>b?f16).(?P<b_type>(?P=a_type))")
+@opcode(f"{MULTIPLY}k8.(?P<type>f32).(?P<a_type>tf32).(?P<b_type>tf32)")
 @opcode(f"{MULTIPLY}k32.(?P<type>f32).(?P<a_type>{FP8}).(?P<b_type>{FP8})")
 @opcode(f"{MULTIPLY}k32.(?P<type>s32).(?P<a_type>[su]8).(?P<b_type>[su]8)")
 def multiply(op: Instruction, n: str, type: str, a_type: str, b_type: str) -> Step:
     """Sums of FP8 keep all the bits of a float32 here, and fewer on the chip."""
     fragment, a, b, keep, *immediates = op.operands
-    absent = [1, 1, 0, 0] if type == "s32" else [0, 0] if TYPES[a_type].itemsize == 1 else []
+    absent = [1, 1, 0, 0] if type == "s32" else [0, 0] if TYPES[a_type].itemsize != 2 else []
     a_sign, b_sign, a_transposed, b_transposed = *map(int, immediates), *absent
     d, a_row, b_row, keeps = op.vector(fragment), op.row(a), op.row(b), op.reader(keep, "pred")
     op.accumulates, op.pending = d, accumulators.PRODUCTS

@@ -80,7 +80,7 @@ def _type_reinterpret(value: Any, dtype: Any) -> tuple[Any, Codegen]:
 
 def _pointer(array: Any) -> Any:
     """To an array's first element. Unlike an address, it tells the compiler which memory that is in."""
-    raise NotImplementedError("only a compiled kernel has pointers")
+    return array
 
 
 def _type_pointer(array: Any) -> tuple[Any, Codegen]:

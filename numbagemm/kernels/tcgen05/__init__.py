@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ...dtypes import INT8, PTX_BYTES, PTX_TYPES
+from ...dtypes import INT8, PTX_BYTES, PTX_TYPES, SINGLES
 from ...isa.descriptors import SWIZZLES, InstructionDescriptor
 from ...launch import Launch
 from ...parts import groups, streaming
@@ -66,8 +66,8 @@ def refusal(problem: Problem, chip: Chip) -> str | None:
         return f"it needs a Blackwell GPU with tensor memory (sm_100a or sm_103a), not {chip.arch}"
     if reason := streaming.refusal(problem, chip):
         return reason
-    if problem.a.dtype == INT8:
-        return "it multiplies float16, bfloat16 and FP8, not int8"
+    if problem.a.dtype in (INT8, *SINGLES):
+        return f"it multiplies float16, bfloat16 and FP8, not {problem.a.dtype}"
     if problem.blocked:
         return "it takes scales for a tensor or for each row, and no block scales"
     return None
@@ -93,8 +93,8 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
     return best, f"of {len(CONFIGS)} Configs it should finish first, with up to {waves(best)} tile(s) for each SM"
 
 
-def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
-    problem, before = streaming.prepared(problem)
+def launch(given: Problem, config: Config, chip: Chip) -> Launch:
+    problem, _ = streaming.prepared(given)
     stack, k, blocks, stages = problem.stack, problem.k, config.blocks, config.stages
     scheduler = groups.scheduler(problem, BLOCK_ROWS, config.tile_n, (blocks, 1))
     a, b = (
@@ -114,4 +114,4 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     pipeline = Stages(stages, barriers_at, 1, blocks, config.stage_bytes)
     accumulators = Accumulators(ACCUMULATORS, pipeline.end, EPILOGUE_WARPS * blocks, blocks, config.tile_n)
     kernel = Blackwell(scheduler, a, b, pipeline, store, accumulators, instruction)
-    return streaming.launch(kernel, problem, chip, config.persistent, before)
+    return streaming.launch(kernel, given, chip, config.persistent)

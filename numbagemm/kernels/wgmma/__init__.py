@@ -8,14 +8,17 @@ from ...isa.descriptors import SWIZZLES
 from ...launch import Launch
 from ...parts import groups, streaming
 from ...parts.operands import DEPTH_BYTES, L2_LINE, OperandTile, is_k_major
+from ...parts.pieces import PIECES, Mender
 from ...parts.pipeline import BARRIER_BYTES, Pipeline
+from ...parts.reals import Rows
 from ...parts.requirements import require
 from ...parts.scheduler import Scheduler
-from ...parts.store import STRIP_ROWS, Store
+from ...parts.store import STRIP_ROWS, Store, Strip
 from ...parts.terms import factor
 from ...problem import SCALE_BLOCK, SHARED_KIBIBYTES, Chip, Operand, Problem
 from .hopper import Hopper
-from .promoting import Promoting
+from .in_pieces import InPieces
+from .promoting import InBlocks
 
 SHARED_BYTES = SHARED_KIBIBYTES[9, 0] * 1024
 WIDEST_PART = 192  # of a tile whose sums are promoted
@@ -48,6 +51,7 @@ CONFIGS = (
     Config(64, 128, 8),
     Config(64, 64, 12),
 )
+PIECES_CONFIGS = (Config(128, 128, 6, (2, 1)), Config(128, 128, 6), Config(128, 64, 8), Config(64, 64, 12))
 
 
 def refusal(problem: Problem, chip: Chip) -> str | None:
@@ -62,6 +66,14 @@ def _width(problem: Problem, config: Config) -> int:
     return max(width for width in range(16, most + 1, 16) if config.tile_n % width == 0)
 
 
+def _interval(problem: Problem) -> int:
+    """Slices of pieces from one promotion to the next. Two are faster, and one more accurate.
+
+    It takes one to match cuBLAS where its own sums are short: if K is, or if a small result makes it split K.
+    """
+    return 2 if problem.k >= 128 and problem.batches * problem.evened.m * problem.n > 512**2 else 1
+
+
 def _band(problem: Problem, config: Config) -> int:
     """The columns of a tile that surely lie in one block of `b`."""
     return math.gcd(config.tile_n, SCALE_BLOCK) if problem.scale_b and problem.scale_b.blocked else config.tile_n
@@ -74,13 +86,14 @@ def _fits_result(problem: Problem, config: Config) -> bool:
 # An SM's rates in each cycle, and its fixed costs in cycles, fitted on an H100. 8-bit types multiply twice as fast.
 FMA_RATE, L2_RATE = 2048, 50
 STEP_COST, TILE_COST = 100, 600
+COLUMN_COST = 3  # of promoting pieces, in each step
 GROUP_SIZES = (0.7, 1, 1.3)  # a guess at their spread about the mean
 PART_COST = 60  # a guess, for each part of a tile that is promoted or scaled on its own
 
 
-def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
+def choose(given: Problem, chip: Chip) -> tuple[Config, str]:
     """The Config whose busiest SM finishes first."""
-    problem, _ = streaming.prepared(problem)
+    problem, _ = streaming.prepared(given)
     depth = DEPTH_BYTES // problem.a.dtype.itemsize
     a_k_major = is_k_major(problem.a, problem.stack, problem.m, problem.k)
     b_k_major = is_k_major(problem.b.transposed, problem.stack, problem.n, problem.k)
@@ -102,20 +115,27 @@ def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
         down, across = config.cluster
         a = fetched(problem.a, a_k_major, config.tile_m, across)
         b = fetched(problem.b, b_k_major, config.tile_n, down)
-        step = max(config.tile_m * config.tile_n * DEPTH_BYTES / 2 / FMA_RATE, (a + b) / L2_RATE) + STEP_COST
+        products = (1 + given.in_pieces) * config.tile_m * config.tile_n * DEPTH_BYTES / 2 / FMA_RATE
+        step = max(products, (a + b) / L2_RATE) + STEP_COST
+        step += COLUMN_COST * given.in_pieces * config.tile_n / _interval(given)
         step += PART_COST * problem.promotes * config.tile_n // min(_width(problem, config), _band(problem, config))
         return waves(config) * (-(-problem.k // depth) * step + TILE_COST)
 
-    fitting = [config for config in CONFIGS if _fits_result(problem, config)]
+    fitting = [config for config in (PIECES_CONFIGS if given.in_pieces else CONFIGS) if _fits_result(problem, config)]
     # Small groups are bound by memory, which serves a cluster's one request better than two blocks' own.
     best = min(fitting, key=lambda config: (cycles(config), -config.cluster[0] if problem.offsets else 0))
     return best, f"of {len(fitting)} Configs it should finish first, with up to {waves(best)} tile(s) for each SM"
 
 
-def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
-    if not _fits_result(problem, config):
-        raise ValueError(f"config={config} cannot store {problem.out.dtype}; use a tile_n that is a multiple of 32")
-    problem, before = streaming.prepared(problem)
+def launch(given: Problem, config: Config, chip: Chip) -> Launch:
+    if not _fits_result(given, config):
+        raise ValueError(f"config={config} cannot store {given.out.dtype}; use a tile_n that is a multiple of 32")
+    if given.in_pieces and (config.tile_n > WIDEST_PART or config.stages < 2):
+        raise ValueError(
+            f"config={config} cannot multiply {given.a.dtype} in full precision; "
+            f"use a tile_n of up to {WIDEST_PART}, and 2 stages or more"
+        )
+    problem, _ = streaming.prepared(given)
     stack, k = problem.stack, problem.k
     scheduler = groups.scheduler(problem, config.tile_m, config.tile_n, config.cluster)
     a = OperandTile.of(problem.a, stack, problem.m, k, config.tile_m, sharers=scheduler.cluster_n)
@@ -128,6 +148,10 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     pipeline = Pipeline(config.stages, barriers_at, warps * scheduler.cluster, scheduler.cluster, stage_bytes)
 
     parts = scheduler, a, b, pipeline, store, (problem.a.dtype, problem.b.dtype), _width(problem, config)
-    scale_a, scale_b = (factor(scale, FLOAT32, blocked=True) for scale in (problem.scale_a, problem.scale_b))
-    kernel = Promoting(*parts, scale_a, scale_b, _band(problem, config)) if problem.promotes else Hopper(*parts)
-    return streaming.launch(kernel, problem, chip, config.persistent, before)
+    kernel = Hopper(*parts)
+    if given.in_pieces:
+        kernel = InPieces(*parts, Mender(Strip(config.tile_n), Rows(given.is_complex)), PIECES * _interval(given))
+    elif problem.promotes:
+        scale_a, scale_b = (factor(scale, FLOAT32, blocked=True) for scale in (problem.scale_a, problem.scale_b))
+        kernel = InBlocks(*parts, scale_a, scale_b, _band(problem, config))
+    return streaming.launch(kernel, given, chip, config.persistent)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ...dtypes import FP8, INT8, PTX_BYTES, PTX_TYPES, DType
+from ...dtypes import FLOAT32, FP8, INT8, PTX_BYTES, PTX_TYPES, DType
 from ...isa import barriers, clusters, conversions, tma, wgmma
 from ...jit import device, float32, int32, int64, registers, uint32, unroll
 from ...parts.operands import DEPTH_BYTES, SLICE_BYTES
@@ -118,11 +118,15 @@ class Hopper(Streaming):
         return Tile(int32(tile.row + warp * STRIP_ROWS), tile.col, tile.stack, tile.stop)
 
     @device
+    def descriptors(self, shared: int, slot: Slot, warp: int, col: int) -> tuple[int, int]:
+        stage = uint32(slot.stage * (self.pipeline.stage_bytes >> 4))  # which they count in 16 bytes
+        a = self.a.describe(shared, warp // GROUP_WARPS * GROUP_ROWS) + int64(stage)
+        return a, self.b.describe(shared + self.a.size, col) + int64(stage)
+
+    @device
     def start_products(self, sums: Any, shared: int, slot: Slot, warp: int, col: int, keep: int) -> None:
         """Start on a stage that has landed, from column `col` of the tile. Unless `keep`, the sums start afresh."""
-        stage = uint32(slot.stage * (self.pipeline.stage_bytes >> 4))  # which descriptors count in 16 bytes
-        a = self.a.describe(shared, warp // GROUP_WARPS * GROUP_ROWS) + int64(stage)
-        b = self.b.describe(shared + self.a.size, col) + int64(stage)
+        a, b = self.descriptors(shared, slot, warp, col)
         wgmma.fence()
         for i in unroll(DEPTH_BYTES // SLICE_BYTES):
             self.start_slice(sums, a + i * self.a.slice_step, b + i * self.b.slice_step, 1 if i else keep)
@@ -132,6 +136,8 @@ class Hopper(Streaming):
     def start_slice(self, sums: Any, a: int, b: int, keep: int) -> None:
         if self.dtypes[0] in FP8:
             wgmma.multiply_fp8(sums, a, b, keep, self.width, PTX_BYTES[self.dtypes[0]], PTX_BYTES[self.dtypes[1]])
+        elif self.dtypes[0] == FLOAT32:
+            wgmma.multiply_tf32(sums, a, b, keep, self.width)
         elif self.dtypes[0] == INT8:
             wgmma.multiply_int8(sums, a, b, keep, self.width)
         else:

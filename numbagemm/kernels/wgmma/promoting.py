@@ -1,8 +1,7 @@
-"""The Hopper kernel for 8-bit types whose sums must not stay in the tensor cores.
+"""The Hopper kernel for sums that must not stay in the tensor cores: those of 8-bit types, and of pieces of float32.
 
-A stage is one block of K. Its sums start afresh, and are then scaled and added to float32 ones. Two sets of sums fill
-the registers, so a wide tile is multiplied in parts, and is stored at once. While one warpgroup adds, the tensor
-cores work for the other.
+Partial sums are added to float32 ones as they are made. Two sets of sums fill the registers, so a tile is stored at
+once. While one warpgroup adds, the tensor cores work for the other.
 """
 
 from dataclasses import dataclass
@@ -11,18 +10,76 @@ from typing import Any
 from numba import cuda
 
 from ...dtypes import FLOAT32
-from ...isa import wgmma
+from ...isa import barriers, wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...parts.pipeline import Slot
 from ...parts.scheduler import Tile
 from ...parts.store import STRIP_ROWS, Target
 from ...parts.streaming import Work
 from ...parts.terms import Factor, One
-from .hopper import Hopper
+from .hopper import GROUP_WARPS, Hopper
 
 
 @dataclass(frozen=True)
+class Turns:
+    """Two warpgroups take turns to start products. Left alone they fall in step, and then both add at once.
+
+    Each waits at a barrier of its own, which the other passes when it has started its products.
+    """
+
+    taken: bool
+
+    threads = 2 * 32 * GROUP_WARPS
+
+    @device
+    def open(self, warp: int) -> None:
+        if warp >= GROUP_WARPS:
+            self.give(warp)
+
+    @device
+    def take(self, warp: int) -> None:
+        if self.taken:
+            barriers.meet(1 + (warp >> 2), self.threads)
+
+    @device
+    def give(self, warp: int) -> None:
+        if self.taken:
+            barriers.pass_by(2 - (warp >> 2), self.threads)
+
+    @device
+    def close(self, warp: int) -> None:
+        if warp < GROUP_WARPS:
+            self.take(warp)
+
+
 class Promoting(Hopper):
+    @property
+    def turns(self) -> Turns:
+        return Turns(False)
+
+    @device
+    def multiply(self, work: Work, shared: int, slot: Slot, rank: int, warp: int, peak: Any) -> None:
+        sums, words = registers(self.b.extent // 2, float32), registers(self.store.words, uint32)
+        staging = shared + self.pipeline.size + warp * self.store.shared_bytes
+        patch = self.scheduler.first(work.tiling)
+        self.turns.open(warp)
+        while self.scheduler.exists(work.tiling, patch):
+            strip = self.strip(work, patch, rank, warp)
+            self.store.prefetch(work.target, strip)
+            slot = self.sum_strip(sums, work, shared, slot, warp, strip)
+            self.store.convert(sums, words, peak, work.target, strip)
+            self.store.send(words, staging, work.target, strip, int32(0), int32(self.store.chunks))
+            patch = self.scheduler.after(work.tiling, patch)
+        self.turns.close(warp)
+
+    def sum_strip(self, sums: Any, work: Work, shared: int, slot: Slot, warp: int, strip: Tile) -> Slot:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class InBlocks(Promoting):
+    """A stage is one block of K, whose sums start afresh and are scaled. A wide tile is multiplied in parts."""
+
     scale_a: Factor
     scale_b: Factor
     band: int  # columns that share a scale, unless each has its own
@@ -42,19 +99,6 @@ class Promoting(Hopper):
     @property
     def by_column(self) -> Factor:
         return One(FLOAT32) if self.scale_b.uniform else self.scale_b
-
-    @device
-    def multiply(self, work: Work, shared: int, slot: Slot, rank: int, warp: int, peak: Any) -> None:
-        sums, words = registers(self.b.extent // 2, float32), registers(self.store.words, uint32)
-        staging = shared + self.pipeline.size + warp * self.store.shared_bytes
-        patch = self.scheduler.first(work.tiling)
-        while self.scheduler.exists(work.tiling, patch):
-            strip = self.strip(work, patch, rank, warp)
-            self.store.prefetch(work.target, strip)
-            slot = self.sum_strip(sums, work, shared, slot, warp, strip)
-            self.store.convert(sums, words, peak, work.target, strip)
-            self.store.send(words, staging, work.target, strip, int32(0), int32(self.store.chunks))
-            patch = self.scheduler.after(work.tiling, patch)
 
     @device
     def sum_strip(self, sums: Any, work: Work, shared: int, slot: Slot, warp: int, strip: Tile) -> Slot:

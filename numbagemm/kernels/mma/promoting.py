@@ -1,0 +1,109 @@
+"""The main loops for sums that must not stay in the tensor cores, and are added to float32 ones as they are made."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ... import tiles
+from ...jit import device, float32, int32, registers, reinterpret, uint32, unroll
+from ...jit.generics import Lowering, generic
+from ...parts import pieces
+from ...parts.frame import Work, place
+from ...parts.pieces import PIECES, PRODUCTS, Mender
+from ...parts.scheduler import Tile
+from ...parts.stages import Stages
+from ...parts.terms import Factor
+from ...problem import SCALE_BLOCK
+from .ampere import SLICE, Ampere
+
+
+@dataclass(frozen=True)
+class Promoting:
+    loop: Ampere
+
+    @property
+    def threads(self) -> int:
+        return self.loop.threads
+
+
+@dataclass(frozen=True)
+class InBlocks(Promoting):
+    """For 8-bit types. Each stage's sums start afresh, and are then scaled and added to float32 ones."""
+
+    scale_a: Factor
+    scale_b: Factor
+
+    @property
+    def ending(self) -> Stages:
+        """What it stores are no longer sums of integers."""
+        return replace(self.loop.stages, frame=replace(self.loop.frame, types=()))
+
+    @device
+    def main(self, work: Work) -> None:
+        tile, a, b, out = self.loop.frame.open(work)
+        self.loop.fill(a, b)
+        sums, current, spent = self.loop.frame.config.sums.full(0), int32(0), int32(self.loop.count - 1)
+        rows, cols = tiles.indices(sums, 0), tiles.indices(sums, 1)
+        for step in range(a.shape[1]):
+            self.loop.wait_for_stage()
+            partial, later = self.loop.frame.config.sums.full(0), step + (self.loop.count - 1)
+            for i in unroll(self.loop.stages.slices):
+                left, right = self.loop.stages.load(self.loop.stages.at(current), i)
+                self.loop.copy(a[0, later], b[later, 0], self.loop.stages.at(spent), i)
+                partial = self.loop.frame.gemm(left, right, partial)
+            tiles.commit()
+            block = step // (SCALE_BLOCK // (2 * self.loop.frame.config.tile_k))
+            sums = tiles.map(self.promoted, sums, partial, rows, cols, work, tile, block)
+            current, spent = self.loop.after(current), current
+        tiles.wait(0)
+        self.ending.store(sums, work, tile, out)
+
+    @device
+    def promoted(self, total: Any, partial: Any, row: int, col: int, work: Work, tile: Tile, block: int) -> Any:
+        row, col = place(work, tile, row, col)
+        scale = self.scale_a.read(work.terms.scale_a, tile.stack, row, block)
+        scale *= self.scale_b.read(work.terms.scale_b, tile.stack, col, block)
+        return total + scale * float32(self.loop.frame.number(partial))
+
+
+@dataclass(frozen=True)
+class InPieces(Promoting):
+    """For float32. A slice of the pipeline is the three pieces of one slice of K, whose sums are promoted at once."""
+
+    mender: Mender
+
+    @property
+    def pieces(self) -> Stages:
+        return Stages(self.loop.frame, SLICE)
+
+    @device
+    def main(self, work: Work) -> None:
+        tile, a, b, out = self.loop.frame.open(work)
+        self.loop.fill(a, b)
+        sums = partial = self.loop.frame.config.sums.full(0)
+        current, spent = int32(0), int32(self.loop.count - 1)
+        for step in range(int32(self.loop.count - 1), int32(a.shape[1] + self.loop.count - 1)):
+            self.loop.wait_for_stage()
+            for i in unroll(self.loop.stages.slices):
+                stage = self.loop.stages.at(current)
+                operands = tuple(self.pieces.load(stage, PIECES * i + piece) for piece in unroll(PIECES))
+                self.loop.copy(a[0, step], b[step, 0], self.loop.stages.at(spent), i)
+                for j in unroll(6):
+                    partial = tiles.gemm(operands[PRODUCTS[j][0]][0], operands[PRODUCTS[j][1]][1], partial)
+                sums, partial = pieces.promoted(sums, partial)
+            tiles.commit()
+            current, spent = self.loop.after(current), current
+        tiles.wait(0)
+        self.loop.stages.store(self.mended(sums, work, tile), work, tile, out)
+
+    @generic
+    def mended(self, sums: Any, work: Any, tile: Any) -> Lowering:
+        return Lowering(self.mend, sums)
+
+    @device
+    def mend(self, sums: Any, work: Work, tile: Tile, out: Any) -> None:
+        numbers = registers(self.mender.count, float32)
+        for i in range(self.mender.count):
+            numbers[i] = reinterpret(sums[i], float32)
+        self.mender.finish(numbers, work.originals, tile, work.n)
+        for i in range(self.mender.count):
+            out[i] = reinterpret(numbers[i], uint32)

@@ -1,0 +1,163 @@
+"""A block reads a tile in the order that it has in memory, and writes it from shared memory along K."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from numba import cuda
+
+from ...dtypes import DType
+from ...isa import moves
+from ...jit import device, int32, int64, pointer, registers, reinterpret, uint32, unroll
+from .. import pieces
+from ..elements import Strided, matrix_start
+from ..pieces import PIECES, SLICE
+from ..reals import Rows
+from ..scheduler import divide, place_in_stack
+
+SIDE, WORDS = 128, 32  # of a tile: its rows, and the words in each. A word is four bytes, or one wider number.
+LINES = 16  # words that each thread reads
+
+
+class Work(NamedTuple):
+    source: Strided
+    target: Any
+    stack: tuple[int, ...]
+    rows: int
+    k: int
+    words: int  # in a row of the target, which ends in zeros
+
+
+@dataclass(frozen=True)
+class Repack:
+    unit: DType  # of a word
+
+    threads = WORDS * SIDE // LINES
+    written: ClassVar[int] = WORDS  # words of the target, for each row of a tile
+
+    @device
+    def main(self, work: Work) -> None:
+        shared = pointer(cuda.shared.array(SIDE * (WORDS + 1), self.unit.type))
+        tiles_across = divide(int32(work.words + (self.written - 1)), int32(self.written))[0]
+        rest, across = divide(int32(cuda.blockIdx.x), tiles_across)
+        batch, down = divide(rest, divide(int32(work.rows + (SIDE - 1)), int32(SIDE))[0])
+        warp, lane = divide(int32(cuda.threadIdx.x), int32(WORDS))
+        top, start = int32(down * SIDE), matrix_start(work.source, place_in_stack(batch, work.stack))
+        self.gather(shared, work, start, top, across, warp, lane)
+        cuda.syncthreads()
+        line, left = int32(warp * LINES), int32(across * self.written)
+        at = (int64(batch) * work.rows + top + line) * work.words + left
+        self.write(shared, work, at, line, lane, int32(work.rows - top - line), int32(work.words - left))
+
+    def gather(self, shared: Any, work: Work, start: int, top: int, across: int, warp: int, lane: int) -> None:
+        raise NotImplementedError
+
+    @device
+    def slot(self, row: int, word: int) -> int:
+        return uint32(row * (WORDS + 1) + word)
+
+    @device
+    def write(self, shared: Any, work: Work, at: int, line: int, lane: int, rows: int, words: int) -> None:
+        """A warp's LINES rows, from `at` in the target. Only so many `rows` and `words` lie inside it."""
+        rows = rows if lane < words else int32(0)
+        for i in unroll(LINES):
+            if i < rows:
+                work.target[at + lane + i * work.words] = shared[self.slot(line + i, lane)]
+
+
+@dataclass(frozen=True)
+class Bytes(Repack):
+    """The source's rows are the lines that it has in memory."""
+
+    transposes: bool  # whether they cross K
+    by_words: bool  # whether they are made of whole, aligned ones
+
+    @device
+    def gather(self, shared: Any, work: Work, start: int, top: int, across: int, warp: int, lane: int) -> None:
+        start += reinterpret(work.source.data, int64)
+        left, line, place = int32(across * SIDE), int32(warp * LINES), int32(4 * lane)
+        if self.transposes:
+            words = self.read(work.source, start, int32(left + line), int32(top + place), work.k, work.rows)
+            for i in unroll(LINES):
+                word = column(words[i & -4], words[(i & -4) + 1], words[(i & -4) + 2], words[(i & -4) + 3], i % 4)
+                shared[self.slot(place + i % 4, warp * (LINES // 4) + i // 4)] = word
+        else:
+            words = self.read(work.source, start, int32(top + line), int32(left + place), work.rows, work.k)
+            for i in unroll(LINES):
+                shared[self.slot(line + i, lane)] = words[i]
+
+    @device
+    def slot(self, row: int, word: int) -> int:
+        """So that neither a row nor every fourth row of a column meets itself in a bank."""
+        return uint32(row * WORDS + (word ^ row >> 2))
+
+    @device
+    def read(self, source: Strided, start: int, line: int, place: int, lines: int, length: int) -> Any:
+        """Four bytes from each of LINES lines. Past the edges they are zeros."""
+        start += line * source.row_stride + place * source.col_stride
+        lines, length = int32(lines - line), int32(length - place)
+        return tuple(
+            self.word(start + i * source.row_stride, source.col_stride, length if i < lines else int32(0))
+            for i in unroll(LINES)
+        )
+
+    @device
+    def word(self, address: int, stride: int, length: int) -> int:
+        loaded, word = registers(1, uint32), uint32(0)
+        for i in unroll(1 if self.by_words else 4):
+            loaded[0] = 0
+            moves.load(loaded, address + i * stride, i < length, "global", "b32" if self.by_words else "u8")
+            word = uint32(word | uint32(loaded[0] << 8 * i))
+        return word
+
+
+@device
+def column(a: int, b: int, c: int, d: int, i: int) -> int:
+    """Byte `i` of each of four words."""
+    a, b, c, d = int64(a) >> 8 * i, int64(b) >> 8 * i, int64(c) >> 8 * i, int64(d) >> 8 * i
+    return uint32(a & 0xFF | (b & 0xFF) << 8 | (c & 0xFF) << 16 | d << 24)
+
+
+@dataclass(frozen=True)
+class Floats(Repack):
+    rows: Rows
+
+    @device
+    def gather(self, shared: Any, work: Work, start: int, top: int, across: int, warp: int, lane: int) -> None:
+        source, left, numbers = work.source, int32(across * WORDS), registers(LINES, self.unit.type)
+        if abs(source.row_stride) < abs(source.col_stride) and work.rows > 1:
+            (k, row), down, along = divide(int32(cuda.threadIdx.x), int32(SIDE)), int32(0), int32(self.threads // SIDE)
+        else:
+            row, k, down, along = warp, lane, int32(self.threads // WORDS), int32(0)
+        start += self.rows.start(source, top + row) + (left + k) * source.col_stride
+        step = self.rows.start(source, down) + along * source.col_stride
+        rows, length = int32(work.rows - top - row), int32(work.k - left - k)
+        for i in unroll(LINES):
+            numbers[i] = self.read(source, start + i * step, int32(rows - i * down), int32(length - i * along))
+        for i in range(LINES):
+            shared[uint32(self.slot(row, k) + i * self.slot(down, along))] = numbers[i]
+
+    @device
+    def read(self, source: Strided, at: int, rows: int, length: int) -> Any:
+        return source.data[at] if min(rows, length) > 0 else self.unit.type(0)
+
+
+class Pieces(Floats):
+    written = PIECES * WORDS // 2
+
+    @device
+    def write(self, shared: Any, work: Work, at: int, line: int, lane: int, rows: int, words: int) -> None:
+        """A lane takes half a slice, which makes a vector of each piece."""
+        for row in unroll(0, LINES, 8):
+            self.write_half(shared, work, at, line, row + (lane >> 2), lane & 3, rows, words)
+
+    @device
+    def write_half(
+        self, shared: Any, work: Work, at: int, line: int, row: int, half: int, rows: int, words: int
+    ) -> None:
+        first, word = self.slot(line + row, half * 8), (half >> 1) * (PIECES * SLICE // 2) + (half & 1) * 4
+        pairs = tuple(pieces.split(shared[first + i], shared[first + i + 1]) for i in unroll(0, 8, 2))
+        address, vector = reinterpret(work.target, int64) + 4 * (at + row * work.words + word), registers(4, uint32)
+        for piece in unroll(PIECES):
+            vector[0], vector[1], vector[2], vector[3] = tuple(pairs[i][piece] for i in unroll(4))
+            inside = (row < rows) & (word + piece * SLICE // 2 < words)
+            moves.store(vector, address + piece * SLICE * 2, inside, "global", "v4.b32")

@@ -1,0 +1,58 @@
+"""Whether tensor cores are worth their copies, for float32 and the complex types. `simt` needs none."""
+
+import math
+
+from ..kernels import simt
+from ..launch import Launch
+from ..parts.repack import MOST_GROWTH
+from ..problem import Chip, Operand, Problem
+
+TILE = 64
+# A guess at how much longer pieces take, beside `simt`, than on an H100. Other chips are too slow for six products.
+PIECES_SLOWDOWN = {(8, 0): 1, (9, 0): 1, (10, 0): 2, (10, 3): 2}
+# An SM's cycles, fitted on an H100.
+LAUNCH_COST, COPY_BLOCK_COST, TILE_COST = 4100, 800, 1500
+BYTE_RATE = 14  # of memory
+# For each of K in a tile: alone on the chip, and among enough others to fill it.
+PIECES_COSTS, TF32_COSTS, DOUBLE_COSTS = (24, 16), (8, 5), (16, 34)
+
+
+def objection(problem: Problem, launch: Launch, chip: Chip) -> str | None:
+    """Why `simt` should serve in place of this launch."""
+    if not problem.is_wide:
+        return None
+    if problem.in_pieces and chip.capability not in PIECES_SLOWDOWN:
+        return f"the tensor cores of {chip.arch} are too slow for float32 in full precision"
+    if copies_too_much(problem, launch):
+        return f"tensor cores would need copies of more than {MOST_GROWTH} times the inputs"
+    if _cycles(problem, launch, chip) > simt.fastest(problem, chip).cycles:
+        return "tensor cores should take longer, for so small a product"
+    return None
+
+
+def copies_too_much(problem: Problem, launch: Launch) -> bool:
+    inputs = _size(problem, problem.a, problem.m, problem.k) + _size(problem, problem.b, problem.k, problem.n)
+    return _copied(launch) > MOST_GROWTH * inputs
+
+
+def _size(problem: Problem, x: Operand, rows: int, cols: int) -> int:
+    """In bytes, of which a broadcast has none."""
+    axes = zip((*problem.stack, rows, cols), (*x.stack_strides, x.row_stride, x.col_stride), strict=True)
+    return x.dtype.itemsize * math.prod(extent for extent, stride in axes if stride)
+
+
+def _copied(launch: Launch) -> int:
+    return sum(copy.scratch.size for copy in launch.before if copy.scratch)
+
+
+def _cycles(problem: Problem, launch: Launch, chip: Chip) -> float:
+    if problem.in_pieces:
+        alone, in_a_crowd = (cost * PIECES_SLOWDOWN[chip.capability] for cost in PIECES_COSTS)
+    else:
+        alone, in_a_crowd = TF32_COSTS if problem.in_tf32 else DOUBLE_COSTS
+    side = TILE // (1 + problem.is_complex)
+    tiles = problem.batches * -(-problem.evened.m // side) * -(-problem.n // side) / chip.sm_count
+    copying = sum(copy.blocks for copy in launch.before) * COPY_BLOCK_COST + 2 * _copied(launch) / BYTE_RATE
+    multiplying = max(problem.k * alone, tiles * (problem.k * in_a_crowd + TILE_COST))
+    fixed = len(launch.sequence) * LAUNCH_COST + simt.SCRATCH_COST * bool(copying)
+    return fixed + copying / chip.sm_count + multiplying
