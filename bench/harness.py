@@ -24,7 +24,7 @@ HEALTHY_HOPPER = 730  # TFLOP/s
 ROTATED_BYTES = 150e6  # three times L2
 BURST_SECONDS, REST_SECONDS, BURST_ROUNDS = 0.002, 0.03, 12
 SUSTAINED_SECONDS, SUSTAINED_ROUNDS = 0.6, 3
-FP8_SUMMING = 2.0**-11  # the error for each step of K that its tensor cores may add, with no promotion
+COARSE_SUMMING = 2.0**-11  # the error that each step of K may add in TF32, or in FP8 with no promotion
 HEAD_START_CYCLES = 2_000_000  # about 1 ms, for the host to queue a replay before the clock starts
 
 
@@ -44,7 +44,7 @@ class Workload:
 
     @property
     def flop(self) -> int:
-        return 2 * self.batch * self.m * self.n * self.k
+        return (8 if "complex" in self.dtype else 2) * self.batch * self.m * self.n * self.k
 
 
 def workloads() -> list[Workload]:
@@ -65,7 +65,7 @@ Contender = Callable[[Operands], object]
 
 def normal(shape: tuple[int, ...], dtype: Any, mean: float = 0) -> Any:
     """With a deviation of 1, or in int8 of a quarter of its range."""
-    drawn = dtype if dtype.is_floating_point and dtype.itemsize > 1 else torch.float32
+    drawn = dtype if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1 else torch.float32
     values = torch.randn(shape, dtype=drawn, device="cuda").add_(mean)
     return (values.mul_(32).round_().clamp_(-128, 127) if dtype == torch.int8 else values).to(dtype)
 
@@ -91,20 +91,26 @@ def ours(**options: Any) -> Contender:
     return lambda x: ng.matmul(*x.arrays, stream=torch.cuda.current_stream(), **options)
 
 
-def rival(library: str) -> Contender:
+def kernel_for(work: Workload, **options: Any) -> str:
+    return ng.plan(*operands(work)[0].arrays, **options).kernel
+
+
+def rival(library: str, tf32: bool = False) -> Contender:
     def call(x: Operands) -> None:
         torch.backends.cuda.preferred_blas_library(library)
+        torch.backends.cuda.matmul.allow_tf32 = tf32
         torch.matmul(*x.tensors[:2], out=x.tensors[2])
 
     return call
 
 
-def rivals() -> dict[str, Contender]:
-    return {library: rival(library) for library in RIVALS}
+def rivals(tf32: bool = False) -> dict[str, Contender]:
+    return {library: rival(library, tf32) for library in RIVALS}
 
 
 def product(work: Workload, x: Operands) -> Any:
-    return x.tensors[0].double() @ x.tensors[1].double() + work.beta
+    wide = torch.complex128 if "complex" in work.dtype else torch.float64
+    return x.tensors[0].to(wide) @ x.tensors[1].to(wide) + work.beta
 
 
 def race(
@@ -115,7 +121,7 @@ def race(
     out, exact, errors = sets[0].tensors[2], model(work, sets[0]), {}
 
     def check(name: str, graph: Any) -> None:
-        out.fill_(1 if work.beta else math.nan if out.is_floating_point() else -(2**31))
+        out.fill_(1 if work.beta else -(2**31) if out.dtype == torch.int32 else math.nan)
         contenders[name](sets[0]) if work.beta else graph.replay()  # a graph may add to one `out` twice
         errors[name] = error(name, work, out, exact)
 
@@ -186,13 +192,12 @@ def _elapsed(graph: Any, replays: int) -> float:
 
 def error(name: str, work: Workload, out: Any, exact: Any) -> float:
     """The relative error in norm. Raises if ours has an element that rounding does not explain."""
-    difference = (out - exact).abs_()
+    difference = (out - exact).abs()
     allowed = 0
-    if out.is_floating_point():
+    if out.dtype != torch.int32:
         summing = 32 * torch.finfo(torch.promote_types(out.dtype, torch.float32)).eps
-        allowed = torch.finfo(out.dtype).eps * exact.abs() + work.k * (
-            FP8_SUMMING if "float8" in work.dtype else summing
-        )
+        coarse = "float8" in work.dtype or work.suite.startswith("tf32")
+        allowed = torch.finfo(out.dtype).eps * exact.abs() + work.k * (COARSE_SUMMING if coarse else summing)
     if name not in RIVALS and not (difference <= allowed).all():  # so NaN fails
         sys.exit(f"{name} is wrong on {work}, by up to {difference.max().item()}")
     return float(difference.norm() / exact.norm())

@@ -16,9 +16,9 @@ import numbagemm as ng
 import numbagemm.torch
 
 FIRST_CALL = """
-import time, ml_dtypes, numpy, numbagemm as ng
+import sys, time, ml_dtypes, numpy, numbagemm as ng
 from numba import cuda
-a = ng.to_device(numpy.ones((4096, 4096), ml_dtypes.bfloat16))
+a = ng.to_device(numpy.ones((4096, 4096), sys.argv[1]))
 start = time.perf_counter()
 ng.matmul(a, a)
 cuda.synchronize()
@@ -26,12 +26,12 @@ print(time.perf_counter() - start)
 """
 
 
-def first_call() -> dict[str, float]:
+def first_call(dtype: str = "bfloat16") -> dict[str, float]:
     """Seconds from the call to its result, in a new process whose inputs are on the GPU."""
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBAGEMM_CACHE_DIR": cache}
         return {
-            state: float(subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment))
+            state: float(subprocess.check_output([sys.executable, "-c", FIRST_CALL, dtype], env=environment))
             for state in ("empty cache", "warm cache")
         }
 
@@ -53,6 +53,12 @@ def repeated_call() -> dict[str, float]:
     }
     rounds = [{name: _mean(call) for name, call in calls.items()} for _ in range(31)]
     return {name: statistics.median(times[name] for times in rounds) for name in calls}
+
+
+def copying_call() -> float:
+    """The same for float32 that is just large enough to be split into pieces, in scratch memory."""
+    arrays = [ng.to_device(torch.randn(640, 640, device="cuda")) for _ in range(3)]
+    return statistics.median(_mean(lambda: ng.matmul(*arrays, kernel="wgmma")) for _ in range(31))
 
 
 def _both(library: str, plan: Callable, a: object, b: object, out: object) -> dict[str, Callable[[], object]]:

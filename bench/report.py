@@ -13,6 +13,7 @@ from statistics import fmean, geometric_mean
 from typing import Any
 
 OURS, RIVALS = "numbagemm", ("cublas", "cublaslt")
+ERRORS = {"norm": "In norm", "worst": "Worst element, over |a| @ |b|"}
 Row = dict[str, Any]
 
 
@@ -66,6 +67,15 @@ def tables(results: Row) -> dict[str, str]:
         )
     if rows := results.get("float64"):
         made |= {"float64 suites": _summary(rows), "float64 shapes": _float64(rows, results["copy"])}
+    if rows := results.get("float32"):
+        made |= {"float32 suites": _summary(rows), "float32 shapes": _float32(rows)}
+    if "copying call" in results:
+        made["float32 host"] = (
+            f"A repeated `matmul(a, b, out)` that makes pieces costs the host {results['copying call'] * 1e6:.0f} us. "
+            f"The first at 4096³ takes {results['first float32 call']['empty cache']:.1f} s with an empty cache."
+        )
+    if rows := results.get("accuracy"):
+        made["accuracy"] = _accuracy(rows)
     if rows := results.get("operators"):
         made["operators"] = _operators(rows, results["copy"])
     if rows := results.get("bytes"):
@@ -141,6 +151,38 @@ def _float64(rows: list[Row], copy: float) -> str:
     return table(["Name", "Layout", "MxNxK", "us", "TFLOP/s", "Of a copy", "cuBLAS, us", "Speed"], map(cells, rows))
 
 
+def _float32(rows: list[Row]) -> str:
+    def cells(row: Row) -> list[str]:
+        ours = f"`{row['kernel']}`", f"{seconds(row, name=OURS) * 1e6:.1f}", tflops(row, OURS)
+        by_mma = f"{seconds(row) / seconds(row, name='mma'):.2f}" if "mma" in row["times"] else ""
+        return [row["suite"], f"{row['dtype']} {row['layout']}", shape(row), *ours, f"{speed(row):.2f}", by_mma]
+
+    return table(["Suite", "Type", "MxNxK", "Kernel", "us", "TFLOP/s", "Speed", "With `mma`"], map(cells, rows))
+
+
+def _accuracy(rows: list[Row]) -> str:
+    """Each contender's largest errors, and in how many cases both are within 1.1 times SGEMM's or 2 epsilons."""
+
+    def cell(cases: list[Row], name: str) -> str:
+        return " / ".join(f"{max(row['errors'][name][kind] for row in cases):.1f}" for kind in ERRORS)
+
+    def matches(row: Row, name: str) -> bool:
+        return all(row["errors"][name][kind] <= max(1.1 * row["errors"]["SGEMM"][kind], 2) for kind in ERRORS)
+
+    data = grouped(rows, "data")
+    return table(
+        ["", *data, "As good as SGEMM"],
+        (
+            [
+                name,
+                *(cell(cases, name) for cases in data.values()),
+                f"{sum(matches(x, name) for x in rows)} of {len(rows)}",
+            ]
+            for name in rows[0]["errors"]
+        ),
+    )
+
+
 def _operators(rows: list[Row], copy: float) -> str:
     """For each order, the share of a copy's bandwidth, and PyTorch's time over ours."""
 
@@ -178,11 +220,32 @@ def plot(results: Row, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def plot_accuracy(results: Row, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    sides = sorted({row["side"] for row in results["accuracy"]})
+    data = grouped([row for row in results["accuracy"] if row["side"] == sides[len(sides) // 2]], "data")
+    lines = {"full": "C0o-", "SGEMM": "C1.--", "fast": "C2o-", "cuBLAS TF32": "C3.--"}
+    figure = Figure(figsize=(12, 6), layout="constrained")
+    for (kind, label), panels in zip(ERRORS.items(), figure.subplots(2, len(data), sharex=True), strict=True):
+        for (title, rows), axes in zip(data.items(), panels, strict=True):
+            for name, style in lines.items():
+                axes.loglog([x["k"] for x in rows], [x["errors"][name][kind] for x in rows], style, label=name, ms=4)
+            axes.set(**{"title": title} if kind == "norm" else {"xlabel": "K"})
+        panels[0].set_ylabel(label)
+    side = sides[len(sides) // 2]
+    figure.suptitle(f"Error against float64, in float32 epsilons, of a {side} x {side} result on {results['card']}")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(lines))
+    figure.savefig(path, dpi=90)
+
+
 def show(path: Path, page: Path | None = None) -> None:
     """Print the tables and plot beside `path`; or put each table between its markers in `page`."""
     results = json.loads(path.read_text(encoding="utf-8"))
     if "shapes" in results:
         plot(results, path.with_suffix(".png"))
+    if "accuracy" in results:
+        plot_accuracy(results, path.with_suffix(".png"))
     if not page:
         print(*tables(results).values(), sep="\n\n")
         return

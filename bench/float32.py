@@ -1,0 +1,66 @@
+"""Races float32 and complex products against cuBLAS, and compares their errors with its own.
+
+python bench/float32.py [part ...] [--json results.json]
+"""
+
+import argparse
+import sys
+from dataclasses import asdict
+
+import accuracy
+import command
+import harness
+import overheads
+import torch
+from harness import Workload
+from rich.progress import track
+
+SUITES = ("fp32", "tf32", "complex", "small")
+SMALL = [
+    *(("square", 1, n, n, n) for n in (64, 128, 256, 384, 512, 768)),
+    ("stack", 8192, 16, 16, 16),
+    ("stack", 1024, 64, 64, 64),
+    ("short K", 1, 2048, 2048, 32),
+    ("long K", 1, 64, 64, 16384),
+    ("few rows", 1, 16, 4096, 4096),
+    ("vector", 1, 4096, 1, 4096),
+]
+MORE = [
+    *(
+        Workload("complex", "square", dtype, "NN", 1, n, n, n)
+        for dtype in ("complex64", "complex128")
+        for n in (1024, 4096)
+    ),
+    *(Workload("small", name, "float32", "NN", *sizes) for name, *sizes in SMALL),
+]
+
+
+def raced(work: Workload) -> dict[str, object]:
+    precision = "fast" if work.suite == "tf32" else "full"
+    contenders = {"numbagemm": harness.ours(precision=precision)}
+    if work.suite != "small" and work.m == 4096 and work.dtype != "complex128":
+        contenders["mma"] = harness.ours(precision=precision, kernel="mma")
+    kernel = harness.kernel_for(work, precision=precision)
+    times = harness.race(work, contenders | harness.rivals(tf32=precision == "fast"))
+    return asdict(work) | {"flop": work.flop, "kernel": kernel, "times": times}
+
+
+def main() -> None:
+    arguments = command.parse(
+        argparse.ArgumentParser(description=__doc__.splitlines()[0]), (*SUITES, "accuracy", "overheads")
+    )
+    if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
+        sys.exit("this benchmark needs a Hopper GPU")
+
+    results = {"title": "float32 run"} | harness.provenance(arguments.commit) | {"health": harness.health()}
+    works = [work for suite in arguments.parts for work in harness.workloads() + MORE if work.suite == suite]
+    results["float32"] = [raced(work) for work in track(works, "racing", auto_refresh=False)]
+    if "accuracy" in arguments.parts:
+        results["accuracy"] = accuracy.study()
+    if "overheads" in arguments.parts:
+        results |= {"copying call": overheads.copying_call(), "first float32 call": overheads.first_call("float32")}
+    command.publish(results, arguments.json)
+
+
+if __name__ == "__main__":
+    main()
