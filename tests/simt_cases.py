@@ -16,7 +16,7 @@ class SimtCases:
     def test_every_type(self, run, dtype):
         check(*operands(5, 7, 19, dtype), run)
 
-    @pytest.mark.parametrize("block", some(simt.COSTS, 0, 2, 3), ids=str)
+    @pytest.mark.parametrize("block", some(simt.COSTS, 2, 3), ids=str)
     def test_edges_of_several_tiles(self, run, block, monkeypatch):
         monkeypatch.setattr(simt, "COSTS", {block: simt.COSTS[block]})
         arrays = operands(block.tile + 1, block.tile + 3, block.depth + 1, F32)

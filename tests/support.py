@@ -33,9 +33,10 @@ GPU = None if isinstance(devices.current(), Cpu) else devices.current().chip
 def sweep(*axes, usual=None):
     """Every combination, as parameters. All are `wide` but a diagonal, which has each value of each axis.
 
-    `usual` cuts that diagonal short, as each case is a kernel to compile.
+    `usual` cuts that diagonal short, or lists the places in it to keep, as each case is a kernel to compile.
     """
-    diagonal = {tuple(i % len(axis) for axis in axes) for i in range(usual or max(map(len, axes)))}
+    places = usual if isinstance(usual, tuple) else range(usual or max(map(len, axes)))
+    diagonal = {tuple(i % len(axis) for axis in axes) for i in places}
     return [
         pytest.param(
             *(axis[i] for axis, i in zip(axes, at, strict=True)), marks=[] if at in diagonal else pytest.mark.wide

@@ -40,9 +40,7 @@ def variants():
         yield wgmma.CONFIGS[0], "NT", F16, out_dtype, 63, out_dtype == F16
 
 
-@pytest.mark.parametrize(
-    ("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 0, 1, 5, 7, 9), ids=str
-)
+@pytest.mark.parametrize(("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 1, 7, 9), ids=str)
 def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, out_dtype, n, with_c, tmp_path):
     a, b, out = operands(63, n, 64, dtype, out_dtype, layout)
     launch = wgmma.launch(problem_of(a, b, out, out if with_c else None), config, H100)
@@ -112,7 +110,7 @@ def test_what_is_fused_into_tcgen05_fits_its_registers(out_dtype):
 
 @pytest.mark.parametrize(
     ("capability", "dtype"),
-    some([((7, 5), BF16), ((8, 0), np.complex128), ((8, 9), dtypes.FP8[0]), ((10, 0), np.int8), ((12, 0), bool)], 0, 3),
+    some([((7, 5), BF16), ((8, 0), np.complex128), ((8, 9), dtypes.FP8[0]), ((10, 0), np.int8), ((12, 0), bool)], 0),
     ids=str,
 )
 def test_simt_compiles_for_every_generation_with_its_sums_in_registers(capability, dtype):

@@ -18,6 +18,7 @@ from support import (
     on_device,
     operands,
     poison,
+    some,
     sweep,
 )
 from wgmma_cases import ALL_CONFIGS, EDGES, PERSISTENT_IN_THE_EMULATOR, PERSISTENT_ON_A_GPU
@@ -79,7 +80,7 @@ def test_any_layout_is_repacked(kernel, case):
     check(a, b, fenced(poison((2, 3, m, n), I32)), kernel=kernel)
 
 
-@pytest.mark.parametrize("kernel", ["wgmma", pytest.param("mma", marks=pytest.mark.wide)])
+@pytest.mark.parametrize("kernel", some(["wgmma", "mma"]))
 def test_the_plan_says_what_is_repacked(kernel):
     check(*operands(132, 260, 144, I8, I32, "TN"), kernel=kernel)  # whose lines are whole words
     for layout, copies in ("NT", "none"), ("NN", "b repacked to be K-major"), ("TT", "a repacked to be K-major"):
@@ -93,7 +94,7 @@ def test_result_types():
         assert f"out row-major {dtype}" in str(ng.plan(a, b, config=simt.Config(16), **options))
 
 
-@pytest.mark.parametrize("kernel", ["wgmma", "mma", "simt"])
+@pytest.mark.parametrize("kernel", some(["wgmma", "mma", "simt"], 0, 1))
 def test_fp8_results_saturate(kernel):
     a, b, out = operands(1, 16, 16, E4M3, E4M3, "NT")
     a[...], values = 0, np.array([464, 465, 1000, -1000, np.inf, np.nan, 2**-10, 17] * 2, F32)

@@ -11,7 +11,7 @@ from numbagemm.kernels import dmma, mma, small, wgmma
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
 
-SHAPES = [*EDGES, (1100, 1300, 200)] if GPU else EDGES[:3]
+SHAPES = [*EDGES, (1100, 1300, 200)] if GPU else EDGES[1:3]
 SMALL = [
     (C64, wgmma.PIECES_CONFIGS[-1], "full"),
     (C128, dmma.CONFIGS[-1], "full"),
@@ -40,7 +40,7 @@ def test_every_config(dtype, config, precision):
         check(*operands(*shape, dtype), config=config, precision=precision)
 
 
-@ways(SMALL, 0)
+@ways(SMALL)
 def test_any_layout_and_stack(dtype, config, precision):
     for m, n, k, orders in (70, 9, 37, "TNT"), (3, 40, 1, "RSR"), (33, 1, 17, "SRS"), (1, 16, 50, "NTN"):
         a, b = fenced(integers((2, 1, m, k), dtype), orders[0], shift=1), fenced(integers((3, k, n), dtype), orders[1])
@@ -61,7 +61,7 @@ def test_every_option(dtype, config, precision, order):
     np.testing.assert_allclose(amax, abs(x).max(), rtol=1e-6)
 
 
-@ways(SMALL[:3], 0, 1)
+@ways(SMALL[:3], 0)
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_rounding_and_special_values(dtype, config, precision):
     a, b = np.random.default_rng(0).standard_normal((2, 20, 200)).view(C128).astype(dtype)

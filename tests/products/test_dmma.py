@@ -16,14 +16,14 @@ MANY = 100_003 if GPU else 19  # enough for the small forms to be chosen
 
 
 @pytest.mark.parametrize(
-    ("config", "layout"), sweep([*dmma.CONFIGS, dmma.Pipelined(96, 32, 32, (2, 1), 2)], LAYOUTS, usual=3), ids=str
+    ("config", "layout"), sweep([*dmma.CONFIGS, dmma.Pipelined(96, 32, 32, (2, 1), 2)], LAYOUTS, usual=(0, 2)), ids=str
 )
 def test_every_config_and_layout(config, layout):
     for shape in [(2, 2, 2), (130, 66, 202)] + [(1000, 1512, 1096)] * bool(GPU):
         check(*operands(*shape, F64, layout=layout), config=config)
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep([SMALLEST, dmma.CONFIGS[0]], ["TN", "NT"]), ids=str)
+@pytest.mark.parametrize(("config", "layout"), sweep([SMALLEST, dmma.CONFIGS[0]], ["TN", "NT"], usual=1), ids=str)
 def test_odd_sizes_move_one_element_at_a_time(config, layout):
     for shape in [(3, 5, 7), (129, 33, 101)] + [(999, 1001, 515)] * bool(GPU):
         check(*operands(*shape, F64, layout=layout), config=config)

@@ -56,7 +56,7 @@ KERNELS = {
     "tcgen05-bf16": ({"kernel": "tcgen05"}, BF16, [BF16, F32, E4M3, F16], False),
     "tcgen05-wide": ({"config": tcgen05.CONFIGS[1]}, E4M3, [E5M2, BF16, F32], False),
 }
-USUAL = ("wgmma-bf16", "wgmma-fp8", "mma-f16", "mma-int8", "dmma", "by-thread", "simt", "tcgen05-bf16")
+USUAL = ("wgmma-bf16", "wgmma-fp8", "mma-f16", "by-thread", "simt", "tcgen05-bf16")
 STACK, M, N, K = (2,), 133, 144, 272
 FORMS = [(name, i) for name, forms in each_option(STACK, M, N, K).items() for i in range(len(forms))]
 

@@ -55,7 +55,7 @@ def run(request):
     return functools.partial(on_device, config=SMALLEST[request.param])
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=len(ALL_CONFIGS) - 3), ids=name)
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=(0, 3, 6, 7)), ids=name)
 def test_every_config_and_layout(config, layout):
     for shape in edges(layout) + [(1000, 1512, 1096)] * bool(GPU):
         check(*operands(*shape, F16, layout=layout), config=config)

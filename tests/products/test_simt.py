@@ -38,7 +38,7 @@ def run():
 
 class TestCompiled(SimtCases):
     @pytest.mark.filterwarnings("ignore:.*tcgen05 has not been checked")
-    @pytest.mark.parametrize("arch", marked([(arch,) for arch in ARCHITECTURES], [("sm_75",), ("sm_100a",)]))
+    @pytest.mark.parametrize("arch", marked([(arch,) for arch in ARCHITECTURES], [("sm_75",)]))
     def test_other_architectures_in_the_emulator(self, run, arch):
         with ng.emulate(arch, seed=1):
             check(*operands(70, 9, 40, F16), run)
@@ -49,11 +49,11 @@ class TestCompiled(SimtCases):
 
     @pytest.mark.parametrize("dtype", some([F32, F16, F64, C64, C128], 0), ids=str)
     def test_a_long_k_is_split(self, run, dtype):
-        a, b, out = operands(5, 7, 2100, dtype, stacks=((2,), (2,)))
+        a, b, out = operands(5, 7, 6100, dtype, stacks=((2,), (2,)))
         assert simt.fastest(problem_of(a, b, out), devices.current().chip).parts > 1
         check(a, b, out, run, alpha=2, c=fenced(integers((5, 7), dtype)))
 
-    @pytest.mark.parametrize("dtype", dtypes.NARROW_FLOATS, ids=str)
+    @pytest.mark.parametrize("dtype", some(dtypes.NARROW_FLOATS, 0, 2), ids=str)
     def test_every_narrow_value_survives(self, dtype):
         values = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)[:, None]
         values = values if GPU or dtype.itemsize == 1 else values[::31]

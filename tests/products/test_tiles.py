@@ -263,7 +263,9 @@ def test_casts_round_to_nearest_even():
 
 
 @pytest.mark.parametrize(
-    ("warps", "order", "reuse"), sweep([(1, 1), (2, 3), (2, 3), (4, 1)], "CCFF", [None, None, "row"], usual=2), ids=str
+    ("warps", "order", "reuse"),
+    sweep([(1, 1), (2, 3), (2, 3), (4, 1)], "CCFF", [None, None, "row"], usual=(1,)),
+    ids=str,
 )
 def test_reductions(warps, order, reuse):
     held = RegisterTile(F16, (64, 48), Warps(*warps), order=order, reuse=reuse)
