@@ -83,6 +83,17 @@ def test_complex128_is_copied_only_where_k_is_contiguous():
         assert f"copies     {copies}\n" in str(ng.plan(*arrays, config=dmma.CONFIGS[-1]))
 
 
+@pytest.mark.wide
+@pytest.mark.parametrize(
+    ("arch", "dtype", "kernel"),
+    [("sm_75", C64, "simt"), ("sm_80", C64, "mma"), ("sm_80", C128, "dmma"), ("sm_100a", C64, "mma")],
+    ids=str,
+)
+def test_other_chips(arch, dtype, kernel):
+    with ng.emulate(arch):
+        check(*operands(40, 36, 50, dtype), kernel=kernel)
+
+
 def test_a_config_for_small_real_matrices_is_refused():
     with pytest.raises(ValueError, match="is for float64, not complex128; use one such as"):
         on_device(*operands(4, 4, 4, C128), config=small.ByThread())
