@@ -45,12 +45,14 @@ class Matrix:
     aligned: bool  # whether its lines in that order are made of whole, aligned runs of 16 bytes
 
     @classmethod
-    def of(cls, operand: Operand, rows: int, cols: int) -> "Matrix":
+    def of(cls, operand: Operand, rows: int, cols: int, grouped: bool = False) -> "Matrix":
+        """A group may start at any row, so the columns of a `grouped` matrix are never aligned."""
+
         def aligned(x: Operand, lines: int, length: int) -> bool:
             sizes = (*x.stack_strides, x.row_stride * (lines > 1), length)
             return x.aligned and x.col_stride == 1 and not any(size * x.dtype.itemsize % VECTOR_BYTES for size in sizes)
 
-        by_rows, by_columns = aligned(operand, rows, cols), aligned(operand.transposed, cols, rows)
+        by_rows, by_columns = aligned(operand, rows, cols), not grouped and aligned(operand.transposed, cols, rows)
         upright = by_rows or (not by_columns and abs(operand.col_stride) <= abs(operand.row_stride))
         return cls(operand.dtype, "C" if upright else "F", by_rows or by_columns)
 
@@ -86,8 +88,12 @@ class Frame:
         inputs = (problem.a.dtype, problem.b.dtype) if problem.in_bytes or problem.in_tf32 else ()
         types = tuple(PTX_BYTES.get(dtype, TF32) for dtype in inputs)
         problem, _ = _as_moved(problem)
-        m, n, k = problem.m, problem.n, problem.k
-        matrices = Matrix.of(problem.a, m, k), Matrix.of(problem.b, k, n), Matrix.of(problem.out, m, n)
+        m, n, k, grouped = problem.m, problem.n, problem.k, bool(problem.offsets)
+        matrices = (
+            Matrix.of(problem.a, m, k, grouped),
+            Matrix.of(problem.b, k, n),
+            Matrix.of(problem.out, m, n, grouped),
+        )
         scheduler = groups.scheduler(problem, config.tile_m, config.tile_n)
         return cls(config, scheduler, *matrices, Epilogue.of(problem), split, types)
 

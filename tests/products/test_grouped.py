@@ -50,11 +50,34 @@ def test_every_kernel_with_random_options(name, seed):
     check_fused(*arrays(groups, dtype, out_dtype, layout), fenced(offsets, "NS"[seed % 2]), kernel=kernel, **options)
 
 
+ODD_KERNELS = KERNELS | {"default": (None, F16, F16), "wgmma-f32": ("wgmma", F32, F32), "mma-f32": ("mma", F32, F32)}
+ODD_KERNELS |= {"mma-bf16": ("mma", BF16, BF16), "mma_turing-int8": ("mma_turing", I8, I32)}
+COLUMNS = {  # in which the columns of `a` or of the result are contiguous and aligned, and a group starts in between
+    "a vector": ("NNT", (16, 1, 36), [0, 3, 16]),
+    "columns": ("TTT", (320, 72, 72), [0, 100, 250, 251, 317]),
+}
+
+
 @pytest.mark.parametrize(
-    "kernel", [pytest.param(x, marks=[chip_for(x), *[pytest.mark.wide] * (x != "wgmma")]) for x in ("wgmma", "tcgen05")]
+    ("name", "case"),
+    [
+        pytest.param(*x, marks=[chip_for(x[0]), *[pytest.mark.wide] * (x not in [("mma-bf16", "columns")])])
+        for x in itertools.product(ODD_KERNELS, COLUMNS)
+    ],
 )
-def test_groups_of_a_column_major_a_start_at_any_row(kernel):
-    check_fused(*arrays(2, layout="TTN"), fenced(np.array(OFFSETS[1], I32)), kernel=kernel)
+def test_groups_start_at_odd_offsets(name, case):
+    (kernel, dtype, out_dtype), (layout, shape, offsets) = ODD_KERNELS[name], COLUMNS[case]
+    check_fused(
+        *arrays(len(offsets) - 1, dtype, out_dtype, layout, *shape), fenced(np.array(offsets, I32)), kernel=kernel
+    )
+
+
+@pytest.mark.wide
+def test_plain_arrays_at_odd_offsets():
+    a, b = np.ones((16, 36), F16), np.ones((2, 36, 1), F16)
+    assert (ng.grouped_matmul(a, b, [0, 3, 16]) == 36).all()
+    a, b = np.ones((36, 256), F16), np.ones((3, 36, 40), F16)
+    assert (ng.grouped_matmul(a, b, [0, 100, 250, 256], transpose_a=True) == 36).all()
 
 
 @pytest.mark.parametrize(

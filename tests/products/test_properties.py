@@ -1,17 +1,26 @@
 """Seeded random calls: shapes, strides, offsets, types and options at once, with poison around every array."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from fusion_cases import check_fused, each_option, is_blocked
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, I8, I32, check, chip_for, integers, poison
+from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, I8, I32, check, chip_for, fenced, integers, poison, problem_of
 
+import numbagemm as ng
 from numbagemm import dtypes
+from numbagemm.planning.choice import KERNELS
+from numbagemm.planning.shapes import Further
+from numbagemm.runtime import devices
+from numbagemm.runtime.emulated import ARCHITECTURES
+from numbagemm.views import dense
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.filterwarnings("ignore:invalid value")]
 SIZES = st.sampled_from([0, 1, 2, 7, 8, 16, 33, 64, 65, 130, *[257, 520] * bool(GPU)])
+ARCHITECTURE = st.sampled_from(list(ARCHITECTURES))
 TENSOR_CORE_TYPES = [
     (F16, F16, F16),
     (BF16, BF16, F32),
@@ -111,3 +120,32 @@ def test_any_options_on_each_kernel(kernel, number):
         check_fused(a, b, out, kernel=kernel, **options)
 
     run()
+
+
+@pytest.mark.filterwarnings("ignore:.*uses a slower kernel")
+@pytest.mark.parametrize("number", [0, *(pytest.param(i, marks=pytest.mark.wide) for i in range(1, 16))])
+def test_any_groups_on_any_architecture(number):
+    """A GPU takes them all itself. Whole vectors of rows are favoured, as those are what alignment is compiled for."""
+
+    @seeded(number, 6 if number else 2)
+    def run(data):
+        draw, sizes = data.draw, st.sampled_from([40, 1, 7, 16, 36, 136])
+        types, arch = draw(st.sampled_from(TENSOR_CORE_TYPES[:2] + TENSOR_CORE_TYPES)), draw(ARCHITECTURE)
+        (m, n, k), kernel = draw(st.tuples(sizes, sizes, sizes)), draw(st.sampled_from([None, *KERNELS]))
+        offsets = sorted(draw(st.lists(st.integers(0, m), min_size=2, max_size=5)))
+        values = (
+            integers((m, k), types[0], 1),
+            integers((len(offsets) - 1, k, n), types[1], 2),
+            poison((m, n), types[2]),
+        )
+        arrays = [laid_out(data, x, by_tma=draw(st.integers(0, 3)) < 3) for x in values]
+        with contextlib.nullcontext() if GPU else ng.emulate(arch):
+            if kernel and KERNELS[kernel].refusal(problem_of(*arrays, terms=grouped(offsets)), devices.current().chip):
+                kernel = None
+            check_fused(*arrays, fenced(np.array(offsets, I32)), kernel=kernel)
+
+    run()
+
+
+def grouped(offsets):
+    return Further(offsets=dense((len(offsets),), I32))
