@@ -56,6 +56,7 @@ class Exchange:
     count: int  # of sums in a thread
     number: Any
     barriers_at: int
+    pairs: bool  # whether at most two blocks share a tile
 
     @staticmethod
     def barrier_bytes(warps: int) -> int:
@@ -100,8 +101,8 @@ class Exchange:
             return True
         lane, rank, (turn, owner) = barriers.lane(), clusters.rank(), divide(warp, blocks)
         if lane < blocks:
-            clusters.arrive(self.drained(shared), lane)
-        barriers.wait(self.drained(shared), 0)
+            clusters.release(self.drained(shared), lane)
+        clusters.acquire(self.drained(shared), 0)
         first, landed = (
             int32(shared + turn * (blocks - 1) * self.strip_bytes + lane * VECTOR_BYTES),
             self.landed(shared, warp),
@@ -114,10 +115,17 @@ class Exchange:
             return False
         if lane == 0:
             barriers.arrive_and_expect(landed, (blocks - 1) * self.strip_bytes)
-        barriers.wait(landed, 0)
-        for peer in range(int32(blocks - 1)):  # in a fixed order, for the same bits each time
+        clusters.acquire(landed, 0)
+        # The shares are added in the order of K, so that a row's bits do not depend on which block owns it. The first
+        # two commute. A later block starts from the first share, and parks its own in that place until its turn.
+        if not self.pairs:  # noqa: SIM102  (it is folded)
+            if rank > 1:
+                for i in unroll(0, self.count, 4):
+                    self.swap(sums, i, first)
+        for step in range(int32(blocks - 1)):
+            slot = step if self.pairs else step + 1 if step + 1 < rank else 0 if step + 1 == rank else step
             for i in unroll(0, self.count, 4):
-                self.add(sums, i, int32(first + peer * self.strip_bytes))
+                self.add(sums, i, int32(first + slot * self.strip_bytes))
         return True
 
     @device
@@ -125,6 +133,14 @@ class Exchange:
         vector = registers(4, self.number)
         vector[0], vector[1], vector[2], vector[3] = sums[i], sums[i + 1], sums[i + 2], sums[i + 3]
         clusters.send(vector, to + i * WARP_BYTES, landed)
+
+    @device
+    def swap(self, sums: Any, i: int, slot: int) -> None:
+        own, other = registers(4, self.number), registers(4, self.number)
+        moves.load(other, slot + i * WARP_BYTES, 1, "shared", "v4.b32")
+        for j in unroll(4):
+            own[j], sums[i + j] = sums[i + j], other[j]
+        moves.store(own, slot + i * WARP_BYTES, 1, "shared", "v4.b32")
 
     @device
     def add(self, sums: Any, i: int, source: int) -> None:

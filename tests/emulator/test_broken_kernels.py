@@ -129,14 +129,12 @@ def test_a_wrong_tensor_map(change, error, report, monkeypatch):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "report"),
     [
-        (
-            r"(mapa.*mbarrier\.arrive.*\n(.*\n){1,10}?.*?)" + WAIT,
-            r"\1\n",
-            "overwritten while in use|read before it arrived",
-        ),
+        (r"(?s)\A(.*?)retry: mbarrier\.try_wait\.parity\.relaxed.*?bra retry;", r"\1", "overwritten while in use"),
+        (r"fence\.release\.sync_restrict[^;]*;", "", "overwritten while in use"),
+        (r"(?s)\A(.*)fence\.acquire\.sync_restrict[^;]*;", r"\1", "read before it arrived"),
         (r"st\.async[^;]*;", "", "deadlock"),
     ],
-    ids=["no wait for the peers' stages", "no sums sent"],
+    ids=["no wait for the peers' stages", "no release to the cluster", "no acquire from it", "no sums sent"],
 )
 def test_a_mistake_in_the_exchange_of_sums(pattern, replacement, report, mutate):
     mutate(pattern, replacement)

@@ -145,6 +145,16 @@ def test_random_numbers_give_the_same_bits_each_time(config):
     assert len(results) == 1 and np.linalg.norm(wide(result) - exact) < 2**-8 * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize("config", marked([(x,) for x in SPLITS], [(SHARED,)]), ids=str)
+def test_equal_rows_have_equal_bits_whichever_block_owns_them(config):
+    random, shape = np.random.default_rng(0), (config.tile_m, config.tile_n)[:: -1 if config.swap else 1]
+    a, b = (np.repeat(random.standard_normal((1, 4096)), rows, 0).astype(BF16) for rows in shape)
+    (b if not config.swap else a)[...] = random.standard_normal((config.tile_n, 4096))
+    result = ng.matmul(a, b.T, out_dtype=F32, config=config)
+    lines = result.T if config.swap else result
+    assert (lines == lines[0]).all() and np.allclose(result, wide(a) @ wide(b).T, atol=1e-2)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("config", EACH_KIND, ids=str)
 def test_each_call_sees_the_one_before(config):

@@ -1,5 +1,6 @@
 """The barriers of a warp, a block and a cluster, and fences."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -100,10 +101,17 @@ def block_barrier(op: Instruction, action: str) -> Step:
     return step
 
 
+class Fences:
+    """By warp, the news that a relaxed arrival brings, and that which relaxed waits have left for a fence to take."""
+
+    def __init__(self) -> None:
+        self.released: defaultdict[int, np.ndarray] = defaultdict(no_news)
+        self.seen: defaultdict[int, np.ndarray] = defaultdict(no_news)
+
+
 class ClusterBarrier:
     def __init__(self) -> None:
-        self.joined: dict[int, Meeting] = {}  # by warp, as are those below
-        self.fenced: dict[int, np.ndarray] = {}  # the news that even a relaxed arrival brings
+        self.joined: dict[int, Meeting] = {}  # by warp
         self.passed: set[int] = set()  # the warps that have waited at it, and so know that all its blocks run
 
 
@@ -114,7 +122,7 @@ def cluster_arrive(op: Instruction, relaxed: str | None) -> Step:
         state, invited = cluster.state(ClusterBarrier), {block: block.live for block in cluster.blocks}
         for warp in threads.split(WARP):
             meeting = state.joined[warp.agents[0]] = cluster.state(Meetings).current("the cluster's barrier", invited)
-            news = state.fenced.get(warp.agents[0], no_news()) if relaxed else cluster.clocks.release(warp.warps)
+            news = cluster.state(Fences).released[warp.agents[0]] if relaxed else cluster.clocks.release(warp.warps)
             meeting.arrive(warp, news)
 
     op.together = WARP
@@ -135,12 +143,25 @@ def cluster_wait(op: Instruction) -> Step:
     return step
 
 
-@opcode("membar.(cta|gl|sys) | fence(.sc|.acq_rel|.release|.mbarrier_init.release)?.(cta|cluster|gpu|sys)")
+@opcode(
+    "membar.(cta|gl|sys) | fence(.sc|.acq_rel|.release(.sync_restrict::shared::cta)?|.mbarrier_init.release)?"
+    ".(cta|cluster|gpu|sys)"
+)
 def fence(op: Instruction) -> Step:
     def step(threads: Threads) -> None:
         cluster = threads.block.cluster
         for warp in threads.split(WARP):
-            cluster.state(ClusterBarrier).fenced[warp.agents[0]] = cluster.clocks.release(warp.warps)
+            cluster.state(Fences).released[warp.agents[0]] = cluster.clocks.release(warp.warps)
+
+    return step
+
+
+@opcode("fence.acquire.sync_restrict::shared::cluster.cluster")
+def acquiring_fence(op: Instruction) -> Step:
+    def step(threads: Threads) -> None:
+        cluster = threads.block.cluster
+        for warp in threads.split(WARP):
+            cluster.clocks.acquire(warp.warps, cluster.state(Fences).seen[warp.agents[0]])
 
     return step
 

@@ -8,6 +8,7 @@ from ..clocks import PLAIN, no_news
 from ..memory import Shared, locate_shared
 from ..program import Instruction, Step
 from ..threads import Threads
+from .barriers import Fences
 from .table import opcode
 
 SIZE = 8
@@ -98,21 +99,22 @@ def invalidate(op: Instruction, space: str | None) -> Step:
     return _for_each(op, space, op.operands, action)
 
 
-@opcode(f"mbarrier.arrive(?P<expects>.expect_tx)?(.release)?{SPACE}.b64")
-def arrive(op: Instruction, expects: str | None, space: str | None) -> Step:
+@opcode(f"mbarrier.arrive(?P<expects>.expect_tx)?(.release|(?P<relaxed>.relaxed))?{SPACE}.b64")
+def arrive(op: Instruction, expects: str | None, relaxed: str | None, space: str | None) -> Step:
     """Its first operand stays poisoned, as only a wait by parity is known."""
 
     def action(threads: Threads, address: int, count: int = 1) -> None:
-        barrier = find(threads, space, address)
-        np.maximum(barrier.coming, threads.block.clocks.release(threads.warps), out=barrier.coming)
+        barrier, fenced = find(threads, space, address), threads.block.cluster.state(Fences).released
+        each = [fenced[warp] for warp in threads.agents] if relaxed else [threads.block.clocks.release(threads.warps)]
+        barrier.coming = np.maximum.reduce([barrier.coming, *each])
         for _ in threads.ids:
             barrier.signal(threads, *((1, count) if expects else (count, 0)))
 
     return _for_each(op, space, op.operands[1:], action)
 
 
-@opcode(f"mbarrier.try_wait.parity(.acquire)?{SPACE}.b64")
-def wait(op: Instruction, space: str | None) -> Step:
+@opcode(f"mbarrier.try_wait.parity(.acquire|(?P<relaxed>.relaxed))?{SPACE}.b64")
+def wait(op: Instruction, relaxed: str | None, space: str | None) -> Step:
     """It never times out, so a loop around it that would spin for ever shows as a deadlock."""
     op.steers, done = True, op.row(op.operands[0])
 
@@ -121,7 +123,11 @@ def wait(op: Instruction, space: str | None) -> Step:
 
         def then() -> None:
             barrier.observed = True
-            threads.block.clocks.acquire(threads.warps, barrier.news)
+            if relaxed:
+                seen = threads.block.cluster.state(Fences).seen
+                seen.update({warp: np.maximum(seen[warp], barrier.news) for warp in threads.agents})
+            else:
+                threads.block.clocks.acquire(threads.warps, barrier.news)
             threads.set(done, "pred", True)
 
         threads.wait(lambda: barrier.phase % 2 != parity % 2, then, lambda: f"parity {parity}, but {barrier}")

@@ -140,7 +140,9 @@ def _kernel(given: Problem, problem: Problem, config: Config) -> Hopper:
     barriers_at = config.stages * config.stage_bytes + warps * store.shared_bytes
     pipeline = Pipeline(config.stages, barriers_at, warps * scheduler.cluster, scheduler.cluster, config.stage_bytes)
     number = int32 if problem.a.dtype == INT8 and not problem.promotes else float32
-    exchange = Exchange(warps, tile_n // 2, number, pipeline.end) if config.split > 1 else Alone(pipeline.end)
+    exchange: Exchange | Alone = Alone(pipeline.end)
+    if config.split > 1:
+        exchange = Exchange(warps, tile_n // 2, number, pipeline.end, config.split == 2)
 
     parts = scheduler, a, b, pipeline, store, (problem.a.dtype, problem.b.dtype), _width(problem, config), exchange
     if given.in_pieces:
