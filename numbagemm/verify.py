@@ -9,16 +9,21 @@ import numpy as np
 from . import dtypes
 
 CHECKED_FLOP = 2 * 10**11  # past this much work, evenly spaced rows stand for the whole
-FP8_TRUNCATION = 2.0**-9  # what Hopper's tensor cores may drop before each promotion, as a share of the sum
+# What Hopper's tensor cores drop before each promotion, as a share of the sum: at most, and of random numbers.
+FP8_TRUNCATION, FP8_RANDOM_TRUNCATION = 2.0**-6, 2.0**-9
 
 
 class Verdict(NamedTuple):
     error: float  # relative, in norm
     right: bool  # whether rounding explains the error of every element
     scope: str
+    overflows: int  # elements that are too large for the result's type
 
 
-def against_float64(a: np.ndarray, b: np.ndarray, result: np.ndarray, accumulator: dtypes.DType) -> Verdict:
+def against_float64(
+    a: np.ndarray, b: np.ndarray, result: np.ndarray, accumulator: dtypes.DType, random: bool = False
+) -> Verdict:
+    """It allows the worst that rounding can do, or for inputs of `random` signs, whose errors cancel, much less."""
     scope, k = "the whole result", a.shape[-1]
     flop = 2 * result.size * k * (100 if accumulator.kind == "i" else 1)  # BLAS has no integers
     if a.ndim > 1 and flop > CHECKED_FLOP:
@@ -27,25 +32,28 @@ def against_float64(a: np.ndarray, b: np.ndarray, result: np.ndarray, accumulato
         a, result, scope = a.take(rows, -2), result.take(rows, -min(b.ndim, 2)), f"{len(rows)} of {m} rows"
     if accumulator.kind == "i":  # exact, where float64 would not be
         exact = np.matmul(a, b, dtype=bool if a.dtype == b.dtype == bool else np.int64, casting="unsafe")
-        wrong = result != np.asarray(exact).astype(result.dtype)
-        return Verdict(
-            _relative(np.where(wrong, np.subtract(result, exact, dtype=float), 0), exact), not wrong.any(), scope
-        )
+        fitted = np.asarray(exact).astype(result.dtype)
+        overflows = int(np.count_nonzero(fitted != exact)) if result.dtype != bool else 0
+        error = _relative(np.where(result != exact, np.subtract(result, exact, dtype=float), 0), exact)
+        return Verdict(error, bool((result == fitted).all()), scope, overflows)
 
     wide, stored = np.result_type(accumulator, np.float64), ml_dtypes.finfo(result.dtype)
     with np.errstate(all="ignore"):
         left, right, found = a.astype(wide), b.astype(wide), result.astype(wide)
         exact = (a @ b).astype(wide) if a.dtype == b.dtype == bool else left @ right
-        if result.dtype in dtypes.FP8:
-            exact = np.clip(exact, float(stored.min), float(stored.max))
-        truncation = FP8_TRUNCATION if a.dtype in dtypes.FP8 and b.dtype in dtypes.FP8 else 0
-        summing = (4 * math.sqrt(k) * np.finfo(accumulator).eps + truncation) * (abs(left) @ abs(right))
-        allowed = summing + float(stored.eps) * abs(exact) + float(stored.smallest_subnormal)
-        rounded = np.asarray(exact).astype(result.dtype).astype(wide)
-        finite = np.isfinite(rounded)
-        agrees = np.where(finite, abs(found - exact) <= allowed, ~np.isfinite(found))
-        error = _relative(np.where(finite, found - exact, 0), np.where(finite, exact, 0))
-    return Verdict(error, bool(agrees.all()), scope)
+        fitted = np.clip(exact, float(stored.min), float(stored.max)) if result.dtype in dtypes.FP8 else exact
+        share = (4 * math.sqrt(k) if random else 2 * k if accumulator.kind == "c" else k) * np.finfo(accumulator).eps
+        if a.dtype in dtypes.FP8 and b.dtype in dtypes.FP8:
+            share += FP8_RANDOM_TRUNCATION if random else FP8_TRUNCATION
+        allowed = share * (abs(left) @ abs(right)) + float(stored.eps) * abs(fitted) + float(stored.smallest_subnormal)
+        finite = np.isfinite(np.asarray(fitted).astype(result.dtype).astype(wide))
+        agrees = np.where(finite, abs(found - fitted) <= allowed, ~np.isfinite(found))
+        # Where an input is infinite or NaN, so is the result, and that is no error.
+        counted = np.isfinite(exact) if np.isfinite(exact).all() else (left * 0) @ (right * 0) == 0
+        overflows = int(np.count_nonzero(counted & ~(finite & (fitted == exact))))
+        difference = np.where(counted, np.where(np.isfinite(found), found - exact, np.inf), 0)
+        error = _relative(difference, np.where(counted & np.isfinite(exact), exact, 0))
+    return Verdict(error, bool(agrees.all()), scope, overflows)
 
 
 def _relative(difference: np.ndarray, exact: np.ndarray) -> float:

@@ -123,14 +123,25 @@ def test_bad_quantizing(arguments, error, message):
         ("a.npy text.npy", "text.npy is not a .npy file"),
         ("a.npy raw.npy", "raw.npy holds raw 2-byte values; name their type with --dtype"),
         ("a.npy a.npy", "3 columns must match b's 2 rows"),
+        ("a.npy b.npy --out a", "--out a would overwrite the input a.npy"),
+        ("a.npy b.npy --out ./b.npy", "would overwrite the input b.npy"),
+        ("a.npy b.npy --out nowhere/c", "which is no folder"),
+        ("large.npy b.npy --dtype int8", "large.npy holds 100000, which --dtype int8 cannot"),
+        ("large.npy b.npy --dtype float16", "large.npy holds 100000, which --dtype float16 cannot"),
+        ("large.npy b.npy --dtype float8_e4m3fn", "large.npy holds 100000"),
+        ("half.npy b.npy --dtype int32", "half.npy holds 0.5"),
+        ("complex.npy b.npy --dtype float32", "complex.npy holds 1j"),
         ("--dtype float7", "--dtype has the unsupported type float7"),
         ("--kernel cublas", "kernel='cublas' is unknown"),
     ],
 )
 def test_bad_command_lines(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    np.save("a.npy", A)
+    large = np.full((2, 3), 100_000)
+    for name, array in {"a": A, "b": B, "large": large, "half": A / 2, "complex": A * 1j}.items():
+        np.save(name, array)
     np.save("raw.npy", B.astype(BF16))
     Path("text.npy").write_text("1,2,3")
     with pytest.raises(SystemExit, match=message):
         cli.main(["run", *arguments.split()])
+    assert np.array_equal(np.load("a.npy"), A) and np.array_equal(np.load("b.npy"), B)

@@ -2,6 +2,7 @@ import contextlib
 import json
 import pickle
 import re
+import subprocess
 import sys
 import warnings
 from dataclasses import replace
@@ -286,7 +287,7 @@ def test_the_command_merges_and_a_winner_must_beat_the_model_by_more_than_noise(
         device.chip = winners.recalled(device.chip)
         assert choose(problem, device.chip).config == winner
     assert [entry["gpu"] for entry in json.loads(tuning_file.read_text())["entries"]] == [H100.name, device.chip.name]
-    assert list(tuning_file.parent.iterdir()) == [tuning_file]
+    assert [x for x in tuning_file.parent.iterdir() if x.suffix != ".lock"] == [tuning_file]
 
 
 def test_an_interrupt_loses_only_the_shape_in_hand(clock, tuning_file):
@@ -312,3 +313,25 @@ def test_a_later_process_uses_what_the_command_stored(tuning_file):
     assert second.kernel == first.kernel and str(config) in run.stdout
     later = python("-c", LATER)
     assert str(config) in later.stdout and later.stdout.endswith(f"is from {tuning_file} True\n"), later.stderr
+
+
+def test_two_writers_keep_all_their_entries():
+    script = """
+import sys
+from numbagemm.problem import Chip, Winner, Workload
+from numbagemm.runtime import winners
+
+print(flush=True)
+sys.stdin.read()
+for size in range(40):
+    workload = Workload(("float16",) * 3, "NT", "full", (int(sys.argv[1]), size, 8, 8))
+    winners.record(Chip("any", (9, 0), 1), workload, Winner("simt", ("Config", {})), 1, 2)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT}
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(subprocess.Popen([sys.executable, "-c", script, x], **pipes)) for x in "12"]
+        for writer in writers:
+            writer.stdout.readline()
+        for writer in writers:  # so that they start together
+            writer.stdin.close()
+    assert len(winners.read()) == 80

@@ -24,6 +24,7 @@ from ..runtime.streams import DEFAULT_STREAM
 from ..transfer import to_device, to_host
 from ..verify import against_float64
 from ..views import dense
+from . import files
 
 TIMED_SECONDS = 0.005
 
@@ -32,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     checked_options(False, False, arguments.out_dtype, arguments.kernel, None)
     device = devices.current()
     a, b = _inputs(arguments, device)
+    arguments.out = arguments.out and files.target(arguments.out, arguments.files)
     problem, _ = describe(host_view(a).layout, host_view(b).layout, None, None, out_dtype=arguments.out_dtype)
     device.admit(problem)
     if isinstance(device, StandIn):
@@ -49,12 +51,14 @@ def _multiply(arguments: argparse.Namespace, a: Any, b: Any, accumulator: dtypes
     result = to_host(out)
 
     print("checking against float64 ...", file=sys.stderr)
-    error, right, scope = against_float64(a, b, result, accumulator)
+    error, right, scope, overflows = against_float64(a, b, result, accumulator, random=not arguments.files)
     print(f"error: {error:.2e} relative to float64, over {scope}")
+    if overflows:
+        print(f"overflow: {overflows} element(s) are too large for {result.dtype}; pass a wider --out-dtype")
     if not right:
         raise RuntimeError("the result is WRONG: some element is further from float64 than rounding explains")
     if arguments.out:
-        np.save(arguments.out, result.view("V1") if result.dtype in dtypes.FP8 else result)  # .npy has no FP8
+        files.save(arguments.out, result)
     if isinstance(device, Cpu):
         print("speed: not measured, as there is no GPU")
     elif flop := 2 * result.size * a.shape[-1]:
@@ -67,7 +71,7 @@ def _inputs(arguments: argparse.Namespace, device: Device) -> list[np.ndarray]:
     if arguments.files:
         if len(arguments.files) != 2 or arguments.shape:
             raise ValueError(f"got the files {arguments.files}; pass either two .npy files or --shape")
-        return [_load(path, dtype) for path in arguments.files]
+        return [files.load(path, dtype) for path in arguments.files]
     m, n, k = arguments.shape or [device.largest_cube // 4 if isinstance(device, Cpu) else 4096] * 3
     random, dtype = np.random.default_rng(0), dtypes.BFLOAT16 if dtype is None else dtype
     device.admit(describe(dense((m, k), dtype), dense((k, n), dtype), None, None)[0])  # before the long part
@@ -79,18 +83,6 @@ def _inputs(arguments: argparse.Namespace, device: Device) -> list[np.ndarray]:
         return (values + 1j * random.standard_normal(shape) if dtype.kind == "c" else values).astype(dtype)
 
     return [sample(m, k), sample(k, n)]
-
-
-def _load(path: str, dtype: Any) -> np.ndarray:
-    try:
-        array = np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
-        raise ValueError(f"{path} is not a .npy file of numbers ({error}); write it with numpy.save") from None
-    if array.dtype.kind == "V" and not array.dtype.names:  # how NumPy saves bfloat16 and FP8
-        if dtype is None or dtype.itemsize != array.itemsize:
-            raise ValueError(f"{path} holds raw {array.itemsize}-byte values; name their type with --dtype")
-        return np.asarray(array).view(dtype)
-    return np.asarray(array, dtypes.checked(path, array.dtype) if dtype is None else dtype)
 
 
 def _seconds(call: Any, device: Device) -> float:

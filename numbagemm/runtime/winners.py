@@ -9,6 +9,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ..notices import warn_once
 from ..problem import Chip, Tuned, Winner, Workload
 
@@ -51,17 +53,18 @@ def read() -> dict[tuple[str, Workload], Any]:
 def record(chip: Chip, workload: Workload, winner: Winner, seconds: float, untuned_seconds: float) -> None:
     entry = {"gpu": chip.name, **workload._asdict(), "kernel": winner.kernel, "config": winner.config}
     entry |= {"microseconds": round(seconds * 1e6, 2), "untuned_microseconds": round(untuned_seconds * 1e6, 2)}
-    entries = read() | {(chip.name, workload): entry}  # read only now, as another process may have added some
-    lines = ",\n".join(f"  {json.dumps(each)}" for each in entries.values())
+    file = path().resolve()
     try:
-        _replace(path().resolve(), f'{{"format": {FORMAT}, "entries": [\n{lines}\n]}}\n')
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{file}.lock"):  # or another process could add entries between the read and the write
+            lines = ",\n".join(f"  {json.dumps(each)}" for each in (read() | {(chip.name, workload): entry}).values())
+            _replace(file, f'{{"format": {FORMAT}, "entries": [\n{lines}\n]}}\n')
     except OSError as error:
         raise OSError(f"cannot write {path()} ({error.strerror}); set {VARIABLE} to a file that can be") from None
 
 
 def _replace(file: Path, text: str) -> None:
     """A reader, or a crash, meets all of the old file or all of the new."""
-    file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f"{file.name}.{uuid.uuid4().hex}")
     try:
         with draft.open("w", encoding="utf-8") as opened:
