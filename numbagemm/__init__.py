@@ -1,6 +1,6 @@
 """Tensor-core matrix multiplication in pure Python, for Numba, CuPy, PyTorch and NumPy arrays."""
 
-from . import spectral, tiles
+from . import bindings, spectral, tiles  # noqa: F401  (the first checks what the others import)
 from .emulation import emulate
 from .plans import plan
 from .product import grouped_matmul, matmul

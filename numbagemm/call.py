@@ -1,8 +1,6 @@
 """One call from start to end: view its arrays, move data, launch, and return the result."""
 
-import contextlib
 import functools
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType, SimpleNamespace
@@ -12,34 +10,35 @@ import numpy as np
 
 from . import dtypes
 from .launch import Job
-from .parts import rearrange
-from .runtime import devices, lifetimes, memory
-from .runtime.device import Allocation, Bound, Device, Kernel
+from .parts.epilogue import FAULT
+from .runtime import faults, lifetimes, memory
+from .runtime.device import Bound, Device, Kernel
 from .runtime.libraries import LIBRARIES
 from .runtime.libraries.exporters import Borrowed
 from .runtime.libraries.numba_arrays import Export
-from .runtime.streams import DEFAULT_STREAM, stream_handle
-from .views import CPU, HOST, View, dense
+from .runtime.streams import DEFAULT_STREAM, capturing_stream, stream_handle
+from .staging import MISALIGNED, ON_HOST, Staging
+from .views import CPU, View, dense
 
 REMEMBERED_CALLS = 1024
 SCRATCH_ALIGNMENT = 256
-OUTPUTS = ("out", "amax")  # the arrays that are written without being read
-ON_HOST, MISALIGNED = "is on the host", "is not aligned to its elements"  # reasons for a copy
 
 
-class Call(ABC):
-    """Making one checks the arguments and plans. Only `run` and `rehearsal` touch memory.
+class Call(Staging, ABC):
+    """Making one checks the arguments and plans. Only `run`, `replay` and `rehearsal` touch memory.
 
-    It keeps addresses and not arrays, so it serves again for any arrays with the same views.
-    Among their names, `out` is the result and `c` is added to it.
+    It keeps addresses and not arrays, so it serves again for any arrays with the same views, inside the same
+    `emulate` or capture. Among their names, `out` is the result and `c` is added to it.
     """
 
     # What a subclass works out from `layouts`.
     job: Job
-    result: View
     scalars: Mapping[str, Any]
     by_products: Mapping[str, View] = MappingProxyType({})  # new arrays that are returned after the result
     cleared: Collection[str] = ()  # dense arrays that are set to zero first
+    may_fault = False  # whether its kernels call a user's function
+    awaits_fault = False  # whether that has a `raise` of its own, for which the call waits
+    derivative: Any = None  # for autograd, if it has one
 
     def __init__(
         self,
@@ -49,123 +48,120 @@ class Call(ABC):
         unread: Collection[str] = (),
         updated: Collection[str] = (),
     ) -> None:
-        """A new result is of the kind of the array `model`. Those that are `unread` are only checked.
+        """A new result is of the kind of the array `model`."""
+        super().__init__(given, unread, updated)
+        self._tracked = any(LIBRARIES[type(array)].is_tracked(array) for array in given.values())
+        self._model = model
+        self._kernels: tuple[Kernel, ...] | None = None
+        self._choose_stream(stream)
+        self.replay: Callable[[Mapping[str, Any]], None] | None = None  # set by `run`, if it needs only its launches
 
-        Kernels may change any part of those that are `updated`, so one on the host is copied both ways.
-        """
-        self.stand_ins: dict[str, Any] = {}  # for arrays that could not be viewed as they came
-        self._updated = [name for name in updated if name in given]
-        found = {name: self._settled(name, array) for name, array in given.items()}
-        on_device = {name: view for name, view in found.items() if isinstance(view, View) and name not in unread}
-        self.device = devices.of(on_device)
-        views = {name: x if isinstance(x, View) else self._host_view(name, x) for name, x in found.items()}
-        self.layouts = {name: view.packed if _is_misaligned(view) else view.layout for name, view in views.items()}
-        self.views = {name: view for name, view in views.items() if name not in unread}
-        self.copies = {name: why for name, view in self.views.items() if (why := self._needs_copy(name, view))}
-
+    def _choose_stream(self, named: Any) -> None:
+        on_device = {name: view for name, view in self.views.items() if name not in self.on_host}
         # Each stream, and an array that is on it. Nothing keeps a borrowed array's stream alive for a result.
         homes = {x.stream: name for name, x in on_device.items() if not isinstance(self.stand_ins.get(name), Borrowed)}
-        self.stream = next(filter(None, homes), DEFAULT_STREAM) if stream is None else stream_handle(stream)
-        if stream is not None and self.stream and not self.device.owns(self.stream):
+        self.stream = next(filter(None, homes), DEFAULT_STREAM) if named is None else stream_handle(named)
+        if named is not None and self.stream and not self.device.owns(self.stream):
             raise ValueError(
-                f"stream={stream!r} is not on GPU {self.device.ordinal}, as the arrays are; pass one that is"
+                f"stream={named!r} is not on GPU {self.device.ordinal}, as the arrays are; pass one that is"
             )
-        self._model, self._stream_array = model, homes.get(self.stream, model)
+        capture = named is None and self.device.ordinal != CPU and capturing_stream()
+        if capture and not self.device.capturing(self.stream) and self.device.owns(capture):
+            self.stream = capture  # on the arrays' own, it would run once and be missing from the graph
+        self._stream_array = homes.get(self.stream)
         self._other_streams = {view.stream for view in on_device.values()} - {self.stream}
-        self.replay: Callable[[], None] | None = None  # set by `run`, if the call needs no copy of an array
+        self._keep = None if named is None else self.device.keeper(self.stream)
 
     @abstractmethod
     def admit(self) -> None:
         """Raise if the work is more than the device can do."""
 
-    def _settled(self, name: str, given: Any) -> np.ndarray | View:
-        """A NumPy array, or the view of a device array."""
-        array = LIBRARIES[type(given)].settled(name, given, name in OUTPUTS)
-        if isinstance(array, np.ndarray):
-            return array
-        if array is not given:
-            self.stand_ins[name] = array
-        return LIBRARIES[type(array)].view(array)
-
-    def _host_view(self, name: str, array: np.ndarray) -> View:
-        dtype = dtypes.checked(name, array.dtype)
-        self.stand_ins[name] = array
-        if self.device.reaches_host and array.dtype.isnative:
-            return memory.host_view(array)._replace(device=CPU)
-        if name == "out" and name not in self._updated:
-            return dense(array.shape, dtype)
-        self.stand_ins[name] = memory.compacted(array)
-        return memory.host_view(self.stand_ins[name])
-
-    def _needs_copy(self, name: str, view: View) -> str | None:
-        if view.device == HOST:
-            return ON_HOST
-        for output in OUTPUTS:
-            if name not in OUTPUTS and (out := self.views.get(output)) and out.device != HOST:
-                # Each element of `c` is read once, by the thread that then writes it.
-                in_place = (name, output) == ("c", "out") and view[:4] == out[:4] and 0 not in out.strides
-                if not in_place and view.overlaps(out):
-                    return f"overlaps {output}"
-        return MISALIGNED if _is_misaligned(view) else None
-
-    @functools.cached_property
+    @property
     def kernels(self) -> tuple[Kernel, ...]:
-        """Compiles, if no cache has them."""
-        return _kernels(self.job, self.device)
+        """Compiles, if no cache has them. A `cached_property` would do that under a lock that a fork could inherit."""
+        if self._kernels is None:
+            self._kernels = _kernels(self.job, self.device)
+        return self._kernels
 
     def run(self, given: Mapping[str, Any], stream: Any) -> Any:
         """Takes the arguments that made the call, or others with the same views."""
+        faults.check()
         with self.device as device:
             self.admit()
             returning = self._returning(given)
             kernels = () if 0 in self.result.shape else self.kernels
             device.announce()
-            waited = [device.order(other, self.stream, fork=True) for other in self._other_streams]
+            waited = self._follow_other_streams()
             results, views, scratch, steps = self._with_room(lambda: self._prepared(kernels, given, stream))
             _run(steps)
-            if steps and not self.copies and not self._other_streams and "out" in given:
-                self.replay = self._replay(steps)
+            for name, count in self._counted:
+                count(given[name])
+            if "out" in given and steps and self._only_launches:
+                self.replay = self._replayer(steps, views)
 
-            if self.stand_ins or self._other_streams:
-                self._protect(given, results, named=stream is not None, waited=any(waited), done=bool(returning))
+            if self.stand_ins or self._other_streams or self._keep:
+                self._protect(given, results, waited, done=bool(returning))
             model = given[self._model]
             for name in results.keys() - given.keys():
                 results[name] = LIBRARIES[type(model)].finished(results[name], model)
+            if FAULT.name in scratch:
+                faults.raise_for(int(memory.download(device, views[FAULT.name], self.stream)))
             for name in returning:
                 results[name] = _delivered(memory.download(device, views[name], self.stream), given.get(name), model)
             for each in scratch.values():  # now, as a graph must free its own before the capture ends
                 each.free()
+        if self.may_fault:
+            faults.check()
+        if self._tracked:
+            self._record(given, results)
         return tuple(results[name] for name in self._results) if self.by_products else results["out"]
 
-    def _protect(
-        self, given: Mapping[str, Any], results: Mapping[str, Any], named: bool, waited: bool, done: bool
-    ) -> None:
+    def _follow_other_streams(self) -> bool:
+        """Tells whether that took an event."""
+        return any([self.device.order(other, self.stream, fork=True) for other in self._other_streams])
+
+    @property
+    def _only_launches(self) -> bool:
+        return not (self.copies or self._tracked or self.awaits_fault)
+
+    def _record(self, given: Mapping[str, Any], results: Mapping[str, Any]) -> None:
+        from . import autograd  # which imports PyTorch
+
+        inputs = dict(given)
+        if "out" in given and not ("c" in self.views and self.overlap("c", "out")):
+            del inputs["out"]
+        # Like a running mean, `amax` is a statistic. A history would tie each step of a loop to the one before.
+        outputs = {name: given[name] for name in self._changed if name != "amax"}
+        outputs |= {name: results[name] for name in self._results}
+        autograd.record(inputs, outputs, self.derivative)
+
+    def _protect(self, given: Mapping[str, Any], results: Mapping[str, Any], waited: bool, done: bool) -> None:
         """Keep the arrays' libraries from touching their memory until the queued work is done with it."""
-        device, stand_ins = self.device, self.stand_ins
+        device, stand_ins, keep = self.device, self.stand_ins, self._keep
         # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
-        for other in self._other_streams if stand_ins or not named else ():
+        for other in self._other_streams if stand_ins or not keep else ():
             device.order(self.stream, other)
         if done:
             return
-        held = [
-            x.lasting if isinstance(x, Borrowed) else x
-            for x in stand_ins.values()
-            if isinstance(x, Borrowed | np.ndarray)
-        ]
-        held += [x for x in results.values() if isinstance(x, Export)]
-        if named and waited:
-            held += given.values()
-        if held:
+        if keep and not keep(given) and waited:  # the stream has just joined a graph, unknown to the arrays' library
+            device.hold(list(given.values()), self.stream)
+        if not stand_ins:
+            return
+        borrowed = [x for x in stand_ins.values() if isinstance(x, Borrowed)]
+        held = [x.lasting for x in borrowed] + [x for x in stand_ins.values() if type(x) is np.ndarray]
+        if held := held + [x for x in results.values() if isinstance(x, Export)]:
             device.hold(held, self.stream)
-        if stand_ins and not device.capturing(self.stream):
+        if not device.capturing(self.stream):
             for library in {LIBRARIES[type(array)] for array in given.values()}:
                 library.wait_for(device, self.stream)
+            if not keep and any(x.hides_its_stream for x in borrowed):
+                device.synchronize(self.stream)
 
     def _returning(self, given: Mapping[str, Any]) -> list[str]:
         """The arrays that must be copied to the host."""
-        if not self.stand_ins:
+        if not self.on_host:
             return []
-        new = isinstance(given[self._model], np.ndarray)
+        new = self._model in self.on_host
         names = [name for name in self._written if (self.copies.get(name) == ON_HOST if name in given else new)]
         if names and self.device.capturing(self.stream):
             name = names[0] if names[0] in given else self._model
@@ -174,11 +170,14 @@ class Call(ABC):
 
     def _with_room(self, prepare: Callable[[], Any]) -> Any:
         """What we hold, or one library keeps for later, may be what another lacks."""
-        with contextlib.suppress(MemoryError, RuntimeError):  # the second is PyTorch's and JAX's
+        try:
             return prepare()
+        except (MemoryError, RuntimeError):  # the second is PyTorch's and JAX's
+            pass
         if self.device.ordinal != CPU and not self.device.capturing(self.stream):
             self.device.synchronize(self.stream)
             lifetimes.catch_up(self.device)
+            self.device.reclaim()
             for library in list(LIBRARIES.values()):
                 library.release()
         return prepare()
@@ -189,21 +188,26 @@ class Call(ABC):
         for name, layout in self._results.items():
             if name in given:
                 results[name] = given[name]
-            elif isinstance(given[self._model], np.ndarray):
+            elif self._model in self.on_host:
                 views[name], scratch[name] = self._blank(layout)
             else:
                 results[name], views[name] = self._new(layout, given, stream)
+        if self.awaits_fault and not self.device.capturing(self.stream):
+            views[FAULT.name], scratch[FAULT.name] = self._blank(dense((), FAULT.dtype))
+            self._clear(views[FAULT.name], self.stream)
+        elif self.may_fault:
+            views[FAULT.name] = faults.shared_word(self.device)
         steps = self._steps(kernels, views, scratch, self.stream)
         for name in self._written if self.copies else ():
             if self.copies.get(name) == MISALIGNED:
                 steps += self._rearranging(views[name], self.views[name])
         return results, views, scratch, steps
 
-    @functools.cached_property
+    @property
     def _written(self) -> list[str]:
         return list(dict.fromkeys([*self._updated, *self._results]))
 
-    @functools.cached_property
+    @property
     def _results(self) -> dict[str, View]:
         return {"out": self.result, **self.by_products}
 
@@ -221,11 +225,13 @@ class Call(ABC):
             self.device.order(other, self.stream)
         inputs, scratch = self._inputs()
         inputs.pop("out", None)
+        fault, scratch[FAULT.name] = self._blank(dense((), FAULT.dtype))  # which nobody reads
         rotation = [inputs.copy() for _ in range(sets)]
         for turn, views in enumerate(rotation):
             for name in inputs.keys() if turn else inputs.keys() & self._updated:
                 views[name], scratch[name, turn] = memory.duplicate(self.device, inputs[name], self.stream)
             views["out"], scratch["out", turn] = self._blank(self.result)
+            views[FAULT.name] = fault
 
         def launches(job: Job) -> list[Bound]:
             kernels = _kernels(job, self.device)
@@ -233,32 +239,12 @@ class Call(ABC):
 
         return launches
 
-    def _blank(self, layout: View) -> tuple[View, Allocation]:
-        """A layout's address counts only if it is on a device."""
-        return memory.blank(self.device, layout._replace(device=self.device.ordinal), self.stream)
-
     def _new(self, layout: View, given: Mapping[str, Any], stream: Any) -> tuple[Any, View]:
-        source = given[self._stream_array]
-        owner = LIBRARIES[type(source)].stream_owner(source) if stream is None else stream
+        owner = stream
+        if stream is None and self._stream_array:
+            owner = LIBRARIES[type(given[self._stream_array])].stream_owner(given[self._stream_array])
         array, address = LIBRARIES[type(given[self._model])].empty(layout, self.device, self.stream, owner)
         return array, View(address, *layout[1:])
-
-    def _inputs(self) -> tuple[dict[str, View], dict[Any, Any]]:
-        """The views once the device can reach them all, and the memory of any copies."""
-        views, scratch = self.views.copy(), {}
-        for name in self.copies:
-            if name == "out" and name not in self._updated:
-                views[name], scratch[name] = self._blank(self.result)
-            elif _is_misaligned(views[name]):
-                views[name], scratch[name] = self._blank(self.layouts[name])
-                _run(self._rearranging(self.views[name], views[name]))
-            else:
-                views[name], scratch[name] = memory.duplicate(self.device, views[name], self.stream)
-        return views, scratch
-
-    def _rearranging(self, source: View, out: View) -> list[Bound]:
-        launches = rearrange.launch(source, out).sequence
-        return [self.device.load(x).bind({"source": source, "out": out}, {}, self.stream) for x in launches]
 
     def _steps(
         self, kernels: tuple[Kernel, ...], views: dict[str, View], scratch: dict[Any, Any], stream: int
@@ -281,19 +267,40 @@ class Call(ABC):
             steps.append(kernel.bind(views, self.scalars, stream))
         return steps
 
-    def _replay(self, steps: list[Bound]) -> Callable[[], None]:
+    def _replayer(self, steps: list[Bound], views: Mapping[str, View]) -> Callable[[Mapping[str, Any]], None]:
+        launch, counted, keep, watched = self._relauncher(steps, views), self._counted, self._keep, faults.WATCHED
+        ordered = bool(self._other_streams)
+
+        def replay(given: Mapping[str, Any]) -> None:
+            if watched:
+                faults.check()
+            if ordered:
+                with self.device:
+                    waited = self._follow_other_streams()
+                    launch()
+                    self._protect(given, {}, waited, done=False)
+            else:
+                launch()
+                if keep:
+                    keep(given)
+            for name, count in counted:
+                count(given[name])
+
+        return replay
+
+    def _relauncher(self, steps: list[Bound], views: Mapping[str, View]) -> Callable[[], None]:
         """Each call takes its scratch memory anew. That mostly comes at the same address, so steps can be kept."""
         if not (size := _scratch_offsets(self.kernels)[-1]):
             return steps[0].run if len(steps) == 1 else functools.partial(_run, steps)
-        steps_at = functools.lru_cache(maxsize=4)(functools.partial(self._bound, self.kernels, self.views, self.stream))
+        steps_at = functools.lru_cache(maxsize=4)(functools.partial(self._bound, self.kernels, views, self.stream))
 
-        def replay() -> None:
+        def launch() -> None:
             with self.device as device:
                 scratch = self._with_room(lambda: device.allocate(size, self.stream))
                 _run(steps_at(scratch.address))
                 scratch.free()
 
-        return replay
+        return launch
 
     def _clear(self, view: View, stream: int) -> None:
         with self.device as device:
@@ -308,15 +315,13 @@ def remember(calls: dict[Any, Call], key: Any, call: Call) -> None:
     calls[key] = call
 
 
-def _is_misaligned(view: View) -> bool:
-    """The copy of one on the host is aligned."""
-    return view.device != HOST and view.splits_elements
-
-
 def _scratch_offsets(kernels: tuple[Kernel, ...]) -> list[int]:
     """Of each one's scratch in one block of memory, and last its size."""
-    sizes = (kernel.launch.scratch.size if kernel.launch.scratch else 0 for kernel in kernels)
-    return [0, *itertools.accumulate(size + -size % SCRATCH_ALIGNMENT for size in sizes)]
+    offsets = [0]
+    for kernel in kernels:
+        size = kernel.launch.scratch.size if kernel.launch.scratch else 0
+        offsets.append(offsets[-1] + size + -size % SCRATCH_ALIGNMENT)
+    return offsets
 
 
 def _run(steps: list[Bound]) -> None:

@@ -4,6 +4,8 @@ import numbers
 from collections.abc import Container
 from typing import Any
 
+import numpy as np
+
 
 def flag(name: str, value: Any) -> bool:
     if value not in (False, True):
@@ -17,3 +19,13 @@ def integer(name: str, value: Any, allowed: Container[int], wanted: str) -> int:
     if int(value) not in allowed:
         raise ValueError(f"{name}={value!r} is out of range; pass {wanted}")
     return int(value)
+
+
+def unmasked(name: str, value: Any) -> Any:
+    """NumPy's conversions drop a mask, also that of an array in a list."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array; pass {name}.filled(0), or {name}.data")
+    for i, item in enumerate(value) if isinstance(value, list | tuple) else ():
+        if not isinstance(item, int | float):
+            unmasked(f"{name}[{i}]", item)
+    return value

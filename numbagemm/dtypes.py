@@ -8,7 +8,7 @@ import numpy as np
 DType = np.dtype[Any]
 
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
-INT8, INT32, INT64 = map(np.dtype, ("int8", "int32", "int64"))
+INT8, INT32, INT64, UINT64 = map(np.dtype, ("int8", "int32", "int64", "uint64"))
 COMPLEX64, COMPLEX128 = map(np.dtype, ("complex64", "complex128"))
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
@@ -42,6 +42,10 @@ def kind(dtype: DType) -> str:
     return next(name for name, members in KINDS.items() if dtype in members)
 
 
+def is_whole(dtype: DType) -> bool:
+    return dtype.kind in "biu"
+
+
 def real(dtype: DType) -> DType:
     """Of each part of a complex type. Any other is its own."""
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
@@ -59,15 +63,20 @@ def promote(a: DType, b: DType) -> DType:
     return np.result_type(*(FLOAT32 if dtype in (BFLOAT16, *FP8) else dtype for dtype in (a, b)))
 
 
-def default_result(a: DType, b: DType, fractional: bool = False) -> DType:
-    """`fractional` is whether a scale or an epilogue applies."""
+def default_result(a: DType, b: DType, fractional: bool = False, whole: bool = False) -> DType:
+    """A scale or an epilogue makes a product `fractional`, but for an epilogue that keeps integers `whole`."""
+    product = promote(a, b)
     if a in FP8 and b in FP8:
         return BFLOAT16
-    return promote(a, b) if promote(a, b) != INT8 else FLOAT32 if fractional else INT32
+    if fractional and is_whole(product):
+        return promote(product, FLOAT32)
+    return INT32 if product == INT8 or (whole and kind(product) == "bool") else product
 
 
-def accumulator(a: DType, b: DType, result: DType, fractional: bool = False) -> DType:
-    if kind(result) in ("bool", "integer") and not fractional:
-        # Sums wrap, so their sign makes no difference to the bits that are stored.
-        return INT32 if result.itemsize <= 4 else INT64
-    return promote(promote(promote(a, b), result), FLOAT32)
+def accumulator(a: DType, b: DType, result: DType, fractional: bool = False, whole: bool = False) -> DType:
+    if not is_whole(result) or fractional:
+        return promote(promote(promote(a, b), result), FLOAT32)
+    if whole:  # the epilogue sees the sum
+        return UINT64 if promote(a, b) == UINT64 else INT64
+    # Sums wrap, so their sign makes no difference to the bits that are stored.
+    return INT32 if result.itemsize <= 4 else INT64

@@ -1,5 +1,6 @@
 """Checks a call's epilogue: its function, and the values that go with it."""
 
+import contextlib
 import functools
 import inspect
 import numbers
@@ -10,17 +11,24 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
+from .jit.bridge import SIMULATING
 from .jit.snapshots import Snapshot, snapshot
+from .jit.traits import Traits
+from .launch import Array, map_arguments
 from .parts.activations import NAMES
+from .parts.epilogue import users_arguments
 from .planning.shapes import checked_type
 from .problem import Extra, Finish
+from .runtime import compiler
 from .views import View
 
-EXTRA = "epilogue_args"
+EXTRA, PASSED = "epilogue_args", "a captured value"
 
 
 def identified(epilogue: Any) -> str | Snapshot:
     """What tells one epilogue from another. It is worked out at every call."""
+    if type(epilogue) is FunctionType:
+        return snapshot(epilogue)
     if isinstance(epilogue, str):
         if epilogue not in NAMES:
             raise ValueError(f"epilogue={epilogue!r} is unknown; use {', '.join(map(repr, NAMES))} or a function")
@@ -38,6 +46,11 @@ def named(epilogue_args: Any) -> dict[str, Any]:
     return {f"{EXTRA}[{i}]": value for i, value in enumerate(epilogue_args)}
 
 
+def passed(function: Any) -> dict[str, Any]:
+    """The values that it captures and that are not compiled in, by name."""
+    return {f"{PASSED} {i}": x for i, x in enumerate(function.passed)} if isinstance(function, Snapshot) else {}
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Complex | np.generic)
 
@@ -50,15 +63,19 @@ def as_passed(name: str, number: Any) -> np.generic:
     return (dtypes.FLOAT32 if dtype in dtypes.NARROW_FLOATS else dtype).type(number)
 
 
+def extra(name: str, value: Any, layout: View | None, writable: bool) -> Extra:
+    if not layout:
+        return Extra(name, as_passed(name, value).dtype)
+    return Extra(name, checked_type(name, layout), layout.shape, layout.strides, writable)
+
+
 def finish(function: Any, values: Mapping[str, Any], layouts: Mapping[str, View], writable: Any) -> Finish:
     """`values` has all that was passed by name, and `layouts` the arrays among it."""
 
-    def extra(name: str) -> Extra:
-        if not (view := layouts.get(name)):
-            return Extra(name, as_passed(name, values[name]).dtype)
-        return Extra(name, checked_type(name, view), view.shape, view.strides, name in writable)
+    def each(values: Mapping[str, Any], start: str) -> tuple[Extra, ...]:
+        return tuple(extra(x, values[x], layouts.get(x), x in writable) for x in values if x.startswith(start))
 
-    extras = tuple(extra(name) for name in values if name.startswith(EXTRA))
+    extras = each(values, EXTRA)
     if extras and not isinstance(function, Snapshot):
         raise TypeError(f"{EXTRA} has nothing to go to, with epilogue={function!r}; pass a function, or leave it out")
     if (amax := layouts.get("amax")) and (amax.dtype != dtypes.FLOAT32 or set(amax.shape) - {1}):
@@ -66,7 +83,32 @@ def finish(function: Any, values: Mapping[str, Any], layouts: Mapping[str, View]
     if (scale := layouts.get("scale_out")) and set(scale.shape) - {1}:
         raise ValueError(f"scale_out has shape {scale.shape}; pass one number, or an array of one element")
     takes_place = isinstance(function, Snapshot) and _takes_place(function, len(extras))
-    return Finish(function, takes_place, extras, bool(amax), extra("scale_out") if "scale_out" in values else None)
+    scale_out = next(iter(each(values, "scale_out")), None)
+    return Finish(function, takes_place, extras, bool(amax), scale_out, each(passed(function), PASSED))
+
+
+def traits(finish: Finish, number: dtypes.DType) -> Traits | None:
+    """Of a user's function, for an `x` of this type. None if it cannot be compiled for that."""
+    extras = (each._replace(writable=True) for each in finish.extras)
+    arguments = users_arguments(number, finish.takes_place, extras)
+    return _tried(finish.function, arguments) if SIMULATING else compiler.traits_of(finish.function, arguments)
+
+
+def _tried(function: Snapshot, arguments: tuple[Any, ...]) -> Traits | None:
+    """Numba's simulator infers no types, so there the function is called once, on values of its own."""
+    samples = map_arguments(
+        lambda x: np.zeros(x.shape, x.dtype) if isinstance(x, Array) else x.dtype.type(0), arguments
+    )
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        return Traits(isinstance(function.restore()(*samples), numbers.Integral | np.bool), (), ())
+    return None
+
+
+def variants(function: Any) -> list[Any]:
+    """To try in turn. A captured value that changes stays compiled in only if Numba needs it as a literal."""
+    if not isinstance(function, Snapshot) or SIMULATING:
+        return [function]
+    return list(dict.fromkeys([function.with_changes_passed(), function]))
 
 
 @functools.lru_cache(maxsize=256)

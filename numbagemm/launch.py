@@ -27,7 +27,7 @@ class Pointer:
 
     name: str
     dtype: DType
-    written: bool = False  # which goes without saying for `out` and a launch's scratch
+    written: bool = False  # which goes without saying for what a launch updates, and its scratch
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,9 @@ class Launch:
     early: bool = False  # may start before the previous grid ends, as it waits for that itself
     resident: int = 1  # blocks that an SM must have registers for
     scratch: Scratch | None = None
+    truncating: int = 0  # if tensor cores truncate its sums: the fewest accumulators that share the K of one
+    shifts: tuple[tuple[str, int], ...] = ()  # the arrays that it starts further into, and by how many bytes
+    updates: str = "out"  # the array that it writes, if it makes no scratch
     before: tuple["Launch", ...] = ()
     after: tuple["Launch", ...] = ()
 
@@ -97,7 +100,7 @@ class Launch:
         leaves: list[Any] = []
         map_arguments(leaves.append, self.arguments)
         marked = {leaf.name for leaf in leaves if isinstance(leaf, Pointer | Array) and leaf.written}
-        return marked | {self.scratch.name if self.scratch else "out"}
+        return marked | {self.scratch.name if self.scratch else self.updates}
 
 
 class Job(Hashable, Protocol):

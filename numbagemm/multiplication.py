@@ -12,10 +12,12 @@ import numpy as np
 from . import dtypes, epilogues
 from .call import Call
 from .checks import flag
-from .epilogues import EXTRA, is_number
+from .epilogues import EXTRA, PASSED, is_number
+from .jit.snapshots import Snapshot
 from .planning.choice import Request, requested
 from .planning.shapes import Further, checked_type, describe
 from .problem import Problem
+from .runtime import faults
 from .views import View
 
 SCALES = ("scale_a", "scale_b", "scale_out")
@@ -62,7 +64,7 @@ def arrays(a: Any, b: Any, out: Any, c: Any, more: Mapping[str, Any]) -> dict[st
     if c is not None:
         given["c"] = c
     for name, value in more.items():
-        if not (is_number(value) and name.startswith((*SCALES, EXTRA))):
+        if not (is_number(value) and name.startswith((*SCALES, EXTRA, PASSED))):
             given[name] = value
     return given
 
@@ -73,6 +75,7 @@ class Outline(NamedTuple):
     layouts: Mapping[str, View]
     writable: list[str]  # of the epilogue's arrays
     scaled: bool
+    whole: bool = False  # whether the epilogue takes and gives integers
 
     def described(self, options: Options, more: Mapping[str, Any]) -> tuple[Problem, View]:
         a, b, out, c = map(self.layouts.get, ("a", "b", "out", "c"))
@@ -90,13 +93,26 @@ class Outline(NamedTuple):
             self.layouts.get("scale_b"),
             self.layouts.get("offsets"),
             epilogues.finish(options.function, more, self.layouts, self.writable),
-            fractional=options.function is not None or any(name in more for name in SCALES),
+            fractional=not self.whole and (options.function is not None or any(name in more for name in SCALES)),
             fast=options.fast,
+            whole=self.whole,
         )
+
+
+class Derivative(NamedTuple):
+    """What autograd needs of a product that has no more than `c` and a bias."""
+
+    transposes: tuple[bool, bool]
+    alpha: Any
+    beta: Any
+    precision: str
+    multiply: Any = None  # `matmul`, which its own module fills in
 
 
 class Multiplication(Call):
     job: Request
+    outline: Outline
+    problem: Problem
 
     def __init__(
         self, options: Options, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any, more: Any
@@ -107,52 +123,91 @@ class Multiplication(Call):
             if out is None:
                 raise ValueError(f"beta={beta} has nothing to scale; pass `c`, or `out` to add to it")
             c = out
+        if out is options.function is None and more.keys() <= {"bias"}:
+            self.derivative = Derivative(options.transposes, alpha, beta, PRECISIONS[options.fast])
 
+        functions = epilogues.variants(options.function)
+        more = {**more, **epilogues.passed(functions[0])}
         given = arrays(a, b, out, c, more)
-        extras = [name for name, x in given.items() if name.startswith(EXTRA) and _is_writable(x)]
-        updated = [*extras, "amax", *["out"] * ("offsets" in more)]  # groups need not cover all its rows
-        super().__init__(given, "a", stream, () if beta else ("c",), updated)
-        if "amax" in more and out is not None and self._overlap(given, "amax", "out"):
-            raise ValueError("amax overlaps out; pass an array of its own")
-        extras = [
-            name for name in extras if not self.copies.get(name, "").startswith("overlaps")
-        ]  # writes would be lost
         factors = {name: _real(name, more[name]) for name in SCALES if name in more and name not in given}
+        if _leave_range_together(alpha * factors.get("scale_a", 1), factors.get("scale_b", 1)):
+            given["scale_b"] = np.array(factors.pop("scale_b"))
         alpha *= factors.get("scale_a", 1) * factors.get("scale_b", 1)
         scaled = options.scaled or alpha != 1 or bool(factors.keys() - {"scale_out"})
 
-        if c is not None and not beta:  # checked like any other, and never read
-            Outline(self.layouts, extras, scaled).described(options, more)
-        self.outline = Outline({name: x for name, x in self.layouts.items() if name in self.views}, extras, scaled)
-        self.problem, self.result = self.outline.described(options, more)
+        extras = [name for name, x in given.items() if name.startswith(EXTRA) and _is_writable(x)]
+        updated = [*extras, "amax", *["out"] * ("offsets" in more)]  # groups need not cover all its rows
+        super().__init__(given, "a", stream, () if beta else ("c",), updated)
+        if "amax" in more and out is not None and self.overlap("amax", "out"):
+            raise ValueError("amax overlaps out; pass an array of its own")
+        writable = [name for name in extras if not self.copies.get(name, "").startswith("overlaps")]
+        integers = _are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
+        for function in functions:
+            outline = Outline(self.layouts, writable, scaled, integers and self._keeps_integers(function, more))
+            if self._describe(options._replace(function=function), more, outline, given):
+                break
+
         if isinstance(options.function, str) and self.problem.accumulator.kind == "c":
             raise TypeError(f"epilogue={options.function!r} is for real numbers, and x is complex; pass a function")
-        if "offsets" in more and not _checked_offsets(more["offsets"], self.problem.m) and out is None:
+        if "offsets" in more and not _checked_offsets(self.on_host.get("offsets"), self.problem.m) and out is None:
             self.problem = replace(self.problem, zeroes_gaps=True)
         self.job = Request(self.problem, options.kernel, options.config)
 
         own = alpha, beta, factors.get("scale_out")
         passed = {name: epilogues.as_passed(name, more[name]) for name in more.keys() - given.keys() - factors.keys()}
         self.scalars = _scalars(*own, self.problem.accumulator, self.result.dtype) | passed
-        self.cleared = more.keys() & {"amax"}
+        self.cleared, self.may_fault = more.keys() & {"amax"}, isinstance(options.function, Snapshot)
 
-    def _overlap(self, given: Mapping[str, Any], first: str, second: str) -> bool:
-        """The view of a NumPy array may be that of a copy."""
-        if isinstance(given[first], np.ndarray) and isinstance(given[second], np.ndarray):
-            return np.shares_memory(given[first], given[second])
-        return self.views[first].overlaps(self.views[second])
+    def _keeps_integers(self, function: Any, more: Mapping[str, Any]) -> bool:
+        if not isinstance(function, Snapshot):
+            return bool(function == "relu")
+        number = dtypes.accumulator(self.views["a"].dtype, self.views["b"].dtype, dtypes.INT64, whole=True)
+        traits = epilogues.traits(epilogues.finish(function, more, self.layouts, ()), number)
+        return bool(traits and traits.whole)
+
+    def _describe(self, options: Options, more: Mapping[str, Any], outline: Outline, given: Mapping[str, Any]) -> bool:
+        """Sets the Problem, and tells whether its epilogue can be compiled."""
+        self.problem, self.result = outline.described(options, more)
+        traits = isinstance(options.function, Snapshot) and epilogues.traits(
+            self.problem.finish, self.problem.accumulator
+        )
+        if traits:
+            extras = [each.name for each in self.problem.finish.extras]
+            for name in (extras[place - 2] for place in traits.written):  # after `x` and `at`
+                self.writes(name, given[name], beside=extras)
+            faults.expect(traits.raises)
+            self.awaits_fault = any(each.place for each in traits.raises)
+        # A `c` that is never read has now been checked like any other, and written arrays may be laid out anew.
+        self.outline = outline._replace(layouts={name: self.layouts[name] for name in self.views})
+        if (traits and traits.written) or len(self.views) < len(self.layouts):
+            self.problem, self.result = self.outline.described(options, more)
+        return bool(traits)
 
     def admit(self) -> None:
         self.device.admit(self.problem)
+
+
+def _are_whole(views: Mapping[str, View], *factors: Any) -> bool:
+    """Whether an epilogue could be given integers. int8 is for quantized floats, and always gives it those."""
+    types = [views[name].dtype for name in ("a", "b", "c", "bias") if name in views]
+    if not all(map(dtypes.is_whole, types)) or dtypes.promote(*types[:2]) == dtypes.INT8:
+        return False
+    return not any(x.imag or x.real % 1 for x in factors)
+
+
+def _leave_range_together(first: Any, second: float) -> bool:
+    """Whether two factors make no normal float32, and so must reach the kernel apart."""
+    limits = np.finfo(np.float32)
+    return bool(first and second not in (0, 1) and not float(limits.tiny) <= abs(first * second) <= float(limits.max))
 
 
 def _is_writable(array: Any) -> bool:
     return not isinstance(array, np.ndarray) or array.flags.writeable
 
 
-def _checked_offsets(offsets: Any, rows: int) -> bool:
+def _checked_offsets(offsets: np.ndarray | None, rows: int) -> bool:
     """Whether they are known to cover all the rows. To check those on a device would mean waiting for it."""
-    if not isinstance(offsets, np.ndarray):
+    if offsets is None:
         return False
     bounds = [0, *offsets.tolist(), rows]
     for i, (before, offset) in enumerate(itertools.pairwise(bounds[:-1])):
@@ -181,7 +236,7 @@ def _scalars(alpha: Any, beta: Any, scale_out: Any, accumulator: dtypes.DType, r
     """As the type that the kernel computes in."""
     scalars = {} if scale_out is None else {"scale_out": accumulator.type(scale_out)}
     for name, value in ("alpha", alpha), ("beta", beta):
-        whole = accumulator.kind == "i"
+        whole = dtypes.is_whole(accumulator)
         if accumulator.kind != "c" and (value.imag or (whole and value.real % 1 != 0)):
             kind = "complex" if value.imag else "float"
             raise ValueError(f"{name}={value} cannot scale a result of {result}; ask for a {kind} result")

@@ -18,7 +18,7 @@ from .planning.stored import plain, restored
 from .problem import Chip
 from .views import View
 
-FORMAT = 3  # in which wgmma's Config gained fields, whose defaults suit the earlier ones
+FORMAT = 4
 PYTHON = "{}.{}".format(*sys.version_info)
 AS_THEY_ARE = ("alpha", "beta", "has_c", "more", "registers", "copies", "why", "named")
 
@@ -50,6 +50,7 @@ class Planned(NamedTuple):
             "layouts": {name: (x.address, x.shape, x.strides, x.dtype.name) for name, x in outline.layouts.items()},
             "writable": outline.writable,
             "scaled": outline.scaled,
+            "whole": outline.whole,
             "chip": (chip.name, chip.capability, chip.sm_count, chip.runs_ptx),
         }
 
@@ -60,6 +61,8 @@ class Planned(NamedTuple):
             raise ValueError(f"the plan was pickled in format {stored['format']}, by a later numbagemm; upgrade")
         if stored["format"] < 2:  # when a plan kept to its kernel in any case
             stored = stored | {"named": True}
+        if stored["format"] < 4:  # when every epilogue took floats. Format 3 only gave a Config fields with defaults.
+            stored = stored | {"whole": False}
         options = Options(
             stored["transposes"],
             SUPPORTED[stored["out_dtype"]],
@@ -70,7 +73,7 @@ class Planned(NamedTuple):
             scaled=stored["alpha"] is not None,
         )
         layouts = {name: _layout(*fields) for name, fields in stored["layouts"].items()}
-        outline = Outline(layouts, stored["writable"], stored["scaled"])
+        outline = Outline(layouts, stored["writable"], stored["scaled"], stored["whole"])
         return cls(options, outline, Chip(*stored["chip"]), *(stored[name] for name in AS_THEY_ARE))
 
 

@@ -28,7 +28,8 @@ def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
         _ = call.kernels  # which compiles them all
         registers = device.load(choice.launch).registers
     copies = [f"{name} {why}" for name, why in call.copies.items()]
-    copies += [f"{launch.scratch.name} {launch.scratch.purpose}" for launch in choice.launch.before if launch.scratch]
+    made = (launch.scratch for launch in choice.launch.before)
+    copies += dict.fromkeys(f"{each.name} {each.purpose}" for each in made if each and each.purpose)
     pinned = fixed._replace(kernel=choice.kernel, config=choice.config, out_dtype=call.result.dtype)
     numbers = {name: value if is_number(value) else None for name, value in more.items()}
     facts = registers, ", ".join(copies) or "none", "; ".join(choice.reasons), fixed.kernel is not None
@@ -65,13 +66,13 @@ class Plan:
         `values` are `alpha`, `beta`, `c`, `bias`, the scales, `amax`, `epilogue_args` and `stream`. All numbers default
         to the planned ones.
         """
-        if not values and (kind := type(a)) is type(b) is type(out) and not EMULATED.get():
+        if not values and (kind := type(a)) is type(b) is type(out):
             try:
-                replay = self._calls[LIBRARIES[kind].keys(a, b, out)].replay
+                replay = self._calls[LIBRARIES[kind].keys(a, b, out), EMULATED.get()].replay
             except (KeyError, TypeError, RuntimeError):
                 replay = None
             if replay:
-                replay()
+                replay({"out": out, "a": a, "b": b})
                 return out
         return self._checked(a, b, out, **values)
 

@@ -64,6 +64,7 @@ class Finish:
     extras: tuple[Extra, ...] = ()
     amax: bool = False
     scale_out: Extra | None = None
+    passed: tuple[Extra, ...] = ()  # the values that a user's function captures, and that are not compiled in
 
 
 class Fold(NamedTuple):
@@ -100,6 +101,7 @@ class Problem:
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
     swapped: bool = False  # whether its rows are the caller's columns
     fold: Fold | None = None
+    carry: Operand | None = None  # the sums over earlier chunks of K, which are added first
 
     def __str__(self) -> str:
         if self.offsets:
@@ -148,6 +150,11 @@ class Problem:
         return self.blocked or (self.a.dtype in FP8 and not self.fast)
 
     @property
+    def truncates(self) -> bool:
+        """Whether tensor cores would hold float sums to the end of K. They round each addition toward zero."""
+        return self.in_halves or self.in_tf32 or (self.a.dtype in FP8 and not self.promotes)
+
+    @property
     def evened(self) -> "Problem":
         """With groups of equal size, as a stack. It serves to estimate the work."""
         return replace(self, m=-(-self.m // max(self.batches, 1)), offsets=None) if self.offsets else self
@@ -155,9 +162,10 @@ class Problem:
     @property
     def transposed(self) -> "Problem":
         """The same work, as `out.T = b.T @ a.T`. Groups have no such form."""
-        c, bias = (x and x.transposed for x in (self.c, self.bias))
+        c, bias, carry = (x and x.transposed for x in (self.c, self.bias, self.carry))
         flipped = replace(self, m=self.n, n=self.m, a=self.b.transposed, b=self.a.transposed, out=self.out.transposed)
-        return replace(flipped, c=c, bias=bias, scale_a=self.scale_b, scale_b=self.scale_a, swapped=not self.swapped)
+        flipped = replace(flipped, c=c, bias=bias, carry=carry, scale_a=self.scale_b, scale_b=self.scale_a)
+        return replace(flipped, swapped=not self.swapped)
 
 
 PlainConfig = tuple[str, dict[str, Any]]  # the name of its form, and its fields

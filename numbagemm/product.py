@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from . import checks
 from .call import Call, remember
 from .epilogues import identified, is_number
 from .multiplication import Multiplication, Options, arrays, checked_options, further
 from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES
 from .runtime.libraries.native import untraced
-from .runtime.streams import stream_handle
+from .runtime.streams import capturing_stream, stream_handle
 
 NOTHING: Mapping[str, Any] = {}
 ONE = 1.0
@@ -107,7 +108,7 @@ def unpacked(caller: str, options: Mapping[str, Any], **also: Any) -> tuple[Any,
 
 
 def _as_array(offsets: Any) -> Any:
-    return np.array(offsets) if isinstance(offsets, list | tuple | range) else offsets
+    return np.array(checks.unmasked("offsets", offsets)) if isinstance(offsets, list | tuple | range) else offsets
 
 
 def _call(a: Any, b: Any, out: Any = None, **options: Any) -> Call:
@@ -134,17 +135,18 @@ class Product:
     def run(self, a: Any, b: Any, out: Any, c: Any, alpha: Any, beta: Any, stream: Any, more: Mapping[str, Any]) -> Any:
         try:
             key: Any = (
-                LIBRARIES[kind].keys(a, b, out) if (kind := type(a)) is type(b) is type(out) else _keys(a, b, out)
+                LIBRARIES[kind].keys(a, b, out) if (kind := type(a)) is type(b) is type(out) else _keys(a, b, out),
+                EMULATED.get(),
             )
-            if not (c is stream is EMULATED.get() is None and alpha is self._alpha and beta is self._beta) or more:
+            if stream is not None:
+                key = key, stream_handle(stream)
+            if not (c is None and alpha is self._alpha and beta is self._beta) or more:
                 key = (
                     key,
                     c is None or LIBRARIES[type(c)].key(c),
-                    stream is None or (stream_handle(stream),),
                     alpha,
                     beta,
                     not more or (*more, *map(_key, more.values())),
-                    EMULATED.get(),
                 )
             call = self.calls.get(key)
         except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: Call sorts out which
@@ -154,16 +156,19 @@ class Product:
             if key:
                 remember(self.calls, key, call)
         elif call.replay:
-            call.replay()
+            call.replay({"out": out, "a": a, "b": b, "c": c, **more})
             return out
         return call.run(arrays(a, b, out, c, more), stream)
 
     def prepare(self, *arguments: Any) -> Multiplication:
-        return Multiplication(self.options, *arguments)
+        call = Multiplication(self.options, *arguments)
+        call.derivative = call.derivative and call.derivative._replace(multiply=matmul)
+        return call
 
 
 def _keys(a: Any, b: Any, out: Any) -> tuple[Any, ...]:
-    return LIBRARIES[type(a)].key(a), LIBRARIES[type(b)].key(b), out is None or LIBRARIES[type(out)].key(out)
+    operands = LIBRARIES[type(a)].key(a), LIBRARIES[type(b)].key(b)
+    return operands, out is None or LIBRARIES[type(out)].key(out), capturing_stream()
 
 
 def _key(value: Any) -> Any:

@@ -8,6 +8,7 @@ from .call import Call
 from .checks import integer
 from .kernels.quantize import SHARE, Quantizing
 from .planning.shapes import checked_type, element_strides, merged, operand
+from .problem import SCALE_BLOCK
 from .runtime.libraries.native import untraced
 from .views import dense
 
@@ -73,7 +74,18 @@ def _checked_block(block: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     if not isinstance(block, tuple | list) or len(block) != 2:
         raise TypeError(f"block={block!r} is not a shape; pass {wanted}")
     sizes = (max(extent, 1) if size is None else size for size, extent in zip(block, shape, strict=True))
-    return tuple(integer(f"block[{i}]", size, range(1, 2**63), wanted) for i, size in enumerate(sizes))
+    checked = tuple(integer(f"block[{i}]", size, range(1, 2**63), wanted) for i, size in enumerate(sizes))
+    # A scale's shape is all that tells `matmul` what it covers.
+    counts, usual = tuple(map(_count, shape, checked)), [_count(extent, SCALE_BLOCK) for extent in shape]
+    axes = list(zip(counts, usual, shape, checked, strict=True))
+    if all(count in (1, blocks, extent) for count, blocks, extent, _ in axes) and any(
+        1 < count == blocks and size != SCALE_BLOCK for count, blocks, _, size in axes
+    ):
+        raise ValueError(
+            f"block={block!r} gives a matrix of {shape} scales of shape {counts}, which `matmul` would take for "
+            f"blocks of {SCALE_BLOCK}; use {SCALE_BLOCK}, or reshape x so that a block is a row, and pass (1, None)"
+        )
+    return checked
 
 
 def _count(extent: int, size: int) -> int:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from . import dtypes, product
-from .runtime.devices import EMULATED
+from .autograd import operand_gradients, projected, save, unbroadcast
 
 __all__ = ["linear", "matmul"]
 
@@ -43,20 +43,7 @@ def _operand(name: str, x: Tensor) -> Tensor:
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool = False) -> Tensor:
     with torch.no_grad():
-        if a.is_cuda or not EMULATED.get():
-            return product.matmul(a, b, bias=bias, transpose_b=transpose_b)
-        out = _like_product(a, b.mT if transpose_b else b)
-        product.matmul(*map(_array, (a, b, out)), bias=_array(bias), transpose_b=transpose_b)
-        return out
-
-
-def _array(x: Tensor | None) -> Any:
-    """A tensor on the host, for the emulator. Neither library knows the other's bfloat16 or FP8."""
-    if x is None:
-        return None
-    x = x.resolve_conj().resolve_neg()
-    bits = x if x.itemsize > 2 else x.view(torch.int16 if x.itemsize == 2 else torch.int8)
-    return bits.numpy().view(dtypes.checked("a tensor", x.dtype))
+        return product.matmul(a, b, bias=bias, transpose_b=transpose_b)
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -89,29 +76,19 @@ def _like_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> T
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    """Each operand is needed only for the other's gradient."""
-    a, b, *_ = inputs
-    ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
-    ctx.operands = [x is not None and (x.shape, x.is_complex()) for x in inputs]
+    save(ctx, inputs)
 
 
 def _matmul_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (a, b), ((a_shape, _), (b_shape, _)) = ctx.saved_tensors, ctx.operands
-    grad, grad_a, grad_b = _unbroadcast(grad), None, None
-    grad = grad if len(b_shape) > 1 else grad.unsqueeze(-1)  # a vector becomes a matrix
-    grad = grad if len(a_shape) > 1 else grad.unsqueeze(-2)
-    if ctx.needs_input_grad[0]:
-        grad_a = _summed(grad, (b if b.ndim > 1 else b[:, None]).mH, a_shape)
-    if ctx.needs_input_grad[1]:
-        grad_b = _summed((a if a.ndim > 1 else a[None]).mH, grad, b_shape)
-    return _projected(ctx, grad_a, grad_b)
+    multiply, shapes = torch.ops.numbagemm.matmul, [shape for shape, _ in ctx.operands]
+    return projected(ctx, *operand_gradients(multiply, grad, ctx.saved_tensors, shapes, ctx.needs_input_grad))
 
 
 def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (input, weight), needs = ctx.saved_tensors, (*ctx.needs_input_grad, False)
-    grad = _unbroadcast(grad)
+    grad = unbroadcast(grad)
     rows = _rows(grad)
-    return _projected(
+    return projected(
         ctx,
         torch.ops.numbagemm.matmul(grad, weight.conj()) if needs[0] else None,
         torch.ops.numbagemm.matmul(rows.mT, _rows(input).conj()) if needs[1] else None,
@@ -121,29 +98,6 @@ def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 def _rows(x: Tensor) -> Tensor:
     return x[None].flatten(0, -2)
-
-
-def _unbroadcast(grad: Tensor) -> Tensor:
-    """That of a sum is one number with strides of 0, which the fast kernels cannot load."""
-    return grad.contiguous() if 0 in grad.stride()[-2:] else grad
-
-
-def _summed(x: Tensor, y: Tensor, shape: Any) -> Tensor:
-    """`x @ y`, summed down to `shape`. The axes to sum over join K, so that no stack of products is ever made."""
-    axes = max(x.ndim, y.ndim)
-    x, y = (each[(None,) * (axes - each.ndim)] for each in (x, y))
-    kept = ((1,) * axes + tuple(shape[:-2]))[len(shape[:-2]) + 2 :]
-    if spread := tuple(axis for axis, extent in enumerate(kept) if extent == 1):
-        count = len(spread)
-        x = x.movedim(spread, tuple(range(-1 - count, -1))).flatten(-1 - count)
-        y = y.movedim(spread, tuple(range(-2 - count, -2))).flatten(-2 - count, -2)
-    return torch.ops.numbagemm.matmul(x, y).reshape(shape)
-
-
-def _projected(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-    """A real operand has a real gradient. Autograd itself rounds it to the operand's type."""
-    pairs = zip(grads, ctx.operands, strict=False)
-    return tuple(x.real if x is not None and x.is_complex() and not operand[1] else x for x, operand in pairs)
 
 
 def _define(name: str, schema: str, run: Any, blank: Any, backward: Any) -> None:

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes
-from .runtime import devices, gpu, memory
+from . import checks, dtypes
+from .runtime import devices, faults, gpu, memory
 from .runtime.emulated import StandIn
 from .runtime.libraries import LIBRARIES
 from .runtime.libraries.exporters import Borrowed
 from .runtime.libraries.native import untraced
 from .runtime.libraries.numba_arrays import Numba, NumbaSimulator, exporting, numba_array
 from .runtime.streams import DEFAULT_STREAM
+from .views import CPU
 
 
 @untraced
@@ -25,8 +26,10 @@ def to_device(array: Any) -> Any:
         return array
     if isinstance(library, Numba):
         return exporting(array, library.view(array))
-    if not isinstance(array, np.ndarray | np.generic | list | tuple):
-        return _viewed(library.settled("array", array, False))
+    if isinstance(array, list | tuple):
+        array = np.asarray(checks.unmasked("array", array))
+    elif not isinstance(array := library.settled("array", array, False), np.ndarray):
+        return _viewed(array)
     host = np.asarray(array)
     dtype = dtypes.checked("array", host.dtype)
     host = np.asarray(host, dtype, order="F" if np.isfortran(host) else "C")
@@ -40,6 +43,8 @@ def to_device(array: Any) -> Any:
 def _viewed(array: Any) -> Any:
     library = LIBRARIES[type(array)]
     view, stream_owner = library.view(array), library.stream_owner(array)
+    if view.device == CPU:
+        return to_device(to_host(array))
     with gpu.get(view.device) as device:
         if not isinstance(array, Borrowed):
             return numba_array(view, array, stream_owner)
@@ -52,8 +57,10 @@ def _viewed(array: Any) -> Any:
 def to_host(array: Any) -> np.ndarray:
     """A NumPy copy of a device array, once the work on its stream is done. Any type and strides."""
     array = LIBRARIES[type(array)].settled("array", array, False)
-    if isinstance(array, np.ndarray):
+    if type(array) is np.ndarray:
         return array.copy()
     view = LIBRARIES[type(array)].view(array)
     with devices.holding(view) as device:
-        return memory.download(device, view, view.stream)
+        copy = memory.download(device, view, view.stream)
+    faults.check()
+    return copy

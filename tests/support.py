@@ -19,6 +19,7 @@ from numbagemm.planning.shapes import describe
 from numbagemm.problem import Chip
 from numbagemm.runtime import devices
 from numbagemm.runtime.cpu import Cpu
+from numbagemm.runtime.emulated import Emulated, EmulatedArray
 from numbagemm.runtime.memory import host_view
 
 ROOT = Path(__file__).parents[1]
@@ -131,7 +132,13 @@ def upload(view):
 
 def placed(view):
     """An array for the current device that is laid out as `view`."""
+    if type(devices.current()) is Emulated:
+        return view.view(EmulatedArray)
     return view if isinstance(devices.current(), Cpu) else upload(view)[0]
+
+
+def overwrite(array, values):
+    np.copyto(array, values) if isinstance(array, np.ndarray) else array.copy_to_device(ng.to_device(values))
 
 
 def on_device(*arrays, function=ng.matmul, **options):

@@ -1,6 +1,6 @@
 import pytest
 
-from numbagemm.isa.descriptors import InstructionDescriptor, TensorMap
+from numbagemm.isa.descriptors import InstructionDescriptor, TensorMap, corrected
 from numbagemm.parts.operands import OperandTile
 
 
@@ -68,3 +68,20 @@ def test_a_transposed_tile_takes_the_widest_swizzle_that_divides_it(extent, swiz
 def test_a_tensor_map_past_tmas_limits_is_refused(shape, strides, box, complaint):
     with pytest.raises(ValueError, match=complaint):
         TensorMap(2, shape, strides, box)
+
+
+@pytest.mark.parametrize(
+    ("rows", "stride", "driver", "cleared"),
+    [
+        (4096, 0, 13000, True),
+        (1023, 128, 13010, True),
+        (8, 4096, 13000, True),
+        (1024, 128, 13000, False),
+        (8, 128, 13020, False),
+    ],
+)
+def test_an_old_drivers_map_of_a_small_tensor_is_corrected(rows, stride, driver, cleared):
+    """Bit 21 of its second 64-bit word."""
+    expected = bytearray(encoded := b"\xff" * 128)
+    expected[10] = 0xDF if cleared else 0xFF
+    assert corrected(encoded, TensorMap(2, (64, rows), (stride,), (64, 8)), driver) == expected

@@ -9,6 +9,7 @@ from support import fenced, integers
 
 from numbagemm import dtypes
 from numbagemm.runtime import dlpack
+from numbagemm.runtime.libraries.exporters import Exporters
 from numbagemm.runtime.memory import host_view
 
 
@@ -34,3 +35,27 @@ def test_the_codes_are_pytorchs(dtype):
     torch = pytest.importorskip("torch")
     view, _ = dlpack.read("x", torch.empty(2, 3, dtype=getattr(torch, dtype.name)).T.__dlpack__())
     assert (view.dtype, view.shape, view.strides) == (dtype, (3, 2), (dtype.itemsize, 3 * dtype.itemsize))
+
+
+class Exporter:
+    def __init__(self, array, way):
+        self.array, self.way = array, way
+
+    def __dlpack_device__(self):
+        return dlpack.CUDA, 0
+
+    def __dlpack__(self, stream, max_version):
+        if self.way == "a copy that is flagged":
+            return self.array.__dlpack__(max_version=max_version, copy=True)
+        return (self.array if self.way == "in place" else self.array.copy()).__dlpack__()
+
+
+@pytest.mark.parametrize("way", ["in place", "a copy that is flagged", "a copy from before flags"])
+def test_a_copy_may_be_read_and_not_written(way):
+    exporter = Exporter(np.ones((2, 3)), way)
+    assert Exporters().settled("a", exporter, written=False).view.shape == (2, 3)
+    if way == "in place":
+        assert Exporters().settled("out", exporter, written=True).view.address == exporter.array.ctypes.data
+    else:
+        with pytest.raises(ValueError, match="out is a Exporter that hands over a copy"):
+            Exporters().settled("out", exporter, written=True)

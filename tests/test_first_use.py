@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import python
+from support import python, without_gpu
 
 RACE = """
 import sys, threading, numpy as np, numbagemm as ng
@@ -34,7 +34,8 @@ def test_threads_compile_once_and_import_no_array_library(tmp_path):
     assert race(tmp_path, 8) == "True 1 []"
 
 
-@pytest.mark.parametrize("processes", [2, pytest.param(8, marks=pytest.mark.wide)])
+@pytest.mark.parametrize("processes", [2, 8])
+@pytest.mark.wide
 def test_processes_leave_a_cache_that_loads(tmp_path, processes):
     with ThreadPoolExecutor(processes) as pool:
         assert all(said.startswith("True") for said in pool.map(race, [tmp_path] * processes, [1] * processes))
@@ -47,3 +48,41 @@ def test_a_truncated_kernel_is_compiled_again(tmp_path):
     for entry in filter(lambda path: path.is_file(), tmp_path.rglob("*")):
         entry.write_bytes(entry.read_bytes()[:100])
     assert race(tmp_path, 1) == "True 1 []"
+
+
+def test_a_thread_may_make_the_first_call_after_the_main_thread_has_ended(tmp_path):
+    script = """
+import threading, numpy as np, numbagemm as ng
+from numbagemm.kernels.small import ByThread
+
+def late():
+    threading.main_thread().join()
+    print(ng.matmul(np.ones(3), np.ones(3), config=ByThread(), epilogue=lambda x: x + 1))
+
+threading.Thread(target=late).start()
+"""
+    run = python("-c", script, NUMBAGEMM_CACHE_DIR=str(tmp_path))
+    assert run.stdout == "4.0\n", run.stderr
+
+
+def test_a_child_can_compile_after_a_fork_amid_a_compile(tmp_path):
+    script = """
+import os, signal, threading, numpy as np, numbagemm as ng
+from numbagemm.kernels.small import ByThread
+from numbagemm.runtime import compiler
+
+def dot(size):
+    return ng.matmul(np.ones(size), np.ones(size), config=ByThread())
+
+started, objects = threading.Event(), compiler._objects
+compiler._objects = lambda *what: started.set() or objects(*what)
+threading.Thread(target=dot, args=(3,)).start()
+started.wait()
+if not os.fork():
+    signal.alarm(100)
+    print(dot(4), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    run = without_gpu("-c", script, NUMBAGEMM_CACHE_DIR=str(tmp_path))
+    assert run.stdout == "4.0\n", run.stderr

@@ -7,7 +7,7 @@ from .. import __version__, dtypes
 from ..planning.choice import KERNELS, ON_TRIAL
 from ..planning.shapes import describe
 from ..problem import Chip
-from ..runtime import cache, devices, winners
+from ..runtime import cache, devices, nvjitlink, winners
 from ..runtime.cpu import Cpu
 from ..runtime.emulated import StandIn
 from ..views import dense
@@ -15,7 +15,8 @@ from ..views import dense
 
 def info(_: argparse.Namespace) -> None:
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("numba-cuda", "numba", "numpy"))
-    print(f"numbagemm {__version__} on {versions}\ncache: {cache.directory()}\ntuning: {winners.path()}")
+    print(f"numbagemm {__version__} on {versions}\ncompilers: {nvjitlink.versions()}")
+    print(f"cache: {cache.directory()}\ntuning: {winners.path()}")
     try:
         device = devices.current()
     except RuntimeError as error:

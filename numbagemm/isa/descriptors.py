@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 SWIZZLES = (32, 64, 128)  # bytes in a swizzled row
 TMA_ALIGNMENT = 16
+LARGE_TENSOR_BIT, LARGE_TENSOR_BYTES = 85, 128 * 1024
 SHARED_ADDRESS_MASK = (1 << 18) - 1  # in a cluster, the bits above hold the block's rank
 
 
@@ -85,3 +86,16 @@ def addressing_fault(shape: tuple[int, ...], strides: tuple[int, ...]) -> str | 
         if stride % TMA_ALIGNMENT or not 0 <= stride < 2**40:
             return f"it has a stride of {stride} bytes, and TMA needs a multiple of 16 from 0 to 2**40"
     return None
+
+
+def corrected(encoded: bytes, layout: TensorMap, driver_version: int) -> bytes:
+    """A tensor map as the driver encoded it, less a fault of drivers up to CUDA 13.1 that Blackwell meets.
+
+    They may set a bit that only a tensor which spans 128 KiB can have, if it is broadcast or not dense. CUTLASS and
+    Triton clear it in the same way (triton-lang/triton#9235).
+    """
+    strides = layout.itemsize, *layout.strides
+    last_byte = sum((extent - 1) * stride for extent, stride in zip(layout.shape, strides, strict=True))
+    if driver_version > 13010 or last_byte + layout.itemsize >= LARGE_TENSOR_BYTES:
+        return encoded
+    return (int.from_bytes(encoded, "little") & ~(1 << LARGE_TENSOR_BIT)).to_bytes(len(encoded), "little")

@@ -13,6 +13,8 @@ from numba import cuda
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.typing.typeof import typeof
 
+from ..checks import unmasked
+
 # Forcing `lineinfo` would leave it in helpers that Numba caches, which then fail to link with its float16 library.
 KEPT_OPTIONS = ("fastmath", "launch_bounds", "lineinfo")
 
@@ -38,7 +40,7 @@ def _leaves(name: str, argument: Any) -> Iterator[np.ndarray | np.generic]:
             raise TypeError(
                 f"{name} is an array of {argument.dtype}, which GPUs lack; convert it to a native number type"
             )
-        yield argument
+        yield unmasked(name, argument)
     elif isinstance(argument, int) and not -(2**63) <= argument < 2**64:
         raise ValueError(f"{name}={argument} does not fit 64 bits; pass a float")
     elif isinstance(argument, np.number | np.bool | int | float | complex):

@@ -1,19 +1,35 @@
 """A user's Python function as a device function, with short errors that point at its source."""
 
 import functools
+import inspect
 import linecache
 import re
 import traceback
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from types import FunctionType
-from typing import Any
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
 
 from numba.cuda import types
 from numba.cuda.np.numpy_support import from_dtype
 
-from .bridge.calls import Codegen, DeviceFunction, call_or_abort, compiled_to_ir
+from .bridge.calls import Codegen, DeviceFunction, call_for_status, compiled_to_ir, return_if_raised, subroutine
+from .captures import Captures, has_passed, with_hidden
 from .dispatchers import as_if_on
+
+
+class Raise(NamedTuple):
+    """An exception that a function can raise."""
+
+    kind: str  # the name of its class
+    message: str
+    place: str  # in the user's source, or empty if Numba's own code raises it
+
+    @property
+    def code(self) -> int:
+        """The same in every process, and clear of Numba's own."""
+        return zlib.crc32(repr(self).encode()) >> 2 | 2**30
 
 
 class Uncompilable(TypeError):
@@ -25,45 +41,153 @@ class Uncompilable(TypeError):
         super().__init__(f"the epilogue cannot be compiled: {reason}\n  {place.rstrip()}")
 
 
-def guest(function: FunctionType, original: Any, signatures: Sequence[Any]) -> DeviceFunction:
-    """`function` is a copy of `original`. Given `signatures`, it is compiled for the one that fits best."""
+class Guests:
+    """The functions of one snapshot. What one of them raises passes up to the outermost, as a code."""
 
-    @functools.cache
-    def compiled_for(arguments: tuple[Any, ...]) -> Any:
-        if _is_overloaded(original):
-            raise Uncompilable(function, "it has an `@overload`; call a plain function in its place")
-        if not signatures:
-            return compiled_to_ir(function, arguments)
-        if not (declared := _context().resolve_overload(function, signatures, arguments, {})):
-            raise Uncompilable(function, f"no signature of it takes {arguments}")
-        return compiled_to_ir(function, declared.args, declared.return_type)
+    def __init__(self, passed: Sequence[Any]) -> None:
+        self.captures = Captures(passed)
+        self.raises: set[Raise] = set()  # of all that have been compiled
 
-    def typer(*arguments: Any) -> tuple[Any, Codegen]:
+    def wrap(self, function: FunctionType, original: Any, signatures: Sequence[Any]) -> "Guest":
+        """`function` is a copy of `original`. Given `signatures`, it is compiled for the one that fits best."""
+        return Guest(self, _with_pythons_extremes(function), original, signatures)
+
+
+class Guest(DeviceFunction):
+    """One of a user's functions, as the others call it."""
+
+    def __init__(self, guests: Guests, function: FunctionType, original: Any, signatures: Sequence[Any]) -> None:
+        super().__init__(function, self._nested)
+        self.guests, self._captures = guests, guests.captures
+        self._function, self._original, self._signatures = function, original, signatures
+        self._compiled = functools.cache(self._compile)
+
+    def catching(self, number: Any) -> DeviceFunction:
+        """As a kernel calls it: with the passed values first, to give 0 or an exception's code, and then a `number`."""
+        kinds = (types.Number if number.kind == "c" else (types.Integer, types.Float), types.Boolean)
+
+        def python(_passed: Any, *arguments: Any) -> tuple[int, Any]:
+            return 0, self.python(*arguments)
+
+        def typer(_passed: Any, *arguments: Any) -> tuple[Any, Codegen]:
+            compiled = self._compiled_for(arguments)
+            if not isinstance(result := compiled.signature.return_type, kinds):
+                raise Uncompilable(self.python, f"it returns {result}; return a number such as {from_dtype(number)}")
+
+            def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                pair = self._call(context, builder, compiled, values[0], arguments, values[1:])
+                return context.make_tuple(builder, signature.return_type, pair)
+
+            pair_type = types.BaseTuple.from_types([types.int32, result])
+            return pair_type(self._captures.type, *_as_called(compiled, arguments)), codegen
+
+        vars(python)["__signature__"] = with_hidden(self.python)
+        return DeviceFunction(python, typer)
+
+    def result_type(self, *arguments: Any) -> Any:
+        bound = inspect.signature(self.python).bind(*arguments)
+        bound.apply_defaults()
+        return self._compiled_for(tuple(bound.arguments.values())).signature.return_type
+
+    def _nested(self, *arguments: Any) -> tuple[Any, Codegen]:
+        compiled = self._compiled_for(arguments)
+
+        def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            hidden = self._captures.hidden(context, builder)
+            code, result = self._call(context, builder, compiled, hidden, arguments, values)
+            return_if_raised(builder, code)
+            return result
+
+        return compiled.signature.return_type(*_as_called(compiled, arguments)), codegen
+
+    def _call(self, context: Any, builder: Any, compiled: Any, hidden: Any, arguments: Any, values: Any) -> Any:
+        def filled(argument: Any, value: Any, kind: Any) -> Any:
+            if not has_passed(argument):
+                return value
+            value = self._captures.lowered(context, builder, hidden, argument)
+            return context.cast(builder, value, self._captures.type_of(argument), kind)
+
+        values = [hidden, *map(filled, arguments, values, compiled.signature.args[1:])]
+        return call_for_status(context, builder, compiled, values, {i: x.code for i, x in _raises(compiled).items()})
+
+    def _compiled_for(self, arguments: tuple[Any, ...]) -> Any:
+        """Each argument is a Numba type, or the default that stands for one."""
         try:
             with as_if_on((7, 5)):
-                compiled = compiled_for(tuple(map(_numba_type, arguments)))
+                return self._compiled(
+                    tuple(self._captures.type_of(x) if has_passed(x) else _numba_type(x) for x in arguments)
+                )
         except Uncompilable:
             raise
         except Exception as error:  # Numba's have no common base
-            raise Uncompilable(function, _reason(error), _line(function, error)) from None
+            raise Uncompilable(self._function, _reason(error), _line(self._function, error)) from None
+
+    def _compile(self, arguments: tuple[Any, ...]) -> Any:
+        function, result = self._function, None
+        if _is_overloaded(self._original):
+            raise Uncompilable(function, "it has an `@overload`; call a plain function in its place")
+        if self._signatures:
+            if not (declared := _context().resolve_overload(function, self._signatures, arguments, {})):
+                raise Uncompilable(function, f"no signature of it takes {arguments}")
+            arguments, result = declared.args, declared.return_type
+        compiled = compiled_to_ir(self._captures.given_to(function), (self._captures.type, *arguments), result)
         if compiled.library._linking_files:
             raise Uncompilable(function, "it needs code to be linked, as arithmetic in 16 bits does; use float32")
-        return compiled.signature, call_or_abort(compiled)
+        if line := _line_of_a_forbidden_store(compiled):
+            raise Uncompilable(function, "it writes to a read-only array; pass a writable one in `epilogue_args`", line)
+        self.guests.raises.update(_raises(compiled).values())
+        return compiled
 
-    return DeviceFunction(function, typer)
+
+def _as_called(compiled: Any, arguments: tuple[Any, ...]) -> list[Any]:
+    """The types that Numba casts the arguments to. A default that is passed at run time is filled in afterwards."""
+    pairs = zip(arguments, compiled.signature.args[1:], strict=True)
+    return [types.none if has_passed(argument) else kind for argument, kind in pairs]
 
 
-def giving(number: Any, function: DeviceFunction) -> DeviceFunction:
-    """The same function, refused unless what it returns can be stored as the dtype `number`."""
-    kinds = (types.Number if number.kind == "c" else (types.Integer, types.Float), types.Boolean)
+def _line_of_a_forbidden_store(compiled: Any) -> int | None:
+    """Numba refuses to assign to a read-only array, but lets an atomic or a store with a cache hint write it."""
+    typed = compiled.type_annotation
+    for call, signature in typed.calltypes.items():
+        if getattr(call, "op", None) == "call" and signature.args and not getattr(signature.args[0], "mutable", True):
+            callee = getattr(typed.typemap[call.func.name], "typing_key", None)
+            if re.fullmatch(r"atomic\.\w+|st(cg|cs|wb|wt)", getattr(callee, "__qualname__", "")):
+                return int(call.loc.line)
+    return None
 
-    def typer(*arguments: Any) -> tuple[Any, Codegen]:
-        signature, codegen = function.typer(*arguments)
-        if not isinstance(result := signature.return_type, kinds):
-            raise Uncompilable(function.python, f"it returns {result}; return a number such as {from_dtype(number)}")
-        return signature, codegen
 
-    return DeviceFunction(function.python, typer)
+def _like_python(builtin: Any) -> DeviceFunction:
+    """Numba's `max` and `min` of two floats skip NaN. Those of a tuple keep Python's rule."""
+
+    def python(*values: Any) -> Any:
+        return builtin(*values)
+
+    of_several = subroutine(python, lambda: lambda values: builtin(values))
+    of_one = subroutine(python, lambda: lambda values: builtin(values[0]))
+    python.__name__ = builtin.__name__
+    return DeviceFunction(python, lambda values: (of_several if values[1:] else of_one).typer(_numba_type(values)))
+
+
+EXTREMES = {"max": _like_python(max), "min": _like_python(min)}
+
+
+def _with_pythons_extremes(function: FunctionType) -> FunctionType:
+    def swapped(value: Any) -> Any:
+        return EXTREMES[value.__name__] if value is max or value is min else value
+
+    scope = EXTREMES | {name: swapped(value) for name, value in function.__globals__.items()}
+    cells = tuple(CellType(swapped(cell.cell_contents)) for cell in function.__closure__ or ())
+    return FunctionType(function.__code__, scope, None, tuple(map(swapped, function.__defaults__ or ())) or None, cells)
+
+
+def _raises(compiled: Any) -> dict[int, Raise]:
+    def place(where: Any) -> str:
+        return f'File "{where[1]}", line {where[2]}' if where else ""
+
+    return {
+        own: Raise(kind.__name__ if kind else "RuntimeError", ", ".join(map(str, arguments or ())), place(where))
+        for own, (kind, arguments, where) in compiled.call_helper.exceptions.items()
+    }
 
 
 def _numba_type(argument: Any) -> Any:

@@ -14,25 +14,26 @@ Folded = Annotated[Any, "an expression of globals arrives as a literal"]
 NOT_CONSTANT = (LookupError, AttributeError, TypeError, ArithmeticError)  # Numba reports those that are mistakes
 
 
-def _value(function: Any, variable: Any) -> Any:
+def constant_value(function: Any, variable: Any) -> Any:
+    """Of a variable or an expression in Numba's IR. It raises one of NOT_CONSTANT if that is not known."""
     source = function.get_definition(variable)
     if isinstance(source, ir.const_types + ir.global_types + ir.freevar_types):
         return source.value
     match source.op:
         case "getattr":
-            return getattr(_value(function, source.value), source.attr)
+            return getattr(constant_value(function, source.value), source.attr)
         case "getitem":
-            return _value(function, source.value)[_value(function, source.index)]
+            return constant_value(function, source.value)[constant_value(function, source.index)]
         case "static_getitem":
-            return _value(function, source.value)[source.index]
+            return constant_value(function, source.value)[source.index]
         case "binop":
-            return source.fn(_value(function, source.lhs), _value(function, source.rhs))
+            return source.fn(constant_value(function, source.lhs), constant_value(function, source.rhs))
     raise LookupError(source)
 
 
 def _folded_arguments(function: Any, call: Any) -> list[Any]:
     with contextlib.suppress(*NOT_CONSTANT):
-        if isinstance(callee := _value(function, call.func), DeviceFunction):
+        if isinstance(callee := constant_value(function, call.func), DeviceFunction):
             signature = inspect.signature(callee.python)
             given = signature.bind(*call.args, **dict(call.kws)).arguments
             return [given[name] for name in given if signature.parameters[name].annotation is Folded]
@@ -48,7 +49,7 @@ class _Folding(Rewrite):
                 for variable in _folded_arguments(function, call):
                     with contextlib.suppress(*NOT_CONSTANT):
                         literal = isinstance(function.get_definition(variable), ir.const_types)
-                        if not literal and isinstance(value := _value(function, variable), numbers.Integral):
+                        if not literal and isinstance(value := constant_value(function, variable), numbers.Integral):
                             self.found = statement, variable, int(value)
                             return True
         return False

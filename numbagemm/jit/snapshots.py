@@ -1,45 +1,84 @@
 """A user's function, with all that Numba would compile into it: its code, and the values that it captures.
 
 Python looks a global up at each call, and Numba only once. So each call of ours takes a snapshot. Equal ones share a
-kernel, and a kernel is compiled from its snapshot, whatever has changed since.
+kernel, and a kernel is compiled from its snapshot, whatever has changed since. A captured number or array that is seen
+to change is passed to the kernel from then on.
 """
 
 import dis
 import enum
 import functools
 import hashlib
+import itertools
 import marshal
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from inspect import CO_VARARGS
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import FLOAT32, NARROW_FLOATS
-from .guests import guest
+from ..dtypes import FLOAT32, NARROW_FLOATS, SUPPORTED
+from .captures import Passed
+from .guests import Guest, Guests
 
 # What these hold never changes, and Numba knows it by identity.
 LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "ml_dtypes")
 LARGEST_CONSTANT = 60_000  # bytes of an array, as a kernel has 64 KiB for all
 
-# It is given the copy of a function, the original and any signatures.
-Wrap = Callable[[FunctionType, Any, Sequence[Any]], Any]
+
+class _Builder(NamedTuple):
+    wrap: Callable[[FunctionType, Any, Sequence[Any]], Any]  # given a function's copy, the original and any signatures
+    values: Sequence[Any]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
+class _Part:
+    form: Hashable  # of strings and tuples, so that its repr is the same in every process
+    rebuild: Callable[[_Builder], Any]
+
+
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one is slower to make, and each call makes one
 class Snapshot:
-    identity: Hashable  # of strings and tuples, so that its repr is the same in every process
-    rebuild: Callable[[Wrap], Any] = field(compare=False, repr=False)
+    form: Hashable  # all but the values of its numbers and arrays
+    digests: tuple[str | None, ...]  # of those values, with None for each that is passed to the kernel
+    values: Sequence[Any] = field(compare=False, repr=False)
+    rebuild: Callable[[_Builder], Any] = field(compare=False, repr=False)
 
-    def restore(self) -> Any:
+    @property
+    def passed(self) -> list[Any]:
+        return [value for value, digest in zip(self.values, self.digests, strict=True) if digest is None]
+
+    def with_changes_passed(self) -> "Snapshot":
+        """The first values of a form stay compiled in. With any others, all that have ever differed are passed."""
+        first, changing = _history(self.form).setdefault("seen", (self.digests, set()))
+        if self.digests == first:
+            return self
+        changing.update(i for i, digest in enumerate(self.digests) if digest != first[i])
+        return replace(self, digests=tuple(None if i in changing else x for i, x in enumerate(self.digests)))
+
+    def restore(self) -> Guest:
         """As a device function."""
-        return self.rebuild(guest)
+        return _restored(self)
 
     def plain(self) -> Any:
         """As Python with values of its own, and nothing of ours: it can be pickled, and given to `snapshot` again."""
-        return self.rebuild(_plain)
+        return self.rebuild(_Builder(_plain, self.values))
+
+
+@functools.lru_cache(maxsize=1024)
+def _history(form: Hashable) -> dict[str, tuple[tuple[str | None, ...], set[int]]]:
+    return {}
+
+
+@functools.lru_cache(maxsize=64)
+def _restored(snapshot: Snapshot) -> Guest:
+    guests, places = Guests(snapshot.passed), itertools.count()
+    values = [
+        x if digest else Passed(next(places)) for x, digest in zip(snapshot.values, snapshot.digests, strict=True)
+    ]
+    return snapshot.rebuild(_Builder(guests.wrap, values))
 
 
 def _plain(function: FunctionType, _original: Any, signatures: Sequence[Any]) -> Any:
@@ -53,42 +92,67 @@ class _Code(NamedTuple):
     names: tuple[str, ...]  # attributes among them
 
 
+@dataclass(slots=True)
+class _Walk:
+    """Where a walk over the captured values has got to."""
+
+    values: list[Any]  # the numbers and arrays so far
+    attributes: tuple[str, ...] = ()  # all that can be used of a module
+    within: tuple[Any, ...] = ()  # the functions and modules that led here
+
+
 def snapshot(function: Any) -> Snapshot:
     """Of a Python function, or one that Numba has wrapped."""
-    return _function(function, ())
+    whole = _function(function, walk := _Walk([]))
+    return Snapshot(whole.form, tuple(map(_digest, walk.values)), walk.values, whole.rebuild)
 
 
-def _of(value: Any, name: str, attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
-    """Of a module, only `attributes` can be used. `within` are the functions and modules that led here."""
+def _digest(value: Any) -> str:
+    return f"{value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}" if type(value) is np.ndarray else repr(value)
+
+
+def _of(value: Any, name: str, walk: _Walk) -> _Part:
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"the epilogue captures the masked array `{name.lstrip('.')}`; use its `filled(0)`, or `data`")
     if isinstance(value, np.ndarray | np.generic) and value.dtype in NARROW_FLOATS:
         value = value.astype(FLOAT32)
     kind = type(value)
     if isinstance(value, enum.Enum | enum.EnumType):
         members = value if isinstance(value, enum.EnumType) else [value]
-        return Snapshot(tuple(map(repr, members)), lambda _: value)
-    if value is None or isinstance(value, int | float | complex | str | np.generic):
-        return Snapshot((kind.__name__, repr(value)), lambda _: value)
+        return _Part(tuple(map(repr, members)), lambda _: value)
+    if isinstance(value, float | complex | np.number) or (kind is int and -(2**63) <= value < 2**63):
+        return _variable(kind.__name__, value, walk)
+    if value is None or isinstance(value, int | str | np.generic):
+        return _Part((kind.__name__, repr(value)), lambda _: value)
     if isinstance(value, tuple):
-        items, make = [_of(item, name, attributes, within) for item in value], getattr(kind, "_make", tuple)
-        identity = getattr(kind, "_fields", ()), *(item.identity for item in items)
-        return Snapshot(identity, lambda wrap: make(item.rebuild(wrap) for item in items))
+        items, make = [_of(item, name, walk) for item in value], getattr(kind, "_make", tuple)
+        form = getattr(kind, "_fields", ()), *(item.form for item in items)
+        return _Part(form, lambda builder: make(item.rebuild(builder) for item in items))
     if isinstance(value, np.ndarray) and value.nbytes <= LARGEST_CONSTANT:
         copy = np.array(value, order="C")
-        return Snapshot((str(copy.dtype), copy.shape, hashlib.sha256(copy.tobytes()).hexdigest()), lambda _: copy)
+        if copy.dtype in SUPPORTED.values():
+            return _variable((str(copy.dtype), copy.ndim), copy, walk)
+        return _Part((str(copy.dtype), _digest(copy)), lambda _: copy)
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
         raise TypeError(f"the epilogue captures the array `{name.lstrip('.')}`; pass it in `epilogue_args`")
     if isinstance(getattr(value, "py_func", None), FunctionType):
-        return _function(value, within)
+        return _function(value, walk)
     if (home := _home(value)).partition(".")[0] in LIBRARIES:
-        return Snapshot((home, getattr(value, "__qualname__", None) or repr(value)), lambda _: value)
+        return _Part((home, getattr(value, "__qualname__", None) or repr(value)), lambda _: value)
     if isinstance(value, FunctionType):
-        return _function(value, within)
-    if isinstance(value, ModuleType) and value not in within:
-        return _module(value, attributes, within)
+        return _function(value, walk)
+    if isinstance(value, ModuleType) and value not in walk.within:
+        return _module(value, walk)
     if isinstance(value, type) and issubclass(value, tuple):
-        return Snapshot(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda _: value)
+        return _Part(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda _: value)
     refused = type(kind.__name__, (), {})  # by Numba, at the line that uses it
-    return Snapshot(kind.__name__, lambda _: refused())
+    return _Part(kind.__name__, lambda _: refused())
+
+
+def _variable(form: Hashable, value: Any, walk: _Walk) -> _Part:
+    place = len(walk.values)
+    walk.values.append(value)
+    return _Part(form, lambda builder: builder.values[place])
 
 
 def _home(value: Any) -> str:
@@ -101,29 +165,28 @@ def _home(value: Any) -> str:
     )
 
 
-def _all(values: Mapping[str, Any], attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
-    each = {name: _of(value, name, attributes, within) for name, value in values.items()}
-    identity = tuple([(name, x.identity) for name, x in each.items()])
-    return Snapshot(identity, lambda wrap: {name: x.rebuild(wrap) for name, x in each.items()})
+def _all(values: Mapping[str, Any], walk: _Walk) -> _Part:
+    each = {name: _of(value, name, walk) for name, value in values.items()}
+    form = tuple([(name, x.form) for name, x in each.items()])
+    return _Part(form, lambda builder: {name: x.rebuild(builder) for name, x in each.items()})
 
 
-def _module(module: ModuleType, attributes: tuple[str, ...], within: tuple[Any, ...]) -> Snapshot:
-    used = _all(
-        {name: vars(module)[name] for name in attributes if name in vars(module)}, attributes, (*within, module)
-    )
+def _module(module: ModuleType, walk: _Walk) -> _Part:
+    values = {name: vars(module)[name] for name in walk.attributes if name in vars(module)}
+    used = _all(values, replace(walk, within=(*walk.within, module)))
 
-    def rebuild(wrap: Wrap) -> ModuleType:
-        vars(copy := ModuleType(f"copy of {module.__name__}")).update(used.rebuild(wrap))
+    def rebuild(builder: _Builder) -> ModuleType:
+        vars(copy := ModuleType(f"copy of {module.__name__}")).update(used.rebuild(builder))
         return copy
 
-    return Snapshot(used.identity, rebuild)
+    return _Part(used.form, rebuild)
 
 
-def _function(given: Any, within: tuple[Any, ...]) -> Snapshot:
+def _function(given: Any, walk: _Walk) -> _Part:
     """A dispatcher's own cache would keep old values, so only its source and any declared signatures are used."""
     function = getattr(given, "py_func", given)
     signatures = () if getattr(given, "_can_compile", True) else tuple(given.nopython_signatures)
-    within = tuple(each for each in within if not isinstance(each, ModuleType))
+    within = [each for each in walk.within if not isinstance(each, ModuleType)]
     if function in within:
         raise TypeError(f"the epilogue's {function.__name__} calls itself, which a kernel cannot; use a loop")
     code, scope = function.__code__, function.__globals__
@@ -138,18 +201,19 @@ def _function(given: Any, within: tuple[Any, ...]) -> Snapshot:
     values |= {f".{name}": cell.cell_contents for name, cell in cells}
     defaults = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
     places = [place for place, _ in defaults]
-    captured = _all(values | {f"..{place}": value for place, value in defaults}, facts.names, (*within, function))
+    values |= {f"..{place}": value for place, value in defaults}
+    captured = _all(values, _Walk(walk.values, facts.names, (*within, function)))
 
-    def rebuild(wrap: Wrap) -> Any:
-        values = captured.rebuild(wrap)
+    def rebuild(builder: _Builder) -> Any:
+        values = captured.rebuild(builder)
         cells = tuple(CellType(values[f".{name}"]) for name in code.co_freevars)
         # Numba cannot fill in the default of a keyword-only parameter, so they become ordinary ones.
         plain = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
         copy = FunctionType(plain, values | {"__name__": "epilogue"}, closure=cells)
         copy.__defaults__ = tuple(values[f"..{place}"] for place in places) or None
-        return wrap(copy, function, signatures)
+        return builder.wrap(copy, function, signatures)
 
-    return Snapshot((facts.digest, captured.identity, *map(str, signatures)), rebuild)
+    return _Part((facts.digest, captured.form, *map(str, signatures)), rebuild)
 
 
 @functools.lru_cache(maxsize=256)

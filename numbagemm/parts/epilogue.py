@@ -2,28 +2,31 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import FLOAT32, NARROW_FLOATS, DType
+from ..dtypes import FLOAT32, INT32, INT64, NARROW_FLOATS, PTX_BYTES, DType
 from ..jit import atomic_max, device, float32, int64, reinterpret, uint32, unroll
-from ..jit.guests import giving
 from ..jit.snapshots import Snapshot
 from ..launch import Array, Pointer, Scalar
 from ..problem import Extra, Problem
 from ..views import dense
 from .activations import Activations, Quick
 from .elements import Codec, Native, codec
+from .scaling import Scaling, times_in_bytes
 from .terms import Factor, Term, argument, factor
 
 AMAX = Pointer("amax", np.dtype(np.uint32), written=True)
+FAULT = Pointer("fault", INT32, written=True)  # takes the code of what a user's function raises
 
 
 class Terms(NamedTuple):
     """The epilogue's run-time arguments. Each that the call lacks is ()."""
 
+    carry: Any
     alpha: Any
     beta: Any
     c: Any
@@ -32,6 +35,8 @@ class Terms(NamedTuple):
     scale_b: Any
     batch_strides: Any
     extras: Any
+    passed: Any
+    fault: Any
     amax: Any
     scale_out: Any
 
@@ -55,9 +60,14 @@ class Users:
     stack_axes: int
     folded_into: str | None  # if so, the last of `batch_strides` is how many of them each matrix has
 
-    @functools.cached_property
+    @property
     def function(self) -> Any:
-        return giving(self.number, self.snapshot.restore())
+        return _catching(self.snapshot, self.number)
+
+    @property
+    def missing(self) -> Any:
+        """What stands for an element whose function raised."""
+        return self.number.type(math.nan if self.number.kind in "fc" else 0)
 
     @device
     def call(self, x: Any, terms: Terms, stack: Any, row: int, col: int) -> Any:
@@ -72,9 +82,23 @@ class Users:
             elif self.folded_into == "columns":
                 matrix, place = divmod(at.col, terms.batch_strides[self.stack_axes])
                 at = At(at.row, place, batch + matrix)
-            return self.function(x, at, *terms.extras)
+            code, result = self.function(terms.passed, x, at, *terms.extras)
         else:
-            return self.function(x)
+            code, result = self.function(terms.passed, x)
+        if code:
+            terms.fault[0] = code
+        return self.missing if code else self.number.type(result)
+
+
+@functools.lru_cache(maxsize=64)
+def _catching(snapshot: Snapshot, number: DType) -> Any:
+    return snapshot.restore().catching(number)
+
+
+def users_arguments(number: DType, takes_place: bool, extras: Iterable[Extra]) -> tuple[Any, ...]:
+    """What a user's function is called with, as the arguments of a Launch."""
+    x, index = Scalar("x", number), Scalar("at", INT64)
+    return (x, At._make([index] * 3), *map(_extra, extras)) if takes_place else (x,)
 
 
 @dataclass(frozen=True)
@@ -85,6 +109,8 @@ class Epilogue:
     """
 
     accumulator: DType
+    carry: Term | None
+    sums_bytes: bool  # whether a sum is of 8-bit products, in float32, and not yet scaled
     scaled: bool
     scale_a: Factor
     scale_b: Factor
@@ -96,12 +122,13 @@ class Epilogue:
     amax: Any  # the scalar type that x is read as for it, or None
     scale_out: Codec | None
     scale_out_is_array: bool
-    limits: tuple[float, float] | None  # of an integer result that x is rounded to
+    limits: tuple[Any, Any] | None  # of an integer result that x is rounded to, or saturates at
 
     @classmethod
     def of(cls, problem: Problem, uses_ptx: bool = True) -> "Epilogue":
         number, finish, c, bias = problem.accumulator, problem.finish, problem.c, problem.bias
         users = scale_out = None
+        saturates = number.kind == "f" or finish.function is not None
         unsigned = number.kind == "i" and problem.a.dtype.kind == problem.b.dtype.kind == problem.out.dtype.kind == "u"
         if isinstance(finish.function, Snapshot):
             into = problem.fold.into if problem.fold and finish.takes_place else None
@@ -110,6 +137,8 @@ class Epilogue:
             scale_out = Native(number) if finish.scale_out.shape is None else codec(finish.scale_out.dtype)
         return cls(
             number,
+            Term(codec(number), number, len(problem.stack)) if problem.carry else None,
+            problem.in_bytes and problem.b.dtype in PTX_BYTES and number == FLOAT32 and not problem.blocked,
             problem.scaled or c is not None,
             factor(problem.scale_a, number, blocked=False),
             factor(problem.scale_b, number, blocked=False),
@@ -121,12 +150,13 @@ class Epilogue:
             (np.dtype(f"u{number.itemsize}") if unsigned else number).type if finish.amax else None,
             scale_out,
             bool(finish.scale_out and finish.scale_out.shape is not None),
-            _limits(problem.out.dtype) if problem.out.dtype.kind in "iu" and number.kind == "f" else None,
+            _limits(problem.out.dtype, number) if problem.out.dtype.kind in "iu" and saturates else None,
         )
 
     def terms(self, problem: Problem) -> Terms:
         scale_out: Any = () if self.scale_out is None else Scalar("scale_out", self.accumulator)
         return Terms(
+            argument(problem.carry),
             Scalar("alpha", self.accumulator),
             Scalar("beta", self.accumulator),
             argument(problem.c),
@@ -135,6 +165,8 @@ class Epilogue:
             argument(problem.scale_b),
             tuple(map(int64, _batch_strides(problem))) if self.users and self.users.takes_place else (),
             tuple(map(_extra, problem.finish.extras)),
+            tuple(map(_extra, problem.finish.passed)),
+            FAULT if self.users else (),
             () if self.amax is None else AMAX,
             Pointer("scale_out", self.scale_out.storage) if self.scale_out and self.scale_out_is_array else scale_out,
         )
@@ -152,14 +184,26 @@ class Epilogue:
         return isinstance(self.scale_a, Term) or isinstance(self.scale_b, Term)
 
     @property
+    def has_scale_b(self) -> bool:
+        return isinstance(self.scale_b, Term)
+
+    @property
+    def sums_bytes_by_column(self) -> bool:
+        return self.sums_bytes and not self.scale_b.uniform
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling(self.accumulator)
+
+    @property
     def changes_nothing(self) -> bool:
         later = self.bias, self.activation, self.users, self.amax, self.scale_out, self.limits
-        return not any((self.scaled, self.has_scales, *later))
+        return not any((self.carry, self.scaled, self.has_scales, *later))
 
     @property
     def needs_place(self) -> bool:
         """Whether it matters where a sum is, or if it is padding."""
-        return any((self.has_scales, self.c, self.bias, self.users, self.amax))
+        return any((self.carry, self.has_scales, self.c, self.bias, self.users, self.amax))
 
     @device
     def prefetch(self, terms: Terms, stack: Any, row: int, col: int) -> None:
@@ -176,7 +220,10 @@ class Epilogue:
     @device
     def apply(self, total: Any, terms: Terms, peak: Any, stack: Any, row: int, col: int, inside: bool) -> Any:
         """`stack`, `row` and `col` must lie in the result. Padding borrows a place there, and is not `inside`."""
-        x = self.scale(self.number(total), terms, stack, row, col)
+        x = self.number(total)
+        if self.carry is not None:
+            x = self.number(x + self.carry.read(terms.carry, stack, row, col))
+        x = self.scale(x, terms, stack, row, col)
         if self.c is not None:
             x = self.number(x + self.times(terms.beta, self.c.read(terms.c, stack, row, col)))
         if self.bias is not None:
@@ -193,16 +240,22 @@ class Epilogue:
             x = self.number(x * self.number(self.scale_out.decode(stored)))
         if self.limits is not None:
             x = min(max(x, self.number(self.limits[0])), self.number(self.limits[1])) if x == x else self.number(0)
-            x = self.number(round(x)) if x < 2.0**52 else x  # `round` stops at int64, and from here all are whole
+            if self.accumulator.kind == "f":
+                x = self.number(round(x)) if x < 2.0**52 else x  # `round` stops at int64, and from here all are whole
         return x
 
     @device
     def scale(self, x: Any, terms: Terms, stack: Any, row: int, col: int) -> Any:
-        if self.has_scales:
-            by_row = self.scale_a.read(terms.scale_a, stack, row, 0) * (terms.alpha if self.scaled else self.number(1))
-            return x * (by_row * self.scale_b.read(terms.scale_b, stack, col, 0))
+        alpha = terms.alpha if self.scaled else self.number(1)
+        by_row = self.scale_a.read(terms.scale_a, stack, row, 0)
+        if self.sums_bytes_by_column:
+            return times_in_bytes(x, by_row * alpha, self.scale_b.read(terms.scale_b, stack, col, 0))
+        elif self.has_scale_b:
+            return self.scaling.times(x, by_row * alpha, self.scale_b.read(terms.scale_b, stack, col, 0))
+        elif self.has_scales:  # alpha includes a scale that is a number
+            return self.scaling.times(x, by_row, alpha)
         else:
-            return self.number(self.times(terms.alpha, x)) if self.scaled else x
+            return self.number(self.times(alpha, x)) if self.scaled else x
 
     @device
     def times(self, factor: Any, x: Any) -> Any:
@@ -234,6 +287,9 @@ def _extra(extra: Extra) -> Array | Scalar:
     return Array(extra.name, extra.dtype, extra.shape, extra.strides, extra.writable, coded)
 
 
-def _limits(dtype: DType) -> tuple[float, float]:
+def _limits(dtype: DType, number: DType) -> tuple[Any, Any]:
+    """Of `dtype`, as values of `number`."""
     limits = np.iinfo(dtype)
+    if number.kind != "f":
+        return number.type(max(limits.min, np.iinfo(number).min)), number.type(min(limits.max, np.iinfo(number).max))
     return float(limits.min), min(float(limits.max), math.nextafter(limits.max + 1, 0))

@@ -121,7 +121,7 @@ class Frame:
                 f"config={self.config} needs {self.config.shared_bytes} bytes of shared memory, and {chip.arch} has "
                 f"{chip.shared_bytes}; use a smaller one"
             )
-        originals = pieces.originals(problem) if problem.in_pieces else ()
+        originals, truncating = pieces.originals(problem) if problem.in_pieces else (), int(problem.truncates)
         problem, before = _as_moved(problem)
         m, n, k = problem.m, problem.n, problem.k
         a, b, out = _strided(problem.a, m, k), _strided(problem.b, k, n), _strided(problem.out, m, n)
@@ -129,7 +129,8 @@ class Frame:
         work = Work(a, b, out, int32(n), int32(k), int32(depth), tiling, self.epilogue.terms(problem), originals)
         blocks = -(-int(tiling.patches) // self.config.tiles_in_block)
         guarded: Program = Guarded(self, program) if problem.offsets or self.config.tiles_in_block > 1 else program
-        return Launch(guarded, (work,), blocks, shared_bytes=self.config.shared_bytes, before=before)
+        shared_bytes = self.config.shared_bytes
+        return Launch(guarded, (work,), blocks, shared_bytes=shared_bytes, truncating=truncating, before=before)
 
     @device
     def patch(self, work: Work) -> Any:

@@ -115,7 +115,7 @@ class Store:
     @property
     def reads_much(self) -> bool:
         """Then a branch for each chunk keeps ptxas from starting more loads than it has registers for."""
-        return bool(self.epilogue.c or self.epilogue.users)
+        return bool(self.epilogue.carry or self.epilogue.c or self.epilogue.users)
 
     @property
     def swizzle(self) -> int:

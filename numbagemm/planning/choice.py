@@ -11,6 +11,7 @@ from ..launch import Launch
 from ..notices import warn_once
 from ..parts.groups import zero_gaps
 from ..problem import Chip, Problem
+from .chunks import chunked
 from .folding import folded
 from .stored import restored, workload
 from .worth import copies_too_much, objection
@@ -91,6 +92,7 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
         if not kernel and module is not simt and (why := objection(shaped, launch, chip)):
             refusals.setdefault(why, why)
             continue
+        launch = chunked(shaped, launch, functools.partial(module.launch, config=chosen, chip=chip))
         if shaped.fold:
             reason = f"the stack folds into {shaped}; {reason}"
         if problem.zeroes_gaps:

@@ -21,6 +21,7 @@ class Further(NamedTuple):
     finish: Finish = Finish()
     fractional: bool = False  # whether a scale or an epilogue applies, which makes a product of integers a float
     fast: bool = False
+    whole: bool = False  # in place of that, whether an epilogue applies that takes and gives integers
 
 
 @functools.lru_cache(maxsize=1024)
@@ -35,7 +36,7 @@ def describe(
     terms: Further = Further(),  # noqa: B008
 ) -> tuple[Problem, View]:
     """The Problem, and the layout of the result: `out`, or the array to make in its place."""
-    dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms.fractional)
+    dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms)
     a, b = _transposed("a", a, transposes[0]), _transposed("b", b, transposes[1])
     shape = _grouped_shape(a, b, terms.offsets) if terms.offsets else _product_shape(a, b)
     result = out or dense(shape, dtype)
@@ -66,12 +67,13 @@ def describe(
     if terms.bias:
         strides["bias"] = _bias_strides(terms.bias, stack, m, n)
     spans = {}
-    for name, view, rows, flipped in (
-        ("scale_a", terms.scale_a, m, transposes[0]),
-        ("scale_b", terms.scale_b, n, not transposes[1]),
+    for name, view, own_stack, rows, flipped in (
+        ("scale_a", terms.scale_a, stack if terms.offsets else a.shape[:-2], m, transposes[0]),
+        ("scale_b", terms.scale_b, b.shape[:-2], n, not transposes[1]),
     ):
         if view:
             views[name], (strides[name], spans[name]) = view, _scale_strides(name, view, stack, rows, k, flipped)
+            _require_one_reading(name, view.shape, own_stack, rows, flipped)
 
     extents, kept = merged(stack, list(strides.values()))
     operands = {name: operand(name, view, strides[name], kept) for name, view in views.items() if view}
@@ -79,7 +81,7 @@ def describe(
     if terms.offsets:
         step = element_strides(terms.offsets, terms.offsets.shape)
         operands["offsets"] = operand("offsets", terms.offsets, [*step, 0], [])
-    accumulator = dtypes.accumulator(a.dtype, b.dtype, dtype, terms.fractional)
+    accumulator = dtypes.accumulator(a.dtype, b.dtype, dtype, terms.fractional, terms.whole)
     more: dict[str, Any] = operands | (scales if k else {})  # with no K, block scales are empty
     fast = terms.fast and a.dtype in (*dtypes.FP8, *dtypes.SINGLES)
     return Problem(
@@ -100,17 +102,17 @@ def checked_type(name: str, view: View) -> dtypes.DType:
     return dtype
 
 
-def _result_type(given: dict[str, View | None], out_dtype: Any, fractional: bool) -> dtypes.DType:
+def _result_type(given: dict[str, View | None], out_dtype: Any, terms: Further) -> dtypes.DType:
     types = {name: checked_type(name, view) for name, view in given.items() if view}
     a, b = types["a"], types["b"]
-    asked = dtypes.default_result(a, b, fractional) if out_dtype is None else dtypes.checked("out_dtype", out_dtype)
-    result = types.get("out", asked)
+    default = dtypes.default_result(a, b, terms.fractional, terms.whole)
+    result = types.get("out", default if out_dtype is None else dtypes.checked("out_dtype", out_dtype))
     if not dtypes.holds(result, product := dtypes.promote(a, b)):
         raise TypeError(
             f"{'out' if 'out' in types else 'out_dtype'} is {result}, which cannot hold a product of "
             f"{a} and {b}; use a {dtypes.kind(product)} type. (In NumPy: Cannot cast ufunc 'matmul' output)"
         )
-    computed = dtypes.accumulator(a, b, result, fractional) if fractional else result
+    computed = dtypes.accumulator(a, b, result, True) if terms.fractional else result
     for name in "c", "bias":
         if name in types and not dtypes.holds(computed, types[name]):
             raise TypeError(
@@ -180,6 +182,18 @@ def _scale_strides(name: str, scale: View, stack: Any, rows: int, k: int, flippe
             f"number, or {lines}, or for blocks of {SCALE_BLOCK} {in_blocks} or {squares}, after any axes of the stack"
         )
     return [*strides[:-2], *strides[-2:][::order]], 1 if down in (1, rows) else SCALE_BLOCK
+
+
+def _require_one_reading(name: str, shape: tuple[int, ...], stack: tuple[int, ...], rows: int, flipped: bool) -> None:
+    """PyTorch gives each matrix of a stack a vector of scales. By chance, that can have the shape of block scales."""
+    down, along = (1, 1, *shape)[-2:][:: -1 if flipped else 1]
+    in_blocks = along > 1 or down not in (1, rows)
+    if in_blocks and len(shape) == len(stack) + 1 and shape[:-1] == stack and shape[-1] in (1, rows):
+        each = f"{name}[..., None, :]" if flipped else f"{name}[..., None]"
+        raise ValueError(
+            f"{name} has shape {shape}, which could be scales for each matrix or group of {stack}, or for blocks of "
+            f"{SCALE_BLOCK} that they all share; pass `{each}` for the first, or `{name}[None]` for the second"
+        )
 
 
 def _varying_strides(view: View, axes: int) -> list[int]:

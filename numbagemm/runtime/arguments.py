@@ -18,6 +18,7 @@ class Arguments:
     def __init__(self, launch: Launch) -> None:
         self._packed = bytearray()
         self._gaps: list[tuple[int, Any]] = []
+        self._shifts = dict(launch.shifts)
         offsets: list[int] = []
 
         def pack(argument: Any) -> Any:
@@ -44,6 +45,8 @@ class Arguments:
         packed = self._packed.copy()
         for start, placeholder in self._gaps:
             value = values[placeholder.name]
+            if placeholder.name in self._shifts:
+                value += self._shifts[placeholder.name]
             if isinstance(placeholder, Mapped):
                 filling = encode(placeholder.layout, value)
             else:

@@ -1,27 +1,27 @@
 """From a launch to PTX or machine code, with no GPU."""
 
 import functools
+import json
 import re
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
-from cuda.bindings.nvjitlink import nvJitLinkError
-from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
+from cuda.core import ObjectCode, Program, ProgramOptions
 
-from ..jit import dispatchers
+from ..jit import dispatchers, traits
 from ..jit.bridge import SIMULATING
 from ..jit.bridge.entry import ArrayOf, Constant, Opaque, PointerTo, compile_kernel
 from ..jit.functions import specialise
+from ..jit.guests import Raise
+from ..jit.serial import COMPILING, apart
+from ..jit.snapshots import Snapshot
 from ..launch import Array, Fixed, Launch, Mapped, Pointer, map_arguments
 from ..problem import Chip
 from ..views import dense
-from . import cache
+from . import cache, nvjitlink
 
 Target = Literal["ptx", "cubin"]
 TENSOR_MAP = Opaque(size=128, alignment=64)
-_compiling = threading.Lock()  # so that threads which want one kernel compile it once
 
 
 def entry_name(program: Any) -> str:
@@ -37,19 +37,35 @@ def require_compiler() -> None:
 
 def compiled(launch: Launch, chip: Chip, target: Target) -> bytes:
     """From the disk cache if it is there."""
-    with _compiling:
+    with COMPILING:  # so that threads which want one kernel compile it once
         return cache.fetch(_key(launch, chip, target), lambda: link(launch, chip, target)[0])
 
 
 def registers(launch: Launch, chip: Chip) -> int:
     """How many ptxas gives each thread."""
-    log = cache.fetch(_key(launch, chip, "log"), lambda: link(launch, chip, "cubin")[1].encode())
+    with COMPILING:
+        log = cache.fetch(_key(launch, chip, "log"), lambda: link(launch, chip, "cubin")[1].encode())
     return int(re.findall(rb"[Uu]sed (\d+) registers", log)[0])
+
+
+@functools.lru_cache(maxsize=1024)
+def _traits(function: Snapshot, parameters: tuple[Any, ...]) -> traits.Traits | None:
+    def build() -> bytes:
+        return json.dumps(apart(lambda: traits.traits(function.restore(), parameters))).encode()
+
+    with COMPILING:
+        found = json.loads(cache.fetch(repr((function, parameters)), build))
+    return found and traits.Traits(found[0], tuple(found[1]), tuple(Raise(*each) for each in found[2]))
+
+
+def traits_of(function: Snapshot, arguments: tuple[Any, ...]) -> traits.Traits | None:
+    """Of a user's function that is given these arguments of a Launch, or None if it cannot be compiled."""
+    return _traits(function, _parameters(arguments))
 
 
 def identity(launch: Launch) -> tuple[Any, Any, int]:
     """All of a launch that shapes its code."""
-    return launch.program, _parameters(launch), launch.resident
+    return launch.program, _parameters(launch.arguments), launch.resident
 
 
 def _key(launch: Launch, chip: Chip, product: str) -> str:
@@ -63,38 +79,33 @@ def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
     and ptxas then ignores `setmaxnreg`.
     """
     require_compiler()
-    # Numba leaves cycles that reach every frame of their thread, and would keep the caller's arrays alive.
-    with ThreadPoolExecutor(1) as thread:
-        objects = thread.submit(_objects, *identity(launch), chip).result()
-    return _link(objects, chip, target, kernels_used=[entry_name(launch.program)])
+    objects = apart(lambda: _objects(*identity(launch), chip))
+    return _link(objects, chip, target, f"-kernels-used={entry_name(launch.program)}")
 
 
 @functools.lru_cache(maxsize=64)
 def users_ptx(kernel: Any, types: tuple[Any, ...], chip: Chip) -> str:
     """For a `@cuda.jit` kernel."""
-    codes = dispatchers.compile_all(kernel, types, _cc(chip))
-    objects = [code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(code) for code in codes]
-    try:
-        _link(objects, chip, "cubin")  # it is ptxas that knows which instructions a chip has
-    except nvJitLinkError as error:
-        raise RuntimeError(f"{kernel.__name__} does not assemble for {chip.arch}: {error}".replace("\0", "")) from None
-    return _link(objects, chip, "ptx", lineinfo=True)[0].decode()
+    with COMPILING:
+        codes = dispatchers.compile_all(kernel, types, _cc(chip))
+        objects = [code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(code) for code in codes]
+        try:
+            _link(objects, chip, "cubin")  # it is ptxas that knows which instructions a chip has
+        except nvjitlink.LinkError as error:
+            raise RuntimeError(f"{kernel.__name__} does not assemble for {chip.arch}: {error}") from None
+        return _link(objects, chip, "ptx", "-lineinfo")[0].decode()
 
 
-def _link(objects: Sequence[ObjectCode], chip: Chip, target: Target, **more: Any) -> tuple[bytes, str]:
-    options = LinkerOptions(
-        arch=chip.arch, link_time_optimization=True, ptx=target == "ptx", verbose=True, no_cache=True, **more
-    )
-    linker = Linker(*objects, options=options)
-    code = bytes(linker.link(target).code)
-    return code.rstrip(b"\0") if target == "ptx" else code, linker.get_info_log()
+def _link(objects: Sequence[ObjectCode], chip: Chip, target: Target, *more: str) -> tuple[bytes, str]:
+    options = f"-arch={chip.arch}", "-lto", "-verbose", "-no-cache", *["-ptx"] * (target == "ptx"), *more
+    return nvjitlink.link(objects, options)
 
 
 def _cc(chip: Chip) -> tuple[Any, ...]:
     return *chip.capability, "a" if chip.arch.endswith("a") else ""
 
 
-def _parameters(launch: Launch) -> Any:
+def _parameters(arguments: tuple[Any, ...]) -> Any:
     def parameter(argument: Any) -> Any:
         if isinstance(argument, Mapped):
             return TENSOR_MAP
@@ -105,7 +116,7 @@ def _parameters(launch: Launch) -> Any:
             return Constant(argument.value.dtype, int(argument.value))
         return PointerTo(argument.dtype) if isinstance(argument, Pointer) else argument.dtype
 
-    return map_arguments(parameter, launch.arguments)
+    return map_arguments(parameter, arguments)
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,5 +1,6 @@
 """What a call needs of the place where it runs: a GPU, the emulator or Numba's simulator."""
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -81,8 +82,16 @@ class Device(ABC):
         """The same, for memory that outlasts the call."""
         return self.allocate(size, stream)
 
+    def reclaim(self) -> None:
+        """Make the memory of dropped results available now."""
+        return None
+
+    def shared_word(self) -> ctypes.c_int32:
+        """A zero in host memory that kernels can write."""
+        return ctypes.c_int32()
+
     def receive(self, source: int, size: int, stream: int) -> Allocation:
-        """A copy of host memory, for use on `stream`."""
+        """A copy of host memory, for use on `stream`. Outside a graph, the host may then change its own."""
         memory = self.allocate(size, stream)
         self.copy(memory.address, source, size, stream)
         return memory
@@ -118,3 +127,7 @@ class Device(ABC):
     def hold(self, owner: object, stream: int) -> None:
         """Keep `owner` alive for the work that is on `stream`."""
         return None
+
+    def keeper(self, stream: int) -> Callable[[object], bool]:
+        """The same as `hold` for a repeated call, and cheaper. It keeps nothing in a capture, and then gives False."""
+        return lambda _: True

@@ -41,8 +41,7 @@ def of(views: Mapping[str, View]) -> Device:
     """The one for a call that has these device arrays, by name."""
     if not views:
         return current()
-    if EMULATED.get():
-        name = next(iter(views))
+    if EMULATED.get() and (name := next((name for name, view in views.items() if view.device != CPU), None)):
         raise TypeError(f"{name} is on a GPU, and calls inside `emulate` take NumPy arrays; pass `to_host({name})`")
     views = {name: view for name, view in views.items() if view.address} or views  # an empty array is nowhere
     if len({view.device for view in views.values()}) > 1:

@@ -10,7 +10,7 @@ from ..views import View, dense
 from .streams import LEGACY_STREAM
 
 CUDA, PINNED, MANAGED = 2, 3, 13  # the kinds of memory that a GPU can reach
-READ_ONLY = 1
+READ_ONLY, IS_COPIED = 1, 2
 # Each type's code in dlpack.h. They go by NumPy's kind, but for its extensions.
 KIND_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 OWN_CODES = {dtypes.BFLOAT16: 4, dtypes.FP8[0]: 10, dtypes.FP8[1]: 12}
@@ -57,6 +57,12 @@ def capsule_of(array: Any, stream: int) -> Any:
         return array.__dlpack__(stream=stream or LEGACY_STREAM, max_version=(1, 0))
     except TypeError:  # as the standard says, one that is older than versions
         return array.__dlpack__(stream=stream or LEGACY_STREAM)
+
+
+def is_copy(capsule: Any, again: Any) -> bool:
+    """From two capsules of one array, as an exporter that is older than the flag cannot say."""
+    (tensor, flags), (other, _) = _contents(capsule), _contents(again)
+    return bool(flags & IS_COPIED) or tensor.data + tensor.offset != other.data + other.offset
 
 
 def read(name: str, capsule: Any) -> tuple[View, bool]:

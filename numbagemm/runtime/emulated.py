@@ -33,6 +33,14 @@ SM_COUNT = 4  # so few that a persistent block has several tiles of a small prod
 _program = functools.lru_cache(maxsize=32)(emulator.load)
 
 
+class EmulatedArray(np.ndarray):
+    """What `to_device` gives inside `emulate`: a NumPy array that calls treat as they would one on a GPU."""
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """NumPy's own arithmetic on it gives plain arrays and numbers."""
+        return array[()] if return_scalar else array
+
+
 class Emulated(Cpu):
     largest_cube = 1024
     way_out = "use a GPU"
@@ -44,7 +52,7 @@ class Emulated(Cpu):
         return _Kernel(self, launch)
 
     def upload(self, array: Any) -> Any:
-        return array.copy("K")
+        return array.copy("K").view(EmulatedArray)
 
     def run(
         self,

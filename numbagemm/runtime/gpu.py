@@ -1,8 +1,9 @@
 """A GPU through the driver: its context, stream-ordered memory, copies and the order of streams."""
 
+import ctypes
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from numba import cuda
 
 from ..launch import Launch
 from ..problem import Chip
-from . import clock, lifetimes, passes, streams, winners
+from . import clock, lifetimes, passes, pools, streams, winners
 from .device import Allocation, Clock, Device
 from .launcher import Kernel
 from .status import checked
@@ -51,6 +52,12 @@ def ordinal_of(address: int) -> int:
     return int(checked(driver.cuPointerGetAttribute(attribute, address)))
 
 
+def reaches(address: int) -> bool:
+    """Whether this host memory is pinned or managed."""
+    kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    return bool(checked(driver.cuPointerGetAttributes(1, [kind], address))[0])
+
+
 class Gpu(Device):
     """`with gpu:` makes its primary context current."""
 
@@ -83,40 +90,37 @@ class Gpu(Device):
         checked(driver.cuCtxPopCurrent())
 
     @functools.cached_property
-    def pool(self) -> Any:
-        """A pool that keeps freed memory for the next result, across synchronisations too."""
-        properties = driver.CUmemPoolProps()
-        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = self.ordinal
-        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        with beside_captures():
-            pool = checked(driver.cuMemPoolCreate(properties))
-            checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
-        return pool
+    def memory(self) -> pools.Pooled | pools.Unpooled:
+        return pools.memory_of(self)
 
     def load(self, launch: Launch) -> Kernel:
         return Kernel(self, launch)
 
-    def allocate(self, size: int, stream: int) -> "_Allocation":
-        return _Allocation(self, size, stream, stream)
+    def allocate(self, size: int, stream: int) -> Allocation:
+        return self.memory.allocate(size, stream, stream)
 
-    def allocate_result(self, size: int, stream: int, stream_owner: object) -> "_Allocation":
-        if not streams.capturing(stream):
-            return _Allocation(self, size, stream, stream, stream_owner)
-        # A graph that made memory and did not free it could run only once.
-        with streams.aside() as idle:
-            memory = _Allocation(self, size, idle, stream, stream_owner)
-        self.hold(memory, stream)
-        return memory
+    def allocate_result(self, size: int, stream: int, stream_owner: object) -> Allocation:
+        return self.memory.allocate_result(size, stream, stream_owner)
+
+    def reclaim(self) -> None:
+        self.memory.reclaim()
+
+    def shared_word(self) -> ctypes.c_int32:
+        with beside_captures():
+            flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+            word = ctypes.c_int32.from_address(checked(driver.cuMemHostAlloc(4, flags)))
+        word.value = 0
+        return word
 
     def receive(self, source: int, size: int, stream: int) -> Allocation:
-        """A copy from pageable memory blocks the host until its turn comes, so it takes a stream of its own."""
-        kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-        if streams.capturing(stream) or checked(driver.cuPointerGetAttributes(1, [kind], source))[0]:
+        if streams.capturing(stream):
             return super().receive(source, size, stream)
-        with streams.aside() as idle:
-            memory = _Allocation(self, size, idle, stream)
+        if reaches(source):  # pinned, so a copy on the stream may still be filling it
+            memory = super().receive(source, size, stream)
+            self.synchronize(stream)
+            return memory
+        with streams.aside() as idle:  # on `stream`, the copy would block the host until its turn came
+            memory = self.memory.allocate(size, idle, stream)
             self.copy(memory.address, source, size, idle)
         return memory
 
@@ -153,6 +157,9 @@ class Gpu(Device):
     def hold(self, owner: object, stream: int) -> None:
         lifetimes.follow(self, lifetimes.until_done(owner, stream))
 
+    def keeper(self, stream: int) -> Callable[[object], bool]:
+        return lifetimes.Keeper(self, stream).keep
+
     def lease(self, owner: object) -> object:
         """Keeps `owner` alive as long as it lives itself, and then for the work that is on the default stream."""
 
@@ -171,29 +178,3 @@ def get(ordinal: int) -> Gpu:
 
 class _Lease:
     pass
-
-
-class _Allocation:
-    """Made in the order of one stream, and freed in that of another or the same."""
-
-    def __init__(self, gpu: Gpu, size: int, made_on: int, freed_on: int, stream_owner: object = None) -> None:
-        self.address = int(checked(driver.cuMemAllocFromPoolAsync(size, gpu.pool, made_on))) if size else 0
-        self._end = weakref.finalize(self, _free, gpu, self.address, freed_on, streams.capturing(made_on), stream_owner)
-        self._end.atexit = False
-
-    def free(self) -> None:
-        self._end()
-
-
-def _free(gpu: Gpu, address: int, stream: int, in_graph: bool, stream_owner: object) -> None:
-    """The collector may run this amid a capture, in which CUDA frees only the graph's own memory."""
-
-    def later() -> Iterator[None]:
-        yield from lifetimes.until_open(stream)
-        _free(gpu, address, stream, False, stream_owner)
-
-    with gpu, beside_captures():
-        if streams.barred(stream) and not in_graph:
-            lifetimes.follow(gpu, later())
-        elif address:
-            checked(driver.cuMemFreeAsync(address, stream))

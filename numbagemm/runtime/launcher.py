@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
-from cuda.bindings.driver import cuCtxGetCurrent, cuLaunchKernelEx
+from cuda.bindings.driver import cuLaunchKernelEx
 
-from ..isa.descriptors import TensorMap
+from ..isa.descriptors import TensorMap, corrected
 from ..launch import Launch
 from ..views import View
 from . import compiler
@@ -27,7 +27,7 @@ _functions: dict[tuple[Gpu, Any], Any] = {}  # never unloaded, as a graph may ho
 def _function(gpu: Gpu, launch: Launch) -> Any:
     key = gpu, compiler.identity(launch)
     if key not in _functions:
-        with beside_captures():
+        with gpu, beside_captures():
             _functions.setdefault(key, _load(gpu, launch))
     return _functions[key]
 
@@ -38,7 +38,7 @@ def _load(gpu: Gpu, launch: Launch) -> Any:
     kernel = checked(driver.cuLibraryGetKernel(library, compiler.entry_name(launch.program).encode()))
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     checked(driver.cuKernelSetAttribute(limit, launch.shared_bytes, kernel, gpu.device))
-    return kernel
+    return checked(driver.cuKernelGetFunction(kernel))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -60,7 +60,12 @@ def encode(layout: TensorMap, address: int) -> bytes:
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )
-    return ctypes.string_at(encoded.getPtr(), compiler.TENSOR_MAP.size)
+    return corrected(ctypes.string_at(encoded.getPtr(), compiler.TENSOR_MAP.size), layout, _driver_version())
+
+
+@functools.cache
+def _driver_version() -> int:
+    return int(checked(driver.cuDriverGetVersion()))
 
 
 class Kernel:
@@ -72,7 +77,7 @@ class Kernel:
     @property
     def registers(self) -> int:
         count = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
-        return int(checked(driver.cuKernelGetAttribute(count, self.function, self.gpu.device)))
+        return int(checked(driver.cuFuncGetAttribute(count, self.function)))
 
     def bind(self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int) -> Bound:
         return _bound(self, stream, **values_of(views, scalars))
@@ -100,7 +105,7 @@ def _attributes(launch: Launch) -> list[Any]:
 class Bound:
     """The driver copies its arguments at each launch."""
 
-    __slots__ = ("_buffers", "_config", "_context", "_function", "_gpu", "_parameters")
+    __slots__ = ("_buffers", "_config", "_function", "_gpu", "_parameters")
 
     def __init__(self, kernel: Kernel, values: Mapping[str, Any], stream: int) -> None:
         packed = kernel.arguments.filled(values, encode)
@@ -111,14 +116,11 @@ class Bound:
         config.blockDimX, config.blockDimY, config.blockDimZ = launch.program.threads, 1, 1
         config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
         config.attrs, config.numAttrs = kernel.attributes, len(kernel.attributes)
-        self._gpu, self._context = kernel.gpu, kernel.gpu.context
-        self._config, self._function = config, driver.CUfunction(int(kernel.function))
+        self._gpu, self._config, self._function = kernel.gpu, config, kernel.function
         self._buffers, self._parameters = (packed, pointers), pointers.ctypes.data
 
     def run(self) -> None:
-        if cuCtxGetCurrent()[1] != self._context:
+        """The driver refuses a function of another context than the current one, which is cheaper than to ask."""
+        if cuLaunchKernelEx(self._config, self._function, self._parameters, 0)[0]:
             with self._gpu:
-                return self.run()
-        result = cuLaunchKernelEx(self._config, self._function, self._parameters, 0)
-        if result[0]:
-            checked(result)
+                checked(cuLaunchKernelEx(self._config, self._function, self._parameters, 0))

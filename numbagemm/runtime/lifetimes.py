@@ -14,11 +14,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from cuda.bindings import driver
+from cuda.bindings.driver import cuEventRecord, cuStreamIsCapturing
 
 from . import streams
 from .status import checked
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.5  # seconds from one round to the next
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.5  # seconds from one round to the next
 
 # A graph tells of its end through a C function, which must not need Python. One that releases a lock will do.
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -52,6 +53,40 @@ def _until_released(_owner: object, lock: int) -> Iterator[None]:
     _free_lock(lock)
 
 
+class Keeper:
+    """Holds a call's arrays until its latest launch is done. Each launch has the same memory, so one set serves all."""
+
+    def __init__(self, context: Any, stream: int) -> None:
+        self._context, self._stream, self._lock = context, driver.CUstream(stream), threading.Lock()
+        self._event = self._arrays = None
+
+    def keep(self, arrays: Any) -> bool:
+        if cuStreamIsCapturing(self._stream)[1]:
+            return False
+        with self._lock:
+            earlier, self._arrays = self._arrays, arrays
+            if earlier is None or cuEventRecord(self._event, self._stream)[0]:  # as it does in another context
+                self._mark(first=earlier is None)
+        return True
+
+    def _mark(self, first: bool) -> None:
+        with self._context:
+            if first:
+                self._event = streams.mark(self._stream)
+                follow(self._context, self._until_done())
+            else:
+                checked(cuEventRecord(self._event, self._stream))
+
+    def _until_done(self) -> Iterator[None]:
+        while True:
+            with self._lock:
+                if driver.cuEventQuery(self._event)[0] != driver.CUresult.CUDA_ERROR_NOT_READY:
+                    driver.cuEventDestroy(self._event)
+                    _dropped, self._arrays = self._arrays, None  # after the lock, as a finalizer may call anything
+                    return
+            yield
+
+
 def until_open(stream: int) -> Iterator[None]:
     """Until no capture bars the stream."""
     while streams.barred(stream):
@@ -74,9 +109,12 @@ def catch_up(context: Any) -> None:
 def _arrivals() -> queue.SimpleQueue[Any]:
     arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
     thread = threading.Thread(target=_step_all, args=(arrivals,), name="numbagemm lifetimes", daemon=True)
-    thread.start()
-    atexit.register(thread.join)  # to be killed as it frees an array could crash
-    atexit.register(arrivals.put, None)  # which runs first
+    with contextlib.suppress(
+        RuntimeError
+    ):  # early 3.12 starts none after the main thread. All is then held to the end.
+        thread.start()
+        atexit.register(thread.join)  # to be killed as it frees an array could crash
+        atexit.register(arrivals.put, None)  # which runs first
     return arrivals
 
 

@@ -1,5 +1,6 @@
 """Copies to, from and within a device that keep an array's layout."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,25 @@ def duplicate(device: Device, view: View, stream: int) -> tuple[View, Allocation
     copy, memory = blank(device, view, stream)
     device.copy(copy.span[0], start, end - start, stream)
     return copy, memory
+
+
+def duplicate_together(
+    device: Device, views: Mapping[str, View], stream: int
+) -> tuple[dict[str, View], list[Allocation]]:
+    """Of host arrays. Those that share memory there share it on the device."""
+    clusters: list[dict[str, View]] = []
+    for name, view in sorted(views.items(), key=lambda item: item[1].span):
+        if not clusters or view.span[0] >= max(each.span[1] for each in clusters[-1].values()):
+            clusters.append({})
+        clusters[-1][name] = view
+    copies, blocks = {}, []
+    for cluster in clusters:
+        start, end = min(x.span[0] for x in cluster.values()), max(x.span[1] for x in cluster.values())
+        start -= start % max(x.dtype.alignment for x in cluster.values())
+        blocks.append(block := device.receive(start, end - start, stream))
+        for name, view in cluster.items():
+            copies[name] = view._replace(address=block.address + view.address - start, device=device.ordinal)
+    return copies, blocks
 
 
 def download(device: Device, view: View, stream: int) -> Any:

@@ -7,9 +7,8 @@ from cuda.bindings import driver
 
 def checked(result: tuple[Any, ...]) -> Any:
     """What a driver call returned after its status, if anything."""
-    status, *values = result
-    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError("the GPU is out of memory; free some arrays, or multiply in blocks")
-    if status:
+    if status := result[0]:
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError("the GPU is out of memory; free some arrays, or multiply in blocks")
         raise RuntimeError(f"the CUDA driver failed with {status.name}")
-    return values[0] if values else None
+    return result[1] if len(result) > 1 else None

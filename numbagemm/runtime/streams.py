@@ -1,10 +1,12 @@
 """Streams by their handles: the order between two, and their capture into a graph."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from cuda.bindings import driver
+from cuda.bindings.driver import cuStreamIsCapturing
 from numba import cuda
 
 from ..jit.bridge import SIMULATING
@@ -14,8 +16,12 @@ DEFAULT_STREAM, LEGACY_STREAM = 0, 1  # two handles of one stream. DLPack knows 
 
 
 def stream_handle(stream: Any) -> int:
-    if hasattr(stream, "__cuda_stream__"):
+    if hasattr(stream, "cuda_stream"):  # PyTorch's, which before 2.10 has no protocol
+        handle = int(stream.cuda_stream)
+    elif hasattr(stream, "__cuda_stream__"):
         handle = int(stream.__cuda_stream__()[1])
+    elif hasattr(stream, "ptr") and hasattr(stream, "wait_event"):  # CuPy before 14
+        handle = int(stream.ptr)
     elif isinstance(stream, cuda.stream if SIMULATING else ()) or (isinstance(stream, int) and stream == 0):
         handle = 0  # Numba's spelling of the default, and all that its simulator has
     else:
@@ -25,6 +31,24 @@ def stream_handle(stream: Any) -> int:
 
 def capturing(stream: int) -> bool:
     return bool(stream and checked(driver.cuStreamIsCapturing(stream)))
+
+
+def torch_capture() -> int:
+    """This thread's current stream in PyTorch, if that is being captured into a graph. Else 0."""
+    torch = sys.modules.get("torch")
+    handle = torch._C._cuda_getCurrentRawStream(-1) if torch and torch.cuda._initialized else 0
+    return handle if handle and cuStreamIsCapturing(handle)[1] else 0
+
+
+def cupy_capture() -> int:
+    """The same for CuPy."""
+    cupy = sys.modules.get("cupy")
+    handle = cupy.cuda.get_current_stream().ptr if cupy else 0
+    return handle if handle and cuStreamIsCapturing(handle)[1] else 0
+
+
+def capturing_stream() -> int:
+    return torch_capture() or cupy_capture()
 
 
 def barred(stream: int) -> bool:

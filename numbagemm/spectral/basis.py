@@ -45,6 +45,6 @@ def _gaps(points: Any) -> np.ndarray:
 
 
 def _vector(name: str, given: Any) -> np.ndarray:
-    if (x := np.asarray(given, np.float64)).ndim != 1:
+    if (x := np.asarray(checks.unmasked(name, given), np.float64)).ndim != 1:
         raise ValueError(f"{name} has shape {x.shape}; pass a vector, such as `gll(n)[0]`")
     return x

@@ -15,7 +15,7 @@ from ..planning.shapes import broadcasts, element_strides
 from ..runtime.devices import EMULATED
 from ..runtime.libraries import LIBRARIES
 from ..runtime.libraries.native import untraced
-from ..runtime.streams import stream_handle
+from ..runtime.streams import capturing_stream, stream_handle
 from ..views import dense
 
 _calls: dict[Any, Call] = {}
@@ -34,7 +34,7 @@ class Request(NamedTuple):
         try:
             values = [x if isinstance(x, float) else LIBRARIES[type(x)].key(x) for x in self.given.values()]
             stream = self.stream is None or (stream_handle(self.stream),)
-            key = self.kind, *self.given, *values, *self.options, stream, EMULATED.get()
+            key = self.kind, *self.given, *values, *self.options, stream, EMULATED.get() or capturing_stream()
             with contextlib.suppress(KeyError):
                 return _calls[key]
         except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: the Call sorts out which
@@ -46,7 +46,7 @@ class Request(NamedTuple):
     def run(self) -> Any:
         if not (call := self.call()).replay:
             return call.run(self.given, self.stream)
-        call.replay()
+        call.replay(self.given)
         return self.given["out"]
 
 

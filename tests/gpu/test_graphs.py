@@ -4,10 +4,12 @@ import contextlib
 import gc
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from cuda.bindings import driver
+from cuda.core import Device
 from numba import cuda
 from support import E4M3, F16, F32, assert_equal, eventually, integers, poison, python, wide
 
@@ -175,6 +177,116 @@ def test_a_named_stream_joins_the_graph_of_the_arrays_own(torch):
     a *= -1
     graph.replay()
     assert_equal(out, -2 * A @ B)
+
+
+@pytest.mark.parametrize("library", ["numba", "cupy"])
+def test_other_arrays_join_pytorchs_capture(torch, cupy, library):
+    make = ng.to_device if library == "numba" else cupy.asarray
+    a, b, out, planned, u = map(make, (A, B, A @ B, A @ B, np.ones((1, 2, 2, 2))))
+    d, contracted, plan = make(np.eye(2)), make(np.ones((1, 2, 2, 2))), ng.plan(a, b, out)
+
+    def calls():
+        ng.matmul(a, b, out), plan(a, b, planned), ng.spectral.contract(d, u, 3, contracted)
+
+    calls(), calls()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        calls()
+        new = ng.matmul(ng.to_device(a), b)
+    for scale in 2, -1:
+        ng.to_device(a).copy_to_device(scale * A), ng.to_device(u).copy_to_device(np.full(u.shape, float(scale)))
+        torch.cuda._sleep(100_000_000)
+        graph.replay()
+        for result in new, out, planned:
+            assert_equal(result, scale * A @ B)
+        assert (ng.to_host(contracted) == scale).all()
+    ng.to_device(a).copy_to_device(A)
+    calls()
+    assert_equal(out, A @ B)
+
+
+def test_numba_arrays_join_cupys_capture(cupy):
+    a, b, out = map(ng.to_device, (A, B, A @ B))
+    ng.matmul(a, b, out), cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        ng.matmul(a, b, out)
+        graph = stream.end_capture()
+    a.copy_to_device(-A)
+    graph.launch()
+    assert_equal(out, -A @ B)
+
+
+def test_results_may_be_dropped_while_another_thread_captures(torch):
+    x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+    a, b = ng.to_device(A), ng.to_device(B)
+    ng.matmul(a, b), x + 1
+    with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        y = x + 1
+        pool.submit(lambda: [ng.matmul(a, b).shape for _ in range(50)]).result()
+    graph.replay()
+    assert (y == 2).all()
+
+
+@pytest.mark.parametrize("way", ["torch", "driver"])
+def test_a_large_result_may_be_replaced_during_a_capture(torch, way):
+    Device().set_current()
+    column, stream = ng.to_device(np.ones((12_000, 8), F16)), Device().create_stream()
+    result = ng.matmul(column, column, transpose_b=True)
+    cuda.synchronize()
+    if way == "torch":
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            del result
+            result = ng.matmul(column, column, transpose_b=True)
+        graph.replay()
+    else:
+        handle = int(stream.handle)
+        checked(driver.cuStreamBeginCapture(handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
+        result = ng.matmul(column, column, transpose_b=True, stream=stream)
+        ready = checked(driver.cuGraphInstantiate(checked(driver.cuStreamEndCapture(handle)), 0))
+        checked(driver.cuGraphLaunch(ready, handle))
+    assert (ng.to_host(result[-8:]) == 8).all()
+
+
+def positive(x):
+    if x < 0:
+        raise ValueError("a negative sum")
+    return x
+
+
+def test_an_exception_in_a_graph_comes_from_the_next_call():
+    a, b, out, graph = *map(ng.to_device, (abs(A), abs(B), A @ B)), Graph()
+    with graph.capture() as stream:
+        ng.matmul(a, b, out, epilogue=positive, stream=stream)
+    graph.replay()
+    assert_equal(out, abs(A) @ abs(B))
+    a.copy_to_device(-abs(A))
+    graph.replay()
+    with pytest.raises(ValueError, match="a negative sum"):
+        ng.matmul(a, b, out)
+    assert_equal(ng.matmul(a, b, out), -abs(A) @ abs(B))
+
+
+def test_with_no_memory_pools():
+    script = """
+import time, numpy as np, torch
+from cuda.bindings import driver
+driver.cuMemPoolCreate = driver.cuMemAllocFromPoolAsync = lambda *_: (driver.CUresult.CUDA_ERROR_NOT_SUPPORTED, None)
+import numbagemm as ng
+host = np.ones((2048, 2048), "f4")
+a = ng.to_device(host)
+print(ng.matmul(host, a).min(), "pieces" in str(ng.plan(a, a)))
+for _ in range(100):
+    result = ng.matmul(ng.matmul(a, a), a)
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    result = ng.matmul(ng.matmul(a, a), a)
+time.sleep(1)
+a.copy_to_device(2 * host)
+litter = [ng.matmul(a, a) for _ in range(4)]
+graph.replay()
+print(ng.to_host(result).min() / 2048**2, ng.to_host(litter[0]).max() / 2048)
+"""
+    run = python("-c", script)
+    assert (run.stdout, run.returncode) == ("2048.0 True\n8.0 4.0\n", 0), run.stderr
 
 
 def test_cupys_graphs(cupy):

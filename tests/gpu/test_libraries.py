@@ -9,7 +9,6 @@ from numba import cuda
 from support import BF16, E4M3, E5M2, F16, F32, assert_equal, integers, wide
 
 import numbagemm as ng
-from numbagemm import notices
 from numbagemm.runtime import gpu
 from numbagemm.runtime.libraries import LIBRARIES
 
@@ -88,6 +87,11 @@ def test_jax_arrays(jax, dtype):
     assert_equal(ng.matmul(a[0], b[:, 0], out_dtype=F32), np.asarray(A[0] @ B[:, 0]))
 
 
+def test_jax_does_not_narrow_a_result(jax):
+    a = jax.numpy.full((2, 2), 2**20, np.int32)
+    assert_equal(np.asarray(ng.matmul(a, a, out_dtype=np.int64)), np.full((2, 2), 2**41))
+
+
 def test_jax_arrays_are_quantized(jax):
     values, scales = ng.quantize(jax.numpy.asarray(A), E4M3, (1, None))
     assert isinstance(values, jax.Array) and values.dtype == E4M3
@@ -98,6 +102,8 @@ def test_what_jax_cannot_do_is_refused(jax):
     a, b = jax.numpy.asarray(A), jax.numpy.asarray(B)
     with pytest.raises(ValueError, match="out is a JAX array, and so read-only"):
         ng.matmul(a, b, a @ b)
+    with pytest.raises(ValueError, match=r"epilogue_args\[0\] is a JAX array, and so read-only"):
+        ng.matmul(a, b, epilogue=lambda x, at, y: cuda.atomic.add(y, 0, x), epilogue_args=(jax.numpy.zeros(1),))
     with pytest.raises(TypeError, match="a is a JAX tracer"):
         jax.jit(ng.matmul)(a, b)
     with pytest.raises(TypeError, match=r"b is a .* on the host"):
@@ -180,13 +186,10 @@ def test_work_runs_in_the_arrays_context_whatever_is_current():
     assert_equal(out, A @ B)
 
 
-def test_tensors_that_autograd_or_vmap_is_watching(torch, monkeypatch):
-    monkeypatch.setattr(notices, "SAID", set())
-    a, b = torch.tensor(A, device="cuda", requires_grad=True), torch.tensor(B, device="cuda")
-    with pytest.warns(RuntimeWarning, match="autograd does not see this call; use `numbagemm.torch.matmul`"):
-        assert_equal(ng.matmul(a[1:], b), A[1:] @ B)
+def test_tensors_that_vmap_is_watching(torch):
+    a, b = torch.tensor(A, device="cuda"), torch.tensor(B, device="cuda")
     with pytest.raises(TypeError, match="a is a Tensor with no memory of its own"):
-        torch.vmap(ng.matmul, (0, None))(a.detach(), b)
+        torch.vmap(ng.matmul, (0, None))(a, b)
 
 
 def test_a_tensor_that_changes_in_place_is_read_afresh(torch):

@@ -74,3 +74,18 @@ def test_a_repeated_plan_keeps_its_own_numbers_and_refusals():
         assert_equal(plan(a, b, out, **values), values.get("alpha", 2) * A @ B)
     with ng.emulate(), pytest.raises(TypeError, match="out is on a GPU"):
         plan(a, b, out)
+
+
+@pytest.mark.parametrize("make", [cuda.managed_array, cuda.mapped_array])
+def test_managed_and_mapped_arrays_are_used_in_place(make):
+    a, b, out = (make(x.shape, F16) for x in (A, B, A @ B))
+    a[...], b[...], out[...] = A, B, np.nan
+    for rows in slice(None), slice(8, None, 2):
+        assert "copies     none" in str(ng.plan(a[rows], b, out[rows]))
+    assert ng.matmul(a, b, out) is out
+    np.testing.assert_array_equal(np.asarray(out), A @ B)  # with no wait of ours
+    assert ng.to_device(a).device_ctypes_pointer.value == a.ctypes.data
+    result = ng.matmul(a[8:], b)
+    assert cuda.is_cuda_array(result)
+    assert_equal(result, A[8:] @ B)
+    assert_equal(ng.matmul(a + a, b), 2 * A @ B)  # which is in ordinary memory, under the same class

@@ -3,16 +3,19 @@
 import gc
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cuda.bindings import driver
 from cuda.core import Device
 from numba import cuda
 from support import F16, F32, F64, assert_equal, chip_for, eventually, integers
 
 import numbagemm as ng
 from numbagemm.planning.choice import KERNELS
+from numbagemm.runtime import gpu
 
 pytestmark = pytest.mark.gpu
 A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
@@ -74,6 +77,18 @@ def test_an_exporters_stream_waits_for_the_product(torch, cupy):
     with cupy.cuda.Stream(non_blocking=True):
         ng.matmul(a, b, SimpleNamespace(__cuda_array_interface__=out.__cuda_array_interface__))
         np.testing.assert_array_equal(out.copy().get(), A @ B)
+
+
+def test_a_repeated_call_still_waits_for_another_stream_and_is_waited_for(torch, cupy):
+    a, b, out, stream = torch.tensor(A, device="cuda"), cupy.asarray(B), ng.to_device(A @ B), torch.cuda.Stream()
+    b.fill(0), a.neg_(), torch.cuda.synchronize()
+    with torch.cuda.stream(stream), cupy.cuda.Stream(non_blocking=True):
+        for sign in 1, -1, 1:
+            b.set(B), torch.cuda.synchronize()
+            spin(torch, stream, 1)
+            ng.matmul(a.neg_(), b, out)
+            b.fill(0)
+            assert_equal(out, sign * A @ B)
 
 
 def test_two_libraries_on_two_streams_wait_for_each_other(torch, cupy):
@@ -156,6 +171,82 @@ def test_an_input_lives_until_the_product_is_done_and_no_longer(torch, way):
     torch.cuda.synchronize()
     assert eventually(lambda: reference() is None)
     assert_equal(result, A @ B)
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy", "numba"])
+@pytest.mark.parametrize("repeated", [False, True])
+def test_an_input_may_be_dropped_when_the_named_stream_is_also_the_current_one(torch, cupy, library, repeated):
+    module = cupy if library == "cupy" else torch
+    make = cupy.asarray if library == "cupy" else lambda x: torch.tensor(x, device="cuda")
+    stream, square = torch.cuda.Stream(), np.ones((64, 64), F16)
+    a, b, out = map(make, (square, square, square))
+    if library == "numba":
+        a = ng.to_device(a)
+    ng.matmul(make(square), b, out), module.full_like(b, 9), torch.cuda.synchronize()
+    with torch.cuda.stream(stream), cupy.cuda.Stream.from_external(stream):
+        for _ in range(repeated):
+            ng.matmul(a, b, out, stream=stream), torch.cuda.synchronize()
+        end = spin(torch, stream)
+        ng.matmul(a, b, out, stream=stream)
+    reference = weakref.ref(a)
+    del a
+    litter = [module.full_like(b, 9) for _ in range(8)]
+    assert not end.query()
+    torch.cuda.synchronize()
+    assert (ng.to_host(out) == 64).all() and litter and eventually(lambda: reference() is None)
+
+
+@pytest.mark.parametrize("threads", [False, True], ids=["alone", "beside a thread"])
+@pytest.mark.parametrize("side", [64, 12_000], ids=["small", "large"])
+def test_a_dropped_result_is_not_reused_while_another_stream_reads_it(torch, side, threads):
+    a, stream, addresses = ng.to_device(np.ones((side, 8), F16)), torch.cuda.Stream(), set()
+    with ThreadPoolExecutor(1) as pool:
+        if threads:
+            pool.submit(int).result()
+        ng.matmul(a, a, transpose_b=True, alpha=3)
+        result = ng.matmul(a, a, transpose_b=True, alpha=2)
+        copy = torch.as_tensor(result, device="cuda").clone().zero_()
+        torch.cuda.synchronize()
+        spin(torch, stream)
+        with torch.cuda.stream(stream):
+            copy.copy_(torch.as_tensor(result, device="cuda"))
+        del result
+        for _ in range(100):
+            addresses.add(ng.matmul(a, a, transpose_b=True, alpha=3).device_ctypes_pointer.value)
+        torch.cuda.synchronize()
+    assert (copy == 16).all() and len(addresses) <= (50 if side == 64 else 4)
+
+
+def test_a_large_dropped_result_is_free_for_other_libraries(torch):
+    column = ng.to_device(np.ones((2**15, 8), F16))
+    result = ng.matmul(column, column, transpose_b=True)
+    used = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+    before = int(driver.cuMemPoolGetAttribute(gpu.get(0).memory._pool, used)[1])
+    del result
+    torch.cuda.synchronize()
+    assert before - int(driver.cuMemPoolGetAttribute(gpu.get(0).memory._pool, used)[1]) >= 2**31
+
+
+def test_a_pinned_input_is_read_after_the_copy_that_fills_it_and_before_the_call_returns(torch):
+    pinned, b, stream = cuda.pinned_array(A.shape, F16), ng.to_device(B), cuda.stream()
+    a, out = ng.to_device(A), ng.matmul(ng.to_device(A), b)
+    pinned[...] = 0
+    ng.matmul(pinned, b, out, stream=stream), cuda.synchronize()
+    spin(torch, torch.cuda.default_stream())
+    a.copy_to_host(pinned, stream=stream)
+    ng.matmul(pinned, b, out, stream=stream)
+    pinned[...] = 9
+    cuda.synchronize()
+    assert_equal(out, A @ B)
+
+
+def test_an_exporter_that_hides_its_stream_may_use_its_arrays_at_once(torch, cupy):
+    a, b, out = ng.to_device(A), ng.to_device(B), cupy.zeros((48, 40), F16)
+    ng.matmul(a, b, cupy.empty_like(out)), out.copy(), cuda.synchronize()
+    spin(torch, torch.cuda.default_stream())
+    with cupy.cuda.Stream(non_blocking=True):
+        ng.matmul(a, b, SimpleNamespace(__dlpack__=out.__dlpack__, __dlpack_device__=out.__dlpack_device__))
+        np.testing.assert_array_equal(out.copy().get(), A @ B)
 
 
 def test_a_large_numpy_input_does_not_block_the_host(torch):

@@ -7,17 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, GPU, assert_equal, fenced, integers, placed, poison, wide
+from support import BF16, F16, F32, GPU, assert_equal, fenced, integers, overwrite, placed, poison, wide
 
 import numbagemm as ng
 from numbagemm import cli, dtypes
 
 pytestmark = pytest.mark.usefixtures("device")
 A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
-
-
-def overwrite(array, values):
-    array.copy_to_device(values) if GPU else np.copyto(array, values)
 
 
 @pytest.mark.parametrize("dtype", dtypes.SUPPORTED.values(), ids=str)
@@ -28,6 +24,17 @@ def test_transfers_keep_the_type(dtype):
         assert cuda.is_cuda_array(on_device) if GPU else not np.shares_memory(on_device, array)
         assert on_device.dtype == ng.to_host(on_device).dtype == dtype
         assert_equal(on_device, array)
+
+
+def test_a_mask_is_never_dropped():
+    masked = np.ma.masked_less(A, 0)
+    for array, name in (masked, "array"), ([A, masked], r"array\[1\]"), ([[1.0, np.ma.masked]], r"array\[0\]\[1\]"):
+        with pytest.raises(TypeError, match=f"{name} is a masked array"):
+            ng.to_device(array)
+    with pytest.raises(TypeError, match="the epilogue captures the masked array `masked`"):
+        ng.matmul(A, B, epilogue=lambda x: x + masked[0, 0])
+    with pytest.raises(TypeError, match="points is a masked array"):
+        ng.spectral.derivative_matrix(masked[0])
 
 
 @pytest.mark.parametrize("order", "NTRS")
@@ -157,3 +164,11 @@ def test_the_command_line(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert printed.count("TFLOP/s" if GPU else "not measured") == printed.count("error: 0.00e+00") == 2
     assert ("SMs" if GPU else "emulated") in printed
+
+
+@pytest.mark.wide
+def test_the_command_line_reads_e5m2_and_tells_of_an_overflow(tmp_path, capsys):
+    np.save(path := str(tmp_path / "a.npy"), np.full((16, 16), 256, dtypes.FP8[1]))
+    cli.main(["run", path, path, "--out-dtype", "float16"])
+    printed = capsys.readouterr().out
+    assert "error: inf" in printed and "overflow: 256 element(s) are too large for float16" in printed

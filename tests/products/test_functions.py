@@ -1,8 +1,11 @@
 """A user's function as the epilogue: what tells it from another, what it may use, and its errors."""
 
 import collections
+import contextlib
+import contextvars
 import functools
 import math
+import pickle
 import subprocess
 import sys
 import types
@@ -13,11 +16,12 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.cuda.extending import overload, register_jitable
-from support import BF16, E4M3, F16, F32, F64, integers
+from support import BF16, E4M3, F16, F32, F64, GPU, assert_equal, chip_for, integers, overwrite
 
 import numbagemm as ng
 from numbagemm.jit.snapshots import snapshot
 from numbagemm.kernels.small import ByThread
+from numbagemm.planning.choice import KERNELS
 from numbagemm.runtime import compiler
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
@@ -89,16 +93,58 @@ def test_a_snapshot_follows_each_captured_value_and_keeps_it(make):
     assert second.restore()(1) == 3
 
 
+@pytest.fixture
+def links(monkeypatch):
+    """The distinct kernels that calls have needed."""
+    links, compiled = set(), compiler.compiled
+    monkeypatch.setattr(compiler, "compiled", lambda x, *more: links.add(compiler.identity(x)) or compiled(x, *more))
+    return links
+
+
 @pytest.mark.parametrize(
     "make",
     [
-        pytest.param(x, id=name, marks=[] if name in ("keyword", "device function") else pytest.mark.wide)
+        pytest.param(x, id=name, marks=[] if name in ("keyword", "package") else pytest.mark.wide)
         for name, x in MAKERS.items()
     ],
 )
-def test_each_captured_value_has_a_kernel_of_its_own(make):
-    for value in 2, 3, 2:
+def test_a_captured_value_that_changes_becomes_an_argument(make, links):
+    for value in 2, 3, 2, 0, -1, 5:
         np.testing.assert_array_equal(matmul(epilogue=make(value)), X * value)
+    assert len(links) <= (5 if make is MAKERS["eval"] else 2)  # whose code itself changes
+
+
+@pytest.mark.wide
+def test_no_branch_is_pruned_by_a_value_that_changes(links):
+    def choosing(switch, power, pair):
+        def epilogue(x):
+            if switch == 2:
+                return x**power
+            return pair[power % 2] if switch else -x
+
+        return epilogue
+
+    for switch, power in (1, 1), (2, 3), (0, 2), (2, 2), (1, 2), (1, 3):
+        epilogue = choosing(switch, power, (power, -power))
+        np.testing.assert_array_equal(matmul(epilogue=epilogue), np.broadcast_to(epilogue(X), X.shape))
+    assert len(links) == 2
+
+
+@pytest.mark.wide
+def test_a_number_that_must_be_a_literal_stays_compiled_in():
+    def with_room(size):
+        return lambda x: x + len(cuda.local.array(size, np.float32))
+
+    for size in 2, 3:
+        np.testing.assert_array_equal(matmul(epilogue=with_room(size)), X + size)
+
+
+@pytest.mark.wide
+def test_plans_share_a_kernel_and_keep_their_own_values(links):
+    plans = {rate: ng.plan(A, B, config=ByThread(), epilogue=lambda x, rate=rate: x - rate) for rate in (0.5, 1.5, 2.5)}
+    for rate, plan in plans.items():
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(plan))(A, B), X - rate)
+    assert len(links) == 2
 
 
 def test_values_that_python_finds_equal_are_told_apart():
@@ -223,12 +269,94 @@ def test_recursion_and_captured_large_arrays_are_refused():
         matmul(epilogue=lambda x: x + array[0, 0])
 
 
-def raising(x):
-    if x > 0:
-        raise ValueError
+def test_max_and_min_treat_nan_as_python_does():
+    def extremes(x, at, most=max):
+        return (max(x, 0.0), min(x, 0.0), max(0.0, x), most(x, 1.0), min((x, 0.0)), max(x, 0, 1))[at.col]
+
+    a, b = np.array([[np.nan], [-2], [3]]), np.ones((1, 6))
+    expected = [[extremes(x, types.SimpleNamespace(col=col)) for col in range(6)] for x in a[:, 0]]
+    np.testing.assert_array_equal(ng.matmul(a, b, config=ByThread(), epilogue=lambda x, at: extremes(x, at)), expected)
+
+
+def positive(x):
+    if x < 0:
+        raise ValueError("a negative sum")
     return x
 
 
-def test_an_exception_stops_the_grid():
-    with ng.emulate(), pytest.raises(RuntimeError, match="trap"):
-        matmul(epilogue=raising)
+def checking(x):
+    if x >= 100:
+        raise OverflowError
+    return 2 * positive(x)
+
+
+def test_an_exception_is_raised_by_its_call_and_the_next_one_works():
+    a, b, out = map(ng.to_device, (abs(A), abs(B), X))
+    for values, error, message in [
+        (abs(A), None, ""),
+        (-abs(A), ValueError, r"a negative sum(.|\n)*test_functions.py., line \d+"),
+        (100 * abs(A), OverflowError, "raised by the epilogue"),
+        (abs(A), None, ""),
+    ]:
+        overwrite(a, values)
+        with pytest.raises(error, match=message) if error else contextlib.nullcontext():
+            ng.matmul(a, b, out, config=ByThread(), epilogue=checking)
+            assert_equal(out, 2 * abs(A) @ abs(B))
+
+
+def test_what_numba_raises_by_itself_comes_from_the_next_call():
+    a, b, out = map(ng.to_device, (0 * A, B, X))
+    call = functools.partial(ng.matmul, a, b, out, config=ByThread(), epilogue=lambda x: (1.0, 2.0)[int(x)])
+    call()
+    overwrite(a, 9 * A)
+    with pytest.raises(IndexError, match="in this call or in an earlier call"):
+        call()
+        cuda.synchronize() if GPU else None
+        call()
+    assert np.isnan(ng.to_host(out)[X != 0]).all()
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("kernel", [pytest.param(x, marks=chip_for(x)) for x in KERNELS])
+def test_every_kernel_outlives_an_exception(kernel):
+    a = np.ones((200, 72), F64 if kernel == "dmma" else F16)
+    with pytest.raises(ValueError, match="a negative sum"):
+        ng.matmul(a, -a.T, kernel=kernel, epilogue=positive)
+    assert (ng.matmul(a, a.T, kernel=kernel, epilogue=positive) == 72).all()
+
+
+def filling(x, at, first, second):
+    first[at.row, at.col] = x
+    return second[at.col, at.row]
+
+
+@pytest.mark.filterwarnings("ignore:products will run slowly")
+@pytest.mark.parametrize("copied", [False, True], ids=["in place", "copied to the device"])
+def test_one_numpy_array_twice(copied):
+    memory = np.zeros((4, 9))
+    run = contextvars.Context().run if copied else lambda call, **options: call(**options)  # outside `emulate`
+    result = run(matmul, epilogue=filling, epilogue_args=(memory[1:, ::2], memory.T[::2, 1:]))
+    np.testing.assert_array_equal(result, X)
+    np.testing.assert_array_equal(memory[1:, :8:2], X)
+    assert not memory[0].any() and not memory[:, 1::2].any()
+
+
+def counting(x, at, counts):
+    cuda.atomic.add(counts, (0, 0), 1)
+    return x
+
+
+def test_a_write_that_would_be_lost_is_refused():
+    out = np.ones(X.shape)
+    with pytest.raises(ValueError, match=r"epilogue_args\[0\] is written, and overlaps out"):
+        matmul(out, epilogue=counting, epilogue_args=(out[1:],))
+    with pytest.raises(ValueError, match=r"epilogue_args\[0\] is read-only"):
+        matmul(out, epilogue=counting, epilogue_args=(np.broadcast_to(0.0, (1, 1)),))
+    assert (out == 1).all()
+
+
+@pytest.mark.wide
+def test_an_input_that_the_function_writes_is_read_as_it_was():
+    a = ng.to_device(A)
+    assert_equal(ng.matmul(a, ng.to_device(B), config=ByThread(), epilogue=counting, epilogue_args=(a,)), X)
+    assert ng.to_host(a)[0, 0] == A[0, 0] + X.size

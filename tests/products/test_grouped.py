@@ -8,7 +8,6 @@ from support import BF16, E4M3, F16, F32, F64, GPU, I8, I32, chip_for, fenced, i
 from wgmma_cases import ALL_CONFIGS
 
 import numbagemm as ng
-from numbagemm import multiplication
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -25,7 +24,7 @@ KERNELS = {
     "tcgen05-bf16": ("tcgen05", BF16, BF16),
     "tcgen05-fp8": ("tcgen05", E4M3, F32),
 }
-USUAL = [("wgmma-fp8", 0), ("register_tile", 1)]
+USUAL = [("wgmma-fp8", 0)]
 
 
 def arrays(groups, dtype=BF16, out_dtype=BF16, layout="NTN", m=317, n=144, k=144):
@@ -115,9 +114,8 @@ def test_rows_of_no_group_are_zero_in_a_new_result_and_kept_in_an_old_one():
 @pytest.mark.parametrize(
     "kernel", ["wgmma", pytest.param("mma", marks=pytest.mark.wide), pytest.param("simt", marks=pytest.mark.wide)]
 )
-def test_bad_offsets_on_the_device_stay_inside_the_arrays(kernel, monkeypatch):
+def test_bad_offsets_on_the_device_stay_inside_the_arrays(kernel):
     """Each is held between the one before it and the number of rows."""
-    monkeypatch.setattr(multiplication, "_checked_offsets", lambda *_: False)  # the emulator's arrays are the host's
     for offsets in [-5, 200, 100, 2**31 - 1, 3], [2**31 - 1, 0, 5, 9, 9], [7, -(2**31), 50, 318, 400]:
         a, b, out = arrays(4)
         config = {"config": ALL_CONFIGS[1]} if kernel == "wgmma" else {"kernel": kernel}

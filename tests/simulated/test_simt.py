@@ -62,3 +62,9 @@ def test_what_needs_ptx_says_so():
 def test_a_large_product_is_refused():
     with pytest.raises(ValueError, match=r"too large for Numba's simulator, which takes up to 256\*\*3"):
         ng.matmul(np.ones((257, 256)), np.ones((256, 256)))
+
+
+def test_integers_stay_so_only_if_the_epilogue_returns_them():
+    a = np.full((1, 2), 3, np.int64)
+    results = [ng.matmul(a, a.T, config=Config(16), epilogue=f) for f in (lambda t: t % 7, lambda t: t / 4)]
+    assert [(x.dtype, x.item()) for x in results] == [(np.int64, 4), (np.float64, 4.5)]

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -93,17 +93,31 @@ def compiled_to_ir(function: Callable[..., Any], arguments: tuple[Any, ...], res
     return compiler.compile_cuda(function, result, arguments, forceinline=True, cc=(7, 5))
 
 
-def call_or_abort(compiled: Any) -> Codegen:
-    """An exception in it stops the grid. Numba would end one thread, for which others might wait for ever."""
+def first_argument(context: Any, builder: ir.IRBuilder, name: str, kind: Any) -> ir.Value:
+    """Of the function that is being lowered, which must have that name and type."""
+    packer = context.get_arg_packer([kind])
+    fields = builder.function.args[1 : 1 + len(packer.argument_types)]
+    if packer.argument_types and not (fields and name in fields[0].name):
+        raise TypingError(f"`{name}` does not reach {builder.function.name}")
+    return packer.from_arguments(builder, fields)[0]
 
-    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        context.add_linking_libs([compiled.library])
-        status, result = context.call_internal_no_propagate(builder, compiled.fndesc, signature, values)
-        with builder.if_then(status.is_error, likely=False):
-            builder.asm(ir.FunctionType(ir.VoidType(), []), "trap;", "", [], side_effect=True)
-        return fix_returning_optional(context, builder, signature, status, result)
 
-    return codegen
+def call_for_status(
+    context: Any, builder: ir.IRBuilder, compiled: Any, values: Sequence[ir.Value], codes: Mapping[int, int]
+) -> tuple[ir.Value, ir.Value]:
+    """0 or the code of what it raised, and its result. `codes` translates the numbers of its own exceptions."""
+    context.add_linking_libs([compiled.library])
+    status, result = context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
+    number = status.code.type
+    code = builder.select(status.is_error, status.code, number(0))
+    for own, translated in codes.items():
+        code = builder.select(builder.icmp_signed("==", status.code, number(own)), number(translated), code)
+    return code, fix_returning_optional(context, builder, compiled.signature, status, result)
+
+
+def return_if_raised(builder: ir.IRBuilder, code: ir.Value) -> None:
+    with builder.if_then(builder.icmp_signed("!=", code, code.type(0)), likely=False):
+        builder.ret(code)
 
 
 def require_literal(name: str, argument: Any) -> Any:

@@ -42,6 +42,29 @@ class Constant(NamedTuple):
     value: int
 
 
+def numba_type(parameter: Any, leaves: list[Any]) -> Any:
+    """What the body gets. The entry point's parameters for it are added to `leaves`."""
+    from .arrays import Coded  # which the simulator cannot import
+
+    if isinstance(parameter, np.dtype):
+        parts = [np.finfo(parameter).dtype] * 2 if parameter.kind == "c" else [parameter]
+        leaves.extend(map(from_dtype, parts))
+        return from_dtype(parameter)
+    if isinstance(parameter, PointerTo):
+        leaves.append(types.CPointer(from_dtype(parameter.dtype)))
+        return leaves[-1]
+    if isinstance(parameter, ArrayOf):
+        element = from_dtype(parameter.codec.storage if parameter.codec else parameter.dtype)
+        leaves.extend([None, None, types.int64, types.int64, types.CPointer(element)])  # it has no owners
+        leaves.extend([types.int64] * 2 * parameter.ndim)
+        array = types.Array(element, parameter.ndim, parameter.order, readonly=not parameter.writable)
+        return Coded(parameter.dtype.name, array, parameter.codec) if parameter.codec else array
+    if isinstance(parameter, Opaque | Constant):
+        leaves.append(parameter)
+        return types.int64 if isinstance(parameter, Opaque) else from_dtype(parameter.dtype)
+    return types.BaseTuple.from_types([numba_type(field, leaves) for field in parameter], type(parameter))
+
+
 def compile_kernel(
     name: str, body: Callable[..., Any], parameters: tuple[Any, ...], threads: int, resident: int, cc: Any
 ) -> tuple[bytes, str]:
@@ -50,30 +73,8 @@ def compile_kernel(
     `parameters` are dtypes, `PointerTo`s, `ArrayOf`s, `Opaque`s and `Constant`s, in (Named)tuples to any depth.
     The entry point takes them in order, flattened, and a complex number as two.
     """
-    from .arrays import Coded  # which the simulator cannot import
-
     leaves: list[Any] = []
-
-    def numba_type(parameter: Any) -> Any:
-        if isinstance(parameter, np.dtype):
-            parts = [np.finfo(parameter).dtype] * 2 if parameter.kind == "c" else [parameter]
-            leaves.extend(map(from_dtype, parts))
-            return from_dtype(parameter)
-        if isinstance(parameter, PointerTo):
-            leaves.append(types.CPointer(from_dtype(parameter.dtype)))
-            return leaves[-1]
-        if isinstance(parameter, ArrayOf):
-            element = from_dtype(parameter.codec.storage if parameter.codec else parameter.dtype)
-            leaves.extend([None, None, types.int64, types.int64, types.CPointer(element)])  # it has no owners
-            leaves.extend([types.int64] * 2 * parameter.ndim)
-            array = types.Array(element, parameter.ndim, parameter.order, readonly=not parameter.writable)
-            return Coded(parameter.dtype.name, array, parameter.codec) if parameter.codec else array
-        if isinstance(parameter, Opaque | Constant):
-            leaves.append(parameter)
-            return types.int64 if isinstance(parameter, Opaque) else from_dtype(parameter.dtype)
-        return types.BaseTuple.from_types([numba_type(field) for field in parameter], type(parameter))
-
-    signature = types.void(*map(numba_type, parameters))
+    signature = types.void(*(numba_type(parameter, leaves) for parameter in parameters))
     code, _ = cuda.compile(
         body, signature, abi="c", abi_info={"abi_name": "body"}, output="ltoir",
         cc=cc, forceinline=True, debug=False, opt=True,

@@ -9,6 +9,7 @@ from ...jit.generics import Lowering, generic
 from ...parts import pieces
 from ...parts.frame import Work, place
 from ...parts.pieces import PIECES, PRODUCTS, Mender
+from ...parts.scaling import times_in_bytes
 from ...parts.scheduler import Tile
 from ...parts.stages import Stages
 from ...parts.terms import Factor
@@ -60,9 +61,9 @@ class InBlocks(Promoting):
     @device
     def promoted(self, total: Any, partial: Any, row: int, col: int, work: Work, tile: Tile, block: int) -> Any:
         row, col = place(work, tile, row, col)
-        scale = self.scale_a.read(work.terms.scale_a, tile.stack, row, block)
-        scale *= self.scale_b.read(work.terms.scale_b, tile.stack, col, block)
-        return total + scale * float32(self.loop.frame.number(partial))
+        by_row = self.scale_a.read(work.terms.scale_a, tile.stack, row, block)
+        by_col = self.scale_b.read(work.terms.scale_b, tile.stack, col, block)
+        return total + times_in_bytes(float32(self.loop.frame.number(partial)), by_row, by_col)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The host's side of the Blackwell kernel: its Configs, what it serves, and its launch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...dtypes import INT8, PTX_BYTES, PTX_TYPES, SINGLES
 from ...isa.descriptors import SWIZZLES, InstructionDescriptor
@@ -108,10 +108,11 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     instruction = InstructionDescriptor(config.tile_m, config.tile_n, a_type, b_type, a.k_major, b.k_major)
 
     spare = SHARED_BYTES - stages * config.stage_bytes - _barrier_bytes(stages)
-    widest = WIDEST_PART // 2 if problem.c or problem.finish.takes_place else WIDEST_PART  # loads need registers too
+    loads = problem.carry or problem.c or problem.finish.takes_place  # which need registers too
+    widest = WIDEST_PART // 2 if loads else WIDEST_PART
     store = Store.of(problem, math.gcd(config.tile_n, widest), spare // EPILOGUE_WARPS)
     barriers_at = stages * config.stage_bytes + EPILOGUE_WARPS * store.shared_bytes
     pipeline = Stages(stages, barriers_at, 1, blocks, config.stage_bytes)
     accumulators = Accumulators(ACCUMULATORS, pipeline.end, EPILOGUE_WARPS * blocks, blocks, config.tile_n)
     kernel = Blackwell(scheduler, a, b, pipeline, store, accumulators, instruction)
-    return streaming.launch(kernel, problem, chip, config.persistent, before)
+    return replace(streaming.launch(kernel, problem, chip, config.persistent, before), truncating=1)

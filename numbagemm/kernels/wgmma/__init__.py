@@ -110,9 +110,11 @@ def launch(given: Problem, config: Config, chip: Chip) -> Launch:
     if config.split == schedule.parts == 1:
         originals = pieces.originals(streaming.oriented(given)) if given.in_pieces else ()
         kernel = _kernel(given, problem, replace(config, partials=False))
-        return streaming.launch(kernel, problem, chip, config.persistent, before, originals)
+        launch = streaming.launch(kernel, problem, chip, config.persistent, before, originals)
+        return replace(launch, truncating=int(given.truncates))
     computed = split.partial_products(problem, schedule.parts) if schedule.parts > 1 else problem
     launch = _shared(streaming.launch(_kernel(given, computed, config), computed, chip, True, before), schedule, config)
+    launch = replace(launch, truncating=given.truncates * schedule.parts * (1 if schedule.whole else schedule.sharers))
     return split.summed(launch, problem, schedule.parts, chip) if schedule.parts > 1 else launch
 
 

@@ -13,11 +13,14 @@ from ...dtypes import FLOAT32
 from ...isa import barriers, wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...parts.pipeline import Slot
+from ...parts.scaling import Scaling, times_in_bytes
 from ...parts.scheduler import Tile
 from ...parts.store import STRIP_ROWS, Target
 from ...parts.streaming import Work
-from ...parts.terms import Factor, One
+from ...parts.terms import Factor, One, Term
 from .hopper import GROUP_WARPS, Hopper
+
+SCALING = Scaling(FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -101,8 +104,8 @@ class InBlocks(Promoting):
         return self.scale_b if self.scale_b.uniform else One(FLOAT32)
 
     @property
-    def by_column(self) -> Factor:
-        return One(FLOAT32) if self.scale_b.uniform else self.scale_b
+    def has_two_scales(self) -> bool:
+        return isinstance(self.scale_a, Term) and isinstance(self.scale_b, Term)
 
     @device
     def sum_strip(self, sums: Any, work: Work, shared: int, slot: Slot, warp: int, strip: Tile, span: Any) -> Slot:
@@ -119,13 +122,21 @@ class InBlocks(Promoting):
                 self.start_products(partial, shared, slot, warp, part * self.width, 0)
                 if part == 0:
                     scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
+                    joined = self.are_normal(scales) if self.has_two_scales else True
                     by_row, by_band = self.scales(work.target, strip, int32(step + more))
                     if self.pipeline.stages > 1 and more:  # here, it also keeps ptxas from putting those loads off
                         self.pipeline.wait(shared, following)
                 wgmma.wait(partial, pending=0)
                 if part == self.parts - 1:
                     self.pipeline.release(shared, slot)
-                self.promote(sums, partial, part, scales, work.target, strip, step)
+                if not self.scale_b.uniform:
+                    self.promote_apart(sums, partial, part, work.target, strip, step)
+                elif not self.has_two_scales:  # noqa: SIM114  (it is folded)
+                    self.promote(sums, partial, part, scales)
+                elif joined:
+                    self.promote(sums, partial, part, scales)
+                else:
+                    self.promote_apart(sums, partial, part, work.target, strip, step)
             if self.pipeline.stages == 1 and more:
                 self.pipeline.wait(shared, following)
             slot, step = following, int32(step + 1)
@@ -145,17 +156,38 @@ class InBlocks(Promoting):
         )
 
     @device
-    def promote(self, sums: Any, partial: Any, part: int, scales: Any, target: Target, strip: Tile, step: int) -> None:
-        for block in unroll(self.width // 8):
-            self.promote_block(sums, partial, part, block, scales, target, strip, step)
+    def are_normal(self, scales: Any) -> bool:
+        normal = True
+        for i in unroll(2 * self.bands):
+            normal &= SCALING.is_normal(scales[i // 2][i % 2])
+        return normal
 
     @device
-    def promote_block(
-        self, sums: Any, partial: Any, part: int, block: int, scales: Any, target: Target, strip: Tile, step: int
-    ) -> None:
+    def promote(self, sums: Any, partial: Any, part: int, scales: Any) -> None:
+        """With one multiply-add a sum, by the product of its row's scale and its band's."""
+        for block in unroll(self.width // 8):
+            self.promote_block(sums, partial, part, block, scales)
+
+    @device
+    def promote_block(self, sums: Any, partial: Any, part: int, block: int, scales: Any) -> None:
         """Eight columns, of which a thread has two in each of two rows."""
         first = part * self.width + 8 * block
         for i in unroll(4):
+            sums[first // 2 + i] += scales[first // self.band][i // 2] * float32(partial[4 * block + i])
+
+    @device
+    def promote_apart(self, sums: Any, partial: Any, part: int, target: Target, strip: Tile, step: int) -> None:
+        """For columns that each have a scale, and for scales whose product is out of range."""
+        by_row = self.scales(target, strip, step)[0]
+        for block in unroll(self.width // 8):
+            self.promote_block_apart(sums, partial, part, block, by_row, target, strip, step)
+
+    @device
+    def promote_block_apart(
+        self, sums: Any, partial: Any, part: int, block: int, by_row: Any, target: Target, strip: Tile, step: int
+    ) -> None:
+        first = part * self.width + 8 * block
+        for i in unroll(4):
             col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), target.last_col)
-            own = self.by_column.read(target.terms.scale_b, strip.stack, col, step)
-            sums[first // 2 + i] += scales[first // self.band][i // 2] * own * float32(partial[4 * block + i])
+            by_col = self.scale_b.read(target.terms.scale_b, strip.stack, col, step)
+            sums[first // 2 + i] += times_in_bytes(float32(partial[4 * block + i]), by_row[i // 2], by_col)

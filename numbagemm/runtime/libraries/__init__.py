@@ -8,18 +8,21 @@ import sys
 import numpy as np
 
 from ...jit.bridge import SIMULATING
+from ..emulated import EmulatedArray
 from .base import Library
 from .exporters import Borrowed, Borrowing, Exporters, Jax
-from .native import CuPy, NumPy, Torch
-from .numba_arrays import Numba, NumbaSimulator
+from .native import CuPy, Emulator, NumPy, Torch
+from .numba_arrays import Numba, NumbaSimulator, NumbaUnified
 
 
 class _Libraries(dict[type, Library]):
     def __missing__(self, kind: type) -> Library:
         homes = {base.__module__.partition(".")[0] for base in kind.__mro__}
         library: Library
-        if issubclass(kind, np.ndarray | np.generic):
-            library = NumPy()
+        if issubclass(kind, np.ndarray) and hasattr(kind, "device_ctypes_pointer"):
+            library = NumbaUnified()
+        elif issubclass(kind, np.ndarray | np.generic):
+            library = Emulator() if issubclass(kind, EmulatedArray) else NumPy()
         elif hasattr(kind, "__cuda_ndarray__") and SIMULATING:
             library = NumbaSimulator()
         elif hasattr(kind, "device_ctypes_pointer"):

@@ -1,10 +1,11 @@
 """What a call needs of an array library."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from ...views import View
 from ..device import Device
+from ..streams import cupy_capture, torch_capture
 
 
 class NotViewable(TypeError):
@@ -12,6 +13,8 @@ class NotViewable(TypeError):
 
 
 class Library:
+    count_writes: Callable[[Any], None] | None = None  # takes each array that is written, if it must know
+
     def settled(self, name: str, array: Any, written: bool) -> Any:
         """`array`, or an equal one that `view` can describe. Raises if the call cannot use it."""
         return array
@@ -24,8 +27,12 @@ class Library:
         raise NotViewable
 
     def keys(self, a: Any, b: Any, out: Any) -> Hashable:
-        """The same for three of its arrays, which is most of what a repeated product costs the host."""
-        return self.key(a), self.key(b), self.key(out)
+        """The same for three of its arrays and any capture, which is most of what a repeated product costs the host."""
+        return self.key(a), self.key(b), self.key(out), torch_capture() or cupy_capture()
+
+    def is_tracked(self, array: Any) -> bool:
+        """Whether autograd must hear of a call that takes it. That is part of its key."""
+        return False
 
     def stream_owner(self, array: Any) -> Any:
         """What must stay alive for the stream in the array's view to stay valid."""

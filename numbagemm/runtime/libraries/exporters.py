@@ -1,5 +1,6 @@
 """JAX, and whatever else offers DLPack or the CUDA array interface."""
 
+import contextlib
 import sys
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ class Borrowed(NamedTuple):
     view: View
     owner: object
     lasting: object  # what of that to keep once the work is queued
+    hides_its_stream: bool = False  # so that nothing can make its library's later work wait
 
 
 class Borrowing(Library):
@@ -35,13 +37,18 @@ class Exporters(MakesNumbaArrays):
                 raise TypeError(f"{name} is a {kind} on the host; move it to the GPU, or pass a NumPy array")
             owner = dlpack.capsule_of(array, DEFAULT_STREAM)
             view, writable = dlpack.read(name, owner)
+            if written and dlpack.is_copy(owner, dlpack.capsule_of(array, DEFAULT_STREAM)):
+                raise ValueError(
+                    f"{name} is a {kind} that hands over a copy, so what is written would be lost; pass an array "
+                    "that can be shared in place"
+                )
         elif interface := getattr(array, "__cuda_array_interface__", None):
             owner, (view, writable) = array, _read_interface(name, interface, array)
         else:
             raise TypeError(f"{name} is a {kind}; pass a Numba, NumPy, CuPy, PyTorch or JAX array")
         if written and not writable:
             raise read_only(name)
-        return Borrowed(view, owner, owner)
+        return Borrowed(view, owner, owner, hides_its_stream=owner is not array)
 
     def finished(self, result: Any, model: Any) -> Any:
         """Without the standard's way to make one of its own kind, it gets a Numba array."""
@@ -77,7 +84,13 @@ class Jax(Exporters):
         if isinstance(array, self._jax.Array) and len(array.devices()) > 1:
             raise ValueError(f"{name} is spread over {len(array.devices())} devices; put it on one GPU")
         # To keep the capsule would stop the array from being donated. `wait_for` makes that safe.
-        return super().settled(name, array, written)._replace(lasting=array)
+        return super().settled(name, array, written)._replace(lasting=array, hides_its_stream=False)
+
+    def finished(self, result: Any, model: Any) -> Any:
+        """Unless its 64-bit types are on, JAX would narrow such a result as it takes it."""
+        narrows = dtypes.real(result.view.dtype).itemsize == 8 and not self._jax.config.jax_enable_x64
+        with self._jax.enable_x64(True) if narrows else contextlib.nullcontext():
+            return super().finished(result, model)
 
     def wait_for(self, device: Device, stream: int) -> None:
         """JAX has one stream, and makes it wait for an array that it takes by DLPack and then uses."""

@@ -8,10 +8,13 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ... import dtypes
-from ...notices import warn_once
-from ...views import View
+from ... import checks, dtypes
+from ...views import CPU, View
 from ..device import Device
+from ..devices import EMULATED
+from ..emulated import EmulatedArray
+from ..memory import host_view
+from ..streams import cupy_capture, torch_capture
 from .base import Library, NotViewable, read_only
 
 P = ParamSpec("P")
@@ -19,11 +22,28 @@ P = ParamSpec("P")
 
 class NumPy(Library):
     def settled(self, name: str, array: Any, written: bool) -> Any:
-        if isinstance(array, np.ma.MaskedArray):
-            raise TypeError(f"{name} is a masked array; pass {name}.filled(0), or {name}.data")
+        checks.unmasked(name, array)
         if written and not array.flags.writeable:
             raise read_only(name)
         return np.asarray(array)
+
+
+class Emulator(NumPy):
+    """Outside `emulate`, its arrays are NumPy's like any other."""
+
+    def settled(self, name: str, array: Any, written: bool) -> Any:
+        plain = super().settled(name, array, written)
+        return array if EMULATED.get() and array.dtype.isnative else plain
+
+    def view(self, array: Any) -> View:
+        return host_view(array)._replace(device=CPU)
+
+    def key(self, array: Any) -> tuple[Any, ...]:
+        return self.view(array), array.flags.writeable
+
+    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
+        poison = np.full(layout.span[1] + layout.dtype.itemsize, 0xFF, np.uint8)
+        return EmulatedArray(layout.shape, layout.dtype, poison, 0, layout.strides), poison.ctypes.data
 
 
 class CuPy(Library):
@@ -46,7 +66,7 @@ class CuPy(Library):
             a.data.ptr, a.shape, a.strides, a.dtype,
             b.data.ptr, b.shape, b.strides, b.dtype,
             memory.ptr, out.shape, out.strides, out.dtype,
-            self._current_stream(memory.device_id).ptr,
+            self._current_stream(memory.device_id).ptr, torch_capture(),
         )  # fmt: skip
 
     def stream_owner(self, array: Any) -> Any:
@@ -56,7 +76,8 @@ class CuPy(Library):
         cupy = self._cupy
         with cupy.cuda.Device(device.ordinal), contextlib.ExitStack() as scope:
             if stream != self._current_stream().ptr:  # its pool keeps memory by stream
-                scope.enter_context(cupy.cuda.Stream.from_external(_Handle(stream)))
+                external = getattr(cupy.cuda.Stream, "from_external", None) or cupy.cuda.ExternalStream  # before 14
+                scope.enter_context(external(_Handle(stream)))
             array = cupy.ndarray(layout.shape, layout.dtype, cupy.cuda.alloc(layout.span[1]), layout.strides)
         return array, array.data.ptr
 
@@ -75,9 +96,12 @@ class Torch(Library):
         # The public `current_stream` builds an object, which takes longer than our launch. A build for CPUs has none.
         self._current_stream: Any = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
         self._traced = self._torch.compiler.is_dynamo_compiling
+        self._grad_enabled, self._forward_ad = self._torch.is_grad_enabled, self._torch.autograd.forward_ad
+        self.count_writes = self._torch.autograd.graph.increment_version  # so backward knows a saved tensor is stale
 
     def settled(self, name: str, array: Any, written: bool) -> Any:
-        if not array.is_cuda or array.layout != self._torch.strided or array.is_nested:
+        placed = array.is_cuda or (array.is_cpu and EMULATED.get())
+        if not placed or array.layout != self._torch.strided or array.is_nested:
             layout = "nested" if array.is_nested else array.layout
             raise TypeError(f"{name} is a {layout} tensor on {array.device}; pass a dense one on the GPU")
         if not _has_memory(array):
@@ -88,18 +112,21 @@ class Torch(Library):
         dtypes.checked(name, array.dtype)
         if written and (array.is_conj() or array.is_neg()):
             raise ValueError(f"{name} is a lazily conjugated or negated tensor; pass a plain one")
-        if array.requires_grad and self._torch.is_grad_enabled():
-            warn_once(
-                "a tensor requires a gradient, and autograd does not see this call; use `numbagemm.torch.matmul`, or "
-                "`torch.no_grad()`"
-            )
+        if self._forward_ad.unpack_dual(array).tangent is not None:  # which PyTorch would take to be zero
+            raise NotImplementedError(f"{name} has a forward-mode tangent, which numbagemm lacks; use backward mode")
         return array.resolve_conj().resolve_neg()
+
+    def is_tracked(self, array: Any) -> bool:
+        return bool(array.requires_grad and self._grad_enabled())
 
     def view(self, array: Any) -> View:
         device, (strides, dtype) = array.get_device(), _in_bytes(array.stride(), array.dtype)
-        return View(array.data_ptr(), tuple(array.shape), strides, dtype, device, self._current_stream(device))
+        place = (CPU, 0) if device < 0 else (device, self._current_stream(device))
+        return View(array.data_ptr(), tuple(array.shape), strides, dtype, *place)
 
     def key(self, array: Any) -> tuple[Any, ...]:
+        if self._forward_ad._current_level >= 0:
+            raise NotViewable
         device = array.get_device()
         return (
             array.data_ptr(),
@@ -108,13 +135,15 @@ class Torch(Library):
             array.dtype,
             array.is_conj(),
             array.is_neg(),
+            array.requires_grad and self._grad_enabled(),
             device,
             device < 0 or self._current_stream(device),
         )
 
     def keys(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
         """An address tells its GPU, and only a complex `out` can take complex inputs."""
-        if self._traced():  # a plan's quickest path comes here before any `untraced` function
+        # A plan's quickest path comes here before any `untraced` function.
+        if self._traced() or self._forward_ad._current_level >= 0:
             raise NotViewable
         dtype = out.dtype
         return (
@@ -122,16 +151,18 @@ class Torch(Library):
             b.data_ptr(), b.shape, b.stride(), b.dtype, b.is_neg(),
             out.data_ptr(), out.shape, out.stride(), dtype, out.is_neg(),
             dtype.is_complex and (a.is_conj(), b.is_conj(), out.is_conj()),
-            (device := out.get_device()) < 0 or self._current_stream(device),
+            (a.requires_grad or b.requires_grad or out.requires_grad) and self._grad_enabled(),
+            (device := out.get_device()) < 0 or (self._current_stream(device), cupy_capture()),
         )  # fmt: skip
 
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
-        torch = self._torch
-        strides, dtype = [step // layout.dtype.itemsize for step in layout.strides], getattr(torch, layout.dtype.name)
-        with contextlib.ExitStack() as scope:
-            if stream != self._current_stream(device.ordinal):  # its pool keeps memory by stream
-                scope.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(stream, device.ordinal)))
-            array = torch.empty_strided(layout.shape, strides, dtype=dtype, device=device.ordinal)
+        torch, place = self._torch, "cpu" if device.ordinal == CPU else device.ordinal
+        strides, dtype = _in_elements(layout.strides, layout.dtype)
+        if place == "cpu" or stream == self._current_stream(place):
+            array = torch.empty_strided(layout.shape, strides, dtype=dtype, device=place)
+        else:  # its pool keeps memory by stream
+            with torch.cuda.stream(torch.cuda.get_stream_from_external(stream, place)):
+                array = torch.empty_strided(layout.shape, strides, dtype=dtype, device=place)
         return array, array.data_ptr()
 
     def release(self) -> None:
@@ -162,3 +193,8 @@ def _has_memory(tensor: Any) -> bool:
 def _in_bytes(strides: tuple[int, ...], torch_dtype: Any) -> tuple[tuple[int, ...], dtypes.DType]:
     dtype = dtypes.checked("a tensor", torch_dtype)
     return tuple(stride * dtype.itemsize for stride in strides), dtype
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_elements(strides: tuple[int, ...], dtype: dtypes.DType) -> tuple[tuple[int, ...], Any]:
+    return tuple(stride // dtype.itemsize for stride in strides), getattr(sys.modules["torch"], dtype.name)

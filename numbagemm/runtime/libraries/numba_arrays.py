@@ -4,14 +4,16 @@ import functools
 import weakref
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from ...views import CPU, View
 from .. import dlpack, gpu
 from ..device import Device
+from ..devices import EMULATED
 from ..memory import host_view
 from ..streams import DEFAULT_STREAM, LEGACY_STREAM, stream_handle
-from .base import Library
+from .base import Library, read_only
 
 NO_STREAM = -1  # a consumer of DLPack that sees to the order itself
 
@@ -71,7 +73,9 @@ def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
 class MakesNumbaArrays(Library):
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         memory = device.allocate_result(layout.span[1], stream, stream_owner)
-        view = View(memory.address, layout.shape, layout.strides, layout.dtype, device.ordinal, stream)
+        # Another library's graph is replayed on the default stream as a rule, and never on that of its capture.
+        home = DEFAULT_STREAM if stream_owner is None and device.capturing(stream) else stream
+        view = View(memory.address, layout.shape, layout.strides, layout.dtype, device.ordinal, home)
         return numba_array(view, memory, stream_owner), memory.address
 
 
@@ -97,6 +101,29 @@ class Numba(MakesNumbaArrays):
 
     def release(self) -> None:
         cuda.current_context().deallocations.clear()
+
+
+class NumbaUnified(MakesNumbaArrays):
+    """Managed and mapped arrays, which are NumPy's too. So are the copies that NumPy makes of them, in name only."""
+
+    def settled(self, name: str, array: Any, written: bool) -> Any:
+        if written and not array.flags.writeable:
+            raise read_only(name)
+        view = host_view(plain := np.asarray(array))
+        if EMULATED.get() or not (plain.size and plain.dtype.isnative and gpu.reaches(view.address)):
+            return plain
+        stream = self.stream_owner(array)
+        view = view._replace(device=gpu.ordinal_of(view.address), stream=stream_handle(stream))
+        with gpu.get(view.device):
+            return numba_array(view, array, stream)
+
+    def stream_owner(self, array: Any) -> Any:
+        """A slice has only its base to tell."""
+        return getattr(array, "stream", None) or (self.stream_owner(array.base) if hasattr(array, "base") else 0)
+
+    def wait_for(self, device: Device, stream: int) -> None:
+        """The host may touch them as soon as the call returns."""
+        device.synchronize(stream)
 
 
 class NumbaSimulator(Library):

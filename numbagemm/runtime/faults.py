@@ -1,0 +1,41 @@
+"""How an exception in a user's function reaches Python: its kernel stores a code, and goes on."""
+
+import builtins
+import ctypes
+import functools
+from collections.abc import Iterable
+
+from .. import dtypes
+from ..jit.guests import Raise
+from ..views import View
+from .device import Device
+
+WATCHED: list[ctypes.c_int32] = []  # a word of host memory for each device, for the kernels that no call waits for
+_raises: dict[int, Raise] = {}
+
+
+def expect(raises: Iterable[Raise]) -> None:
+    _raises.update({each.code: each for each in raises})
+
+
+@functools.cache
+def shared_word(device: Device) -> View:
+    WATCHED.append(word := device.shared_word())
+    return View(ctypes.addressof(word), (), (), dtypes.INT32, device.ordinal)
+
+
+def check() -> None:
+    """Raise what any kernel has stored in its device's word."""
+    for word in WATCHED:
+        if code := word.value:
+            word.value = 0
+            raise_for(code, "an epilogue, in this call or in an earlier call or graph")
+
+
+def raise_for(code: int, source: str = "the epilogue") -> None:
+    if not code:
+        return
+    kind, message, place = _raises.get(code, Raise("RuntimeError", "", ""))
+    error = getattr(builtins, kind, RuntimeError)(*[message] * bool(message))
+    error.add_note(f"It was raised by {source}, whose result is incomplete.\n  {place}".rstrip())
+    raise error

@@ -1,0 +1,82 @@
+"""NVIDIA's linker, from the file that pip installed with us.
+
+`cuda.bindings` calls whichever nvJitLink was loaded first, and a PyTorch for CUDA 12 loads one that is too old.
+"""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+from cuda import pathfinder
+from cuda.bindings import nvjitlink as bindings
+from cuda.core import ObjectCode
+
+FILES = ("libnvJitLink.so.13", "nvJitLink_130_0.dll")
+
+
+class LinkError(RuntimeError):
+    pass
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    files = (file for package in metadata.distributions(name="nvidia-nvjitlink") for file in package.files or ())
+    path = next((file.locate() for file in files if file.name in FILES), None)
+    return ctypes.CDLL(str(path or pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path))
+
+
+def _version() -> str:
+    major, minor = ctypes.c_uint(), ctypes.c_uint()
+    _library().nvJitLinkVersion(ctypes.byref(major), ctypes.byref(minor))
+    return f"{major.value}.{minor.value}"
+
+
+def versions() -> str:
+    """NVVM's own interface tells only the version of its IR."""
+    nvvm = next((found.version for found in metadata.distributions(name="nvidia-nvvm")), "of the CUDA toolkit")
+    return f"NVVM {nvvm}, nvJitLink {_version()}"
+
+
+def link(objects: Sequence[ObjectCode], options: Sequence[str]) -> tuple[bytes, str]:
+    """A cubin, or with the option `-ptx` PTX; and what the linker and ptxas had to say."""
+    library, handle = _library(), ctypes.c_void_p()
+
+    def call(name: str, *arguments: Any) -> None:
+        if status := getattr(library, f"nvJitLink{name}")(*arguments):
+            raise _error(bindings.Result(status).name, text("ErrorLog") if handle else "")
+
+    def output(name: str) -> bytes:
+        call(f"Get{name}Size", handle, ctypes.byref(size := ctypes.c_size_t()))
+        call(f"Get{name}", handle, buffer := ctypes.create_string_buffer(size.value + 1))
+        return buffer.raw[: size.value]
+
+    def text(name: str) -> str:
+        return output(name).rstrip(b"\0").decode()
+
+    try:
+        call("Create", ctypes.byref(handle), len(options), (ctypes.c_char_p * len(options))(*map(str.encode, options)))
+        for each in objects:
+            code, kind = bytes(each.code), int(getattr(bindings.InputType, each.code_type.upper()))
+            call("AddData", handle, kind, code, ctypes.c_size_t(len(code)), b"numbagemm")
+        call("Complete", handle)
+        return text("LinkedPtx").encode() if "-ptx" in options else output("LinkedCubin"), text("InfoLog")
+    finally:
+        library.nvJitLinkDestroy(ctypes.byref(handle))
+
+
+def _error(status: str, log: str) -> RuntimeError:
+    if status != "ERROR_OUTDATED_LIBRARY":
+        return LinkError(f"nvJitLink failed with {status}: {log}")
+    return RuntimeError(
+        f"the linker is older than the compiler ({versions()}), as after an install of PyTorch; "
+        f'run `pip install "nvidia-nvvm=={_version()}.*"`'
+    )
+
+
+# Numba links a user's own kernels through the bindings. Their first use settles which library they call.
+with contextlib.suppress(RuntimeError, OSError):
+    _library()
+    bindings.version()

@@ -1,0 +1,163 @@
+"""A GPU's memory: in the order of streams where it has pools, and else from the plain allocator."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from cuda.bindings import driver
+
+from . import lifetimes, streams
+from .status import checked
+from .streams import DEFAULT_STREAM, beside_captures
+
+if TYPE_CHECKING:
+    from .gpu import Gpu
+
+MOST_DROPPED, MOST_DROPPED_BYTES = 16, 256 * 2**20  # of results that wait to be reclaimed
+
+
+class Block:
+    """Memory that `release` is given once it is freed, or this object is."""
+
+    def __init__(self, address: int, release: Callable[..., None], *more: Any) -> None:
+        self.address = address
+        self._end = weakref.finalize(self, release, address, *more)
+        self._end.atexit = False
+
+    def free(self) -> None:
+        self._end()
+
+
+def memory_of(gpu: Gpu) -> Pooled | Unpooled:
+    properties = driver.CUmemPoolProps()
+    properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = gpu.ordinal
+    with beside_captures():
+        made = driver.cuMemPoolCreate(properties)
+        return Unpooled(gpu) if made[0] == driver.CUresult.CUDA_ERROR_NOT_SUPPORTED else Pooled(gpu, checked(made))
+
+
+class Pooled:
+    """It keeps freed memory for the next result, across synchronisations too.
+
+    Any stream may still be reading a result that is dropped. So results return in batches, after all the GPU's work.
+    """
+
+    def __init__(self, gpu: Gpu, pool: Any) -> None:
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
+        self._gpu, self._pool = gpu, pool
+        self._dropped: deque[tuple[int, int]] = deque()  # addresses and sizes
+        self._reclaiming = threading.Lock()
+        self._stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))  # that frees them
+        self._freed = streams.mark(self._stream)
+        self._waiting: set[int] = set()  # the streams that wait for that event, and so can take the memory
+        self._captured_on: Any = None  # the stream, as its library has it, of the last result that was made in a graph
+
+    def allocate(self, size: int, made_on: int, freed_on: int) -> Block:
+        return Block(self._new(size, made_on), self._free, freed_on, streams.capturing(made_on))
+
+    def allocate_result(self, size: int, stream: int, stream_owner: object) -> Block:
+        if streams.capturing(stream):
+            self._captured_on = stream_owner
+            with streams.aside() as idle:  # a graph that made memory and did not free it could run only once
+                block = Block(self._new(size, idle), self._drop, size)
+            self._gpu.hold(block, stream)
+            return block
+        if len(self._dropped) >= MOST_DROPPED or self._holds_much():
+            self.reclaim()
+        if stream not in self._waiting:
+            self._waiting.add(stream)
+            checked(driver.cuStreamWaitEvent(stream, self._freed, 0))
+        return Block(self._new(size, stream), self._drop, size)
+
+    def _new(self, size: int, stream: int) -> int:
+        return int(checked(driver.cuMemAllocFromPoolAsync(size, self._pool, stream))) if size else 0
+
+    def _free(self, address: int, stream: int, in_graph: bool) -> None:
+        """The collector may run this amid a capture, in which CUDA frees only the graph's own memory."""
+
+        def later() -> Iterator[None]:
+            yield from lifetimes.until_open(stream)
+            self._free(address, stream, False)
+
+        with self._gpu, beside_captures():
+            if streams.barred(stream) and not in_graph:
+                lifetimes.follow(self._gpu, later())
+            elif address:
+                checked(driver.cuMemFreeAsync(address, stream))
+
+    def _drop(self, address: int, size: int) -> None:
+        if address:
+            self._dropped.append((address, size))
+        if self._holds_much():  # which another library may need before our next call
+            with self._gpu:
+                self.reclaim()
+
+    def _holds_much(self) -> bool:
+        return sum([size for _, size in self._dropped.copy()]) > MOST_DROPPED_BYTES
+
+    def reclaim(self) -> None:
+        """A finalizer may call this. Amid a capture, it leaves them for later."""
+        if not self._dropped or self._sees_a_capture() or not self._reclaiming.acquire(blocking=False):
+            return
+        try:
+            batch = [self._dropped.popleft() for _ in range(len(self._dropped))]
+            with beside_captures():
+                self._follow_all_work()
+                for address, _ in batch:
+                    checked(driver.cuMemFreeAsync(address, self._stream))
+                checked(driver.cuEventRecord(self._freed, self._stream))
+            self._waiting = set()
+        finally:
+            self._reclaiming.release()
+
+    def _sees_a_capture(self) -> bool:
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):  # as the stream may be closed
+            if self._captured_on is not None and streams.capturing(streams.stream_handle(self._captured_on)):
+                return True
+        self._captured_on = None
+        return streams.barred(DEFAULT_STREAM) or bool(streams.capturing_stream())
+
+    def _follow_all_work(self) -> None:
+        """An event of the whole context would break another thread's capture. A plain free waits, and breaks none."""
+        if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
+            checked(driver.cuCtxRecordEvent(self._gpu.context, self._freed))
+            checked(driver.cuStreamWaitEvent(self._stream, self._freed, 0))
+        else:
+            checked(driver.cuMemFree(checked(driver.cuMemAlloc(1))))
+
+
+class Unpooled:
+    """For Windows in TCC mode, and many virtual GPUs. A plain free waits for all the GPU's work, as Numba's does."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+
+    def allocate(self, size: int, made_on: int, freed_on: int) -> Block:
+        with beside_captures():
+            block = Block(int(checked(driver.cuMemAlloc(size))) if size else 0, self._free)
+        if not streams.capturing(freed_on):
+            return block
+        self._gpu.hold(block, freed_on)
+        return Block(block.address, lambda *_: None, block)  # which lasts for the graph, even if it is freed first
+
+    def allocate_result(self, size: int, stream: int, stream_owner: object) -> Block:
+        return self.allocate(size, stream, stream)
+
+    def _free(self, address: int) -> None:
+        def later() -> Iterator[None]:
+            yield from lifetimes.until_open(DEFAULT_STREAM)
+            checked(driver.cuMemFree(address))
+
+        if address:
+            lifetimes.follow(self._gpu, later())
+
+    def reclaim(self) -> None:
+        pass
