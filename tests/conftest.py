@@ -35,6 +35,15 @@ def pytest_runtest_logfinish():
 
 def pytest_addoption(parser):
     parser.addoption("--wide", action="store_true", help="run the wide sweeps in the emulator too")
+    parser.addoption("--share", metavar="I/N", help="run only share I, of N, of the cases that need --wide")
+
+
+def pytest_collection_modifyitems(config, items):
+    if share := config.getoption("share"):
+        place, count = map(int, share.split("/"))
+        wide = [item for item in items if item.get_closest_marker("wide")]
+        items[:] = wide[place % count :: count]
+        config.option.wide = True
 
 
 def pytest_runtest_setup(item):

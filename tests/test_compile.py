@@ -40,9 +40,7 @@ def variants():
         yield wgmma.CONFIGS[0], "NT", F16, out_dtype, 63, out_dtype == F16
 
 
-@pytest.mark.parametrize(
-    ("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 1, 9, -4, -3), ids=str
-)
+@pytest.mark.parametrize(("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 1, -3), ids=str)
 def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, out_dtype, n, with_c, tmp_path):
     a, b, out = operands(63, n, 64, dtype, out_dtype, layout)
     launch = wgmma.launch(problem_of(a, b, out, out if with_c else None), config, H100)
@@ -91,7 +89,6 @@ def test_what_is_fused_into_wgmma_fits_its_registers(dtype, terms):
         ],
         0,
         1,
-        4,
     ),
     ids=str,
 )
@@ -143,7 +140,6 @@ def test_simt_compiles_for_every_generation_with_its_sums_in_registers(capabilit
             (register_tile, 0, (8, 0), "NT", {"HMMA.16816"}),
         ],
         0,
-        3,
     ),
 )
 def test_kernels_of_tiles_have_no_spill_call_or_path_for_single_elements(
@@ -176,14 +172,14 @@ def test_dmma_has_no_spill_and_moves_no_operand_between_registers(tmp_path):
 @pytest.mark.parametrize("kernel", [mma, mma_turing, register_tile])
 def test_aligned_sizes_do_not_shape_the_code(kernel):
     problems = (problem_of(*operands(*shape)) for shape in [(64, 64, 64), (1, 8, 8), (999, 4096, 72)])
-    assert len({kernel.launch(each, kernel.CONFIGS[0], H100).program for each in problems}) == 1
+    assert len({compiler.identity(kernel.launch(each, kernel.CONFIGS[0], H100)) for each in problems}) == 1
 
 
 @pytest.mark.parametrize("kernel", [wgmma, tcgen05, simt])
 def test_sizes_do_not_shape_the_code(kernel):
     problem = problem_of(*operands(64, 64, 64))
     problems = problem, replace(problem, m=1), replace(problem, m=9999, n=4096, k=7, stack=(1, 2, 3))
-    assert len({kernel.launch(each, kernel.CONFIGS[0], H100).program for each in problems}) == 1
+    assert len({compiler.identity(kernel.launch(each, kernel.CONFIGS[0], H100)) for each in problems}) == 1
 
 
 @dataclass(frozen=True)

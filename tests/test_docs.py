@@ -32,7 +32,7 @@ EXAMPLES = {
     "docs/blackwell.md": ("128.0", pytest.mark.wide),
     "docs/emulator.md": (r"wgmma 128.0\n\[63. 62. 61.\]", ()),
     "docs/epilogues.md": ("^mlp: True\ngaussian: True\n$", ()),
-    "docs/float32.md": ("^full: True\nfast: True\n$", ()),
+    "docs/float32.md": ("^full: True\nfast: True\n$", pytest.mark.wide),
     "docs/fp8.md": ("^blocks: True\ndelayed: True\n$", ()),
 }
 PAGES = {
@@ -63,6 +63,7 @@ def test_the_example_runs(page, tmp_path, capsys):
     assert re.search(EXAMPLES[page][0], capsys.readouterr().out)
 
 
+@pytest.mark.wide
 def test_dask_multiplies_chunks_on_a_local_cluster(tmp_path):
     pytest.importorskip("distributed")
     run = python(example("docs/dask.md", tmp_path))

@@ -29,6 +29,7 @@ from numbagemm.kernels import dmma, mma, mma_turing, register_tile, simt, tcgen0
 from numbagemm.planning.choice import choose
 from numbagemm.planning.shapes import Further, describe
 from numbagemm.problem import Chip
+from numbagemm.runtime import compiler
 from numbagemm.runtime.memory import compacted, host_view
 from numbagemm.views import dense
 
@@ -183,7 +184,7 @@ def test_few_rows_and_deep_k_are_spread_over_the_chip(shape, dtype):
 )
 def test_one_weight_matrix_takes_at_most_ten_kernels(n, k, dtype):
     launches = (choose(product(m, n, k, dtype), H100).launch for m in (*range(1, 70), *range(70, 4097, 33)))
-    assert 1 < len({each.program for launch in launches for each in launch.sequence}) <= 10
+    assert 1 < len({compiler.identity(each) for launch in launches for each in launch.sequence}) <= 10
 
 
 def test_the_reason_gives_the_estimate_and_its_limit():

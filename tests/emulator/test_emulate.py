@@ -145,6 +145,7 @@ for action in lambda: ng.matmul(np.ones((2000, 2000)), np.ones((2000, 2000))), l
     assert re.findall(r"(.*): RuntimeWarning: .* emulated sm_90a", run.stderr) == ["<string>:6"]
 
 
+@pytest.mark.wide
 def test_with_no_gpu_run_emulates_and_says_so():
     info, run = without_gpu("-m", "numbagemm", "info"), without_gpu("-m", "numbagemm", "run")
     assert info.returncode == 0 and "GPU: none" in info.stdout

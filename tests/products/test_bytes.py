@@ -37,7 +37,7 @@ MODES = {"full": (E4M3, BF16, {}), "fast": (E5M2, F32, {"precision": "fast"}), "
     marked(
         [(config, mode) for config in (*ALL_CONFIGS, *mma.CONFIGS, mma.PROMOTING_CONFIGS[0]) for mode in MODES]
         + [(config, "int8") for config in (*mma_turing.CONFIGS, *register_tile.CONFIGS)],
-        [(wgmma.CONFIGS[1], "full"), (wgmma.CONFIGS[-1], "fast"), (wgmma.CONFIGS[-2], "int8")],
+        [(wgmma.CONFIGS[1], "full"), (wgmma.CONFIGS[-1], "fast")],
     ),
     ids=str,
 )
@@ -56,7 +56,9 @@ def test_every_config_with_block_scales(config):
         check_fused(*operands(m, n, k, E4M3, F32, "NT"), config=config, scale_a=scales[0], scale_b=scales[1])
 
 
-@pytest.mark.parametrize(("kernel", "types"), sweep(["wgmma", "mma"], [(E4M3, E5M2), (E5M2, E4M3)]), ids=str)
+@pytest.mark.parametrize(
+    ("kernel", "types"), sweep(["wgmma", "mma"], [(E4M3, E5M2), (E5M2, E4M3)], usual=(1,)), ids=str
+)
 def test_mixed_types_and_every_finite_value(kernel, types):
     for dtype, other, order in (*types, 1), (*types[::-1], -1):
         values = np.arange(256, dtype=np.uint8).view(dtype)
@@ -94,7 +96,7 @@ def test_result_types():
         assert f"out row-major {dtype}" in str(ng.plan(a, b, config=simt.Config(16), **options))
 
 
-@pytest.mark.parametrize("kernel", some(["wgmma", "mma", "simt"], 0, 1))
+@pytest.mark.parametrize("kernel", some(["wgmma", "mma", "simt"], 0))
 def test_fp8_results_saturate(kernel):
     a, b, out = operands(1, 16, 16, E4M3, E4M3, "NT")
     a[...], values = 0, np.array([464, 465, 1000, -1000, np.inf, np.nan, 2**-10, 17] * 2, F32)

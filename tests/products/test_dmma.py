@@ -16,7 +16,7 @@ MANY = 100_003 if GPU else 19  # enough for the small forms to be chosen
 
 
 @pytest.mark.parametrize(
-    ("config", "layout"), sweep([*dmma.CONFIGS, dmma.Pipelined(96, 32, 32, (2, 1), 2)], LAYOUTS, usual=(0, 2)), ids=str
+    ("config", "layout"), sweep([*dmma.CONFIGS, dmma.Pipelined(96, 32, 32, (2, 1), 2)], LAYOUTS, usual=(2,)), ids=str
 )
 def test_every_config_and_layout(config, layout):
     for shape in [(2, 2, 2), (130, 66, 202)] + [(1000, 1512, 1096)] * bool(GPU):

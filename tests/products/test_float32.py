@@ -95,7 +95,7 @@ def test_a_large_result_is_promoted_half_as_often():
     assert not np.array_equal(often, seldom) and max(in_epsilons(seldom, a[:8], b.T)) < 2
 
 
-@pytest.mark.parametrize("precision", ["full", "fast"])
+@pytest.mark.parametrize("precision", some(["full", "fast"], 1))
 @pytest.mark.parametrize("config", some([SMALL["wgmma"], SMALL["mma"]], 0), ids=["wgmma", "mma"])
 def test_any_layout_and_stack(config, precision):
     for m, n, k, orders in (130, 40, 37, "TN"), (3, 136, 1, "RS"), (70, 8, 49, "SR"), (1, 16, 77, "NT"):
@@ -201,7 +201,7 @@ def test_a_plan_leaves_to_simt_what_its_kernel_would_refuse_or_copy_too_much_of(
         named(placed(a), placed(b))
     a, b = np.broadcast_to(np.ones(64, F32), (640, 64)), np.ones((64, 8), F32)
     assert_equal(plan(placed(a), placed(b)), a @ b)
-    assert all(call.job.kernel is None for call in plan._calls.values())
+    assert [call.job.choice(call.device.chip).kernel for call in plan._calls.values()] == ["simt", "simt"]
 
 
 @pytest.mark.parametrize("change", [{"tile_n": 256, "stages": 4}, {"stages": 1}])

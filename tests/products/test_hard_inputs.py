@@ -51,7 +51,7 @@ def filled(shape, dtype, value=1, **how):
 
 
 @kernels()
-@pytest.mark.parametrize("shifted", some(["a", "b", "bias", "out"], 0, 3))
+@pytest.mark.parametrize("shifted", some(["a", "b", "bias", "out"], 3))
 def test_misaligned_pointers(kernel, shifted):
     dtype, n = typed(kernel), 5120 if GPU else 40
     a, w, bias, out = (

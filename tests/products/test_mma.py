@@ -59,7 +59,7 @@ def run(request):
     return functools.partial(on_device, config=SMALLEST[request.param])
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=(0, 3, 6, 7)), ids=name)
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=(3, 6, 7)), ids=name)
 def test_every_config_and_layout(config, layout):
     for shape in edges(layout) + [(1000, 1512, 1096)] * bool(GPU):
         check(*operands(*shape, F16, layout=layout), config=config)
@@ -100,7 +100,7 @@ def test_stacks_and_broadcasts(run):
 @pytest.mark.parametrize(
     ("shape", "layout"),
     sweep(
-        [(16, 16, 16), (40, 64, 72), (32, 32, 32), (3, 5, 7), (17, 24, 100), (64, 33, 1)], ["NT", "NN", "TNT"], usual=2
+        [(16, 16, 16), (40, 64, 72), (32, 32, 32), (3, 5, 7), (17, 24, 100), (64, 33, 1)], ["NT", "NN", "TNT"], usual=1
     ),
     ids=str,
 )

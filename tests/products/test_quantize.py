@@ -73,6 +73,7 @@ def test_an_empty_array():
     assert (values.shape, scales.shape) == ((0, 300), (0, 3))
 
 
+@pytest.mark.wide
 def test_from_weights_to_a_product_with_no_copy():
     random, size = np.random.default_rng(0), 1024 if GPU else 272
     x, w = (random.standard_normal((rows, size)).astype(BF16) for rows in (136, size))

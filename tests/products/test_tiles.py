@@ -38,6 +38,7 @@ def numbered(shape, dtype):
         [F16, F32, BF16, F64],
         ["CC", "FC", "CF", "FF"],
         [((32, 64), (2, 2), None), ((24, 40), (3, 1), "row"), ((8, 96), (2, 4), "column"), ((16, 24), (1, 1), None)],
+        usual=2,
     ),
     ids=str,
 )

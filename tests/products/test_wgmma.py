@@ -32,7 +32,7 @@ PERSISTENT = PERSISTENT_ON_A_GPU if GPU else PERSISTENT_IN_THE_EMULATOR
 ODD = [(1, 1, 1), (2, 9, 8), (63, 65, 63), (129, 257, 65), (2101, 4203, 70) if GPU else (261, 515, 70)]
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=(0, 1, 9, 14, 18, 20)), ids=str)
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=(1, 9, 18)), ids=str)
 def test_every_config_and_layout(config, layout):
     for shape in EDGES + PERSISTENT:
         check(*operands(*shape, layout=layout), run, config=config)
@@ -70,7 +70,7 @@ def test_results_that_tma_cannot_store(config, out_dtype, pytestconfig):
 
 
 @pytest.mark.parametrize("axis", range(3))
-@pytest.mark.parametrize("size", some([1, 7, 8, 1025, 4097, 16383, 16384], 0, 1, 2))
+@pytest.mark.parametrize("size", some([1, 7, 8, 1025, 4097, 16383, 16384], 0))
 def test_one_long_or_short_axis(axis, size):
     shape = [200, 136, 72]
     shape[axis] = size
@@ -93,7 +93,7 @@ def test_vectors():
 
 
 @pytest.mark.parametrize(
-    ("c_shape", "layout"), sweep([(2, 304, 272), (272,), (304, 1), (2, 1, 1), ()], ["NNN", "NNT"], usual=1), ids=str
+    ("c_shape", "layout"), sweep([(2, 304, 272), (272,), (304, 1), (2, 1, 1), ()], ["NNN", "NNT"], usual=()), ids=str
 )
 def test_c_broadcasts_with_any_strides(c_shape, layout):
     for order in "NTRS" if c_shape else "N":
@@ -117,7 +117,7 @@ def test_nan_and_infinity_stay_where_they_belong():
     check(a, b, out, run)
 
 
-@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize("dtype", some([F16, BF16], 1), ids=str)
 def test_random_numbers_are_summed_in_float32_the_same_way_each_time(dtype):
     random = np.random.default_rng(0)
     m, n, repeats = (520, 776, 20) if GPU else (64, 72, 2)
@@ -140,7 +140,7 @@ def test_each_call_sees_the_one_before():
     np.testing.assert_array_equal(wide(ng.to_host(here)), wide(np.roll(values, 300, axis=0)))
 
 
-@pytest.mark.parametrize(("shifted", "order"), sweep(range(2), "NTRS", usual=2))
+@pytest.mark.parametrize(("shifted", "order"), sweep(range(2), "NTRS", usual=1))
 def test_only_the_operand_that_tma_cannot_address_is_repacked(shifted, order):
     for shape in (130, 136, 72), (1, 8, 7), (67, 72, 1), (259, 264, 333):
         arrays = list(operands(*shape, layout="NT", stacks=((2,), (2,))))

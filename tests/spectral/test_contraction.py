@@ -45,7 +45,7 @@ def test_packed_elements_keep_their_nan_and_infinity_to_themselves(n, axis, flag
 
 
 @pytest.mark.parametrize(
-    ("sizes", "axes"), sweep([(8, 12), (8, 10), (3, 16)], [(3, 2, 1), (2,), (1,)], usual=1), ids=str
+    ("sizes", "axes"), sweep([(8, 12), (8, 10), (3, 16)], [(3, 2, 1), (2,), (1,)], usual=(1,)), ids=str
 )
 def test_dealiasing_there_and_back(sizes, axes):
     make, (n, m) = maker(), sizes

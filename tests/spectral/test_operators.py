@@ -54,6 +54,7 @@ def test_any_strides(name, order):
     check(name, with_a_tail(name, 5, order), order)
 
 
+@pytest.mark.wide
 def test_three_fields_that_do_not_fit_shared_memory_together():
     with ng.emulate("sm_75"):
         check(FUSED[2], with_a_tail(FUSED[2], 8))
@@ -127,6 +128,7 @@ def test_derivatives_are_exact_on_polynomials(n):
         np.testing.assert_allclose(result, slope / 4 * (n - 1) * base ** (n - 2), 0, 1e-12)
 
 
+@pytest.mark.wide
 def test_the_examples_error_falls_exponentially():
     errors = np.array([poisson.solve(n)[0] for n in ((3, 5, 7, 9, 11, 13) if GPU else (3, 5))])
     assert errors[0] < 0.1 and (errors[1:] < errors[:-1] / 10).all()
