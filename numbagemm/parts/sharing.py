@@ -4,6 +4,7 @@ Only the last wave is shared: all of a small product, or the tiles of a large on
 block waits for none but those of its own cluster, which the GPU starts together, so it cannot hang.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,6 +76,11 @@ class Exchange:
     def strip_bytes(self) -> int:
         return self.count * WARP_BYTES
 
+    @property
+    def batch(self) -> int:
+        """Of sums for which there are registers to spare."""
+        return self.count if self.count <= 64 else math.gcd(self.count, 16)
+
     @device
     def drained(self, shared: int) -> int:
         return int32(shared + self.barriers_at)
@@ -116,14 +122,14 @@ class Exchange:
         if lane == 0:
             barriers.arrive_and_expect(landed, (blocks - 1) * self.strip_bytes)
         clusters.acquire(landed, 0)
-        # The shares are added in the order of K, so that a row's bits do not depend on which block owns it. The first
-        # two commute. A later block starts from the first share, and parks its own in that place until its turn.
-        if not self.pairs:  # noqa: SIM102  (it is folded)
+        # The shares are added in the order of K, so that a row's bits do not depend on which block owns it.
+        start = int32(0)
+        if not self.pairs:  # noqa: SIM102  (it is folded, and two shares commute)
             if rank > 1:
-                for i in unroll(0, self.count, 4):
-                    self.swap(sums, i, first)
-        for step in range(int32(blocks - 1)):
-            slot = step if self.pairs else step + 1 if step + 1 < rank else 0 if step + 1 == rank else step
+                start = rank
+                for i in unroll(0, self.count, self.batch):
+                    self.add_earlier(sums, i, first, rank)
+        for slot in range(start, int32(blocks - 1)):
             for i in unroll(0, self.count, 4):
                 self.add(sums, i, int32(first + slot * self.strip_bytes))
         return True
@@ -135,12 +141,16 @@ class Exchange:
         clusters.send(vector, to + i * WARP_BYTES, landed)
 
     @device
-    def swap(self, sums: Any, i: int, slot: int) -> None:
-        own, other = registers(4, self.number), registers(4, self.number)
-        moves.load(other, slot + i * WARP_BYTES, 1, "shared", "v4.b32")
-        for j in unroll(4):
-            own[j], sums[i + j] = sums[i + j], other[j]
-        moves.store(own, slot + i * WARP_BYTES, 1, "shared", "v4.b32")
+    def add_earlier(self, sums: Any, i: int, first: int, rank: int) -> None:
+        """Adds up a batch of the shares before this block's, and only then adds that to its own."""
+        earlier = registers(self.batch, self.number)
+        for j in unroll(self.batch):
+            earlier[j] = -0.0
+        for slot in range(rank):
+            for j in unroll(0, self.batch, 4):
+                self.add(earlier, j, int32(first + slot * self.strip_bytes + i * WARP_BYTES))
+        for j in unroll(self.batch):
+            sums[i + j] += earlier[j]
 
     @device
     def add(self, sums: Any, i: int, source: int) -> None:
