@@ -1,64 +1,27 @@
 """What PyTorch's autograd is told of a call that has run. It is imported only once a tensor requires a gradient."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Container, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
-NO_GRADIENT = (
-    "numbagemm has a gradient only for a new result of `matmul` on tensors, with transposes, `alpha`, `beta`, `c` and "
-    "`bias`, and this one depends on another call; compose it from those and PyTorch's own operators, or make that "
-    "call under `torch.no_grad()`"
-)
+from . import refusals
 
 
-def record(inputs: Mapping[str, Any], outputs: Mapping[str, Any], derivative: Any) -> None:
-    """Give the outputs a history. Without a `derivative` it is one that raises, so that no term is silently missed."""
-    tensors = [x for x in inputs.values() if isinstance(x, Tensor)]
-    tracked = [x for x in tensors if x.requires_grad]
-    if derivative and len(tensors) == len(inputs) and not any(map(torch.is_inference, tensors)):
+def record(inputs: Mapping[str, Any], outputs: Mapping[str, Any], updated: Container[str], derivative: Any) -> None:
+    """Give the outputs a history. Without a `derivative` it is one that raises, so that no term is silently missed.
+
+    The `updated` outputs may keep some of their old values.
+    """
+    tensors = {name: x for name, x in inputs.items() if isinstance(x, Tensor)}
+    if derivative and len(tensors) == len(inputs) and not any(map(torch.is_inference, tensors.values())):
         _Product.apply(outputs["out"], derivative, *map(inputs.get, ("a", "b", "c", "bias")))
         return
-    for out in outputs.values():
+    for name, out in outputs.items():
         if isinstance(out, Tensor) and (out.is_floating_point() or out.is_complex()):
-            _refuse(out, tracked)
-
-
-def _refuse(out: Tensor, tracked: list[Tensor]) -> None:
-    """It must not fail where PyTorch forbids a write in place, as a program may never call backward."""
-    base, others = out if out._base is None else out._base, [x for x in tracked if x is not out]
-    if out.is_inference():
-        _forbid(*others)
-    elif base.is_leaf and base.requires_grad:
-        _forbid(*[base] * any(x is not base and x._base is not base for x in others))
-    else:
-        if out._base is not None:  # such as one of several from `chunk`
-            torch._C._autograd._set_creation_meta(out, torch._C._autograd.CreationMeta.DEFAULT)
-        elif len(others) == len(tracked) and isinstance(out.grad_fn, _Refusal._backward_cls):
-            out.detach_()  # or a buffer that a loop overwrites would keep the history of every step
-        _Refusal.apply(out, *others)
-
-
-def _forbid(*tensors: Tensor) -> None:
-    for x in tensors:
-        if _no_gradient not in (x._backward_hooks or {}).values():
-            x.register_hook(_no_gradient)
-
-
-@torch.utils.hooks.unserializable_hook  # type: ignore[untyped-decorator]
-def _no_gradient(*_: Any) -> NoReturn:
-    raise RuntimeError(NO_GRADIENT)
-
-
-class _Refusal(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, out: Tensor, *_: Tensor) -> Tensor:
-        ctx.mark_dirty(out)
-        return out
-
-    backward = staticmethod(_no_gradient)
+            refusals.attach(out, [x for key, x in tensors.items() if key != name and x.requires_grad], name in updated)
 
 
 class _Product(torch.autograd.Function):

@@ -127,13 +127,11 @@ class Call(Staging, ABC):
     def _record(self, given: Mapping[str, Any], results: Mapping[str, Any]) -> None:
         from . import autograd  # which imports PyTorch
 
-        inputs = dict(given)
-        if "out" in given and not ("c" in self.views and self.overlap("c", "out")):
-            del inputs["out"]
+        inputs = {name: x for name, x in given.items() if name != "out"}
         # Like a running mean, `amax` is a statistic. A history would tie each step of a loop to the one before.
         outputs = {name: given[name] for name in self._changed if name != "amax"}
         outputs |= {name: results[name] for name in self._results}
-        autograd.record(inputs, outputs, self.derivative)
+        autograd.record(inputs, outputs, self._updated, self.derivative)
 
     def _protect(self, given: Mapping[str, Any], results: Mapping[str, Any], waited: bool, done: bool) -> None:
         """Keep the arrays' libraries from touching their memory until the queued work is done with it."""

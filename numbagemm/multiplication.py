@@ -192,7 +192,10 @@ def _are_whole(views: Mapping[str, View], *factors: Any) -> bool:
     types = [views[name].dtype for name in ("a", "b", "c", "bias") if name in views]
     if not all(map(dtypes.is_whole, types)) or dtypes.promote(*types[:2]) == dtypes.INT8:
         return False
-    return not any(x.imag or x.real % 1 for x in factors)
+    if any(x.imag or x.real % 1 for x in factors):
+        return False
+    signed = any(x.real < 0 for x in factors) or any(dtype.kind == "i" for dtype in types)
+    return not (signed and dtypes.UINT64 in types)  # no integer type holds both
 
 
 def _leave_range_together(first: Any, second: float) -> bool:

@@ -57,6 +57,18 @@ def test_a_result_that_overflows_is_counted_and_is_an_error(dtype, stored):
     assert verdict.right and verdict.overflows == 1 and verdict.error > 0.9
 
 
+def test_integers_overflow_past_64_bits_and_no_sooner():
+    a, b = np.full((2, 3), 2**40), np.full((2, 2), 2**31, np.uint64)
+    assert verify.against_float64(a, a.T, a @ a.T, a.dtype) == (1, True, "the whole result", 4)
+    assert verify.against_float64(b, b, b @ b, a.dtype) == (0, True, "the whole result", 0)
+    assert verify.against_float64(a[0], a[0], np.array(a[0] @ a[0]), a.dtype).overflows == 1
+
+
+def test_products_may_underflow():
+    a = np.full((2, 256), 3e-23, F32)
+    assert verify.against_float64(a, a.T, (a * a).sum(1) * np.ones((2, 1), F32), F32).right
+
+
 def test_an_infinite_input_is_no_overflow():
     a = np.array([[np.inf], [1]], F32)
     assert verify.against_float64(a, a[1:], a, F32) == (0, True, "the whole result", 0)
@@ -70,3 +82,12 @@ def test_the_command_line_reads_what_numpy_and_itself_save(dtype, tmp_path):
         np.testing.assert_array_equal(files.load(str(path), dtype), array, strict=True)
     np.save(path, values.astype(np.complex128 if dtype.kind == "c" else np.float64))
     np.testing.assert_array_equal(files.load(str(path), dtype), values, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"), [(np.ones(2, BF16), F16), (np.ones(2, dtypes.FP8[0]), dtypes.INT8), ([np.inf], dtypes.FP8[0])]
+)
+def test_the_command_line_changes_no_value(values, dtype, tmp_path):
+    np.save(path := tmp_path / "values.npy", values)
+    with pytest.raises(ValueError, match="npy holds"):
+        files.load(str(path), dtype)

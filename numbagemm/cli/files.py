@@ -18,8 +18,10 @@ def load(path: str, dtype: Any) -> np.ndarray:
     except ValueError as error:
         raise ValueError(f"{path} is not a .npy file of numbers ({error}); write it with numpy.save") from None
     if array.dtype.kind == "V" and not array.dtype.names:  # how NumPy saves bfloat16 and e4m3
-        if dtype is None or dtype.itemsize != array.itemsize:
-            raise ValueError(f"{path} holds raw {array.itemsize}-byte values; name their type with --dtype")
+        if dtype not in (dtypes.BFLOAT16, *dtypes.FP8) or dtype.itemsize != array.itemsize:
+            raise ValueError(
+                f"{path} holds raw {array.itemsize}-byte values; name their type with --dtype: bfloat16 or FP8"
+            )
         return array.view(dtype)
     array = np.asarray(array, dtypes.checked(path, array.dtype))
     return array if dtype is None else _converted(path, array, dtype)
@@ -33,11 +35,12 @@ def _read(path: str) -> np.ndarray:
 
 
 def _converted(path: str, array: np.ndarray, dtype: dtypes.DType) -> np.ndarray:
-    """A float may be rounded. No other change of a value is allowed."""
+    """A value may be rounded to a float type. No other change is allowed."""
     with np.errstate(all="ignore"):
         source = array if dtype.kind == "c" else array.real
         converted = (source.astype(np.float32) if source.dtype in dtypes.NARROW_FLOATS else source).astype(dtype)
-        lost = converted != array if dtypes.is_whole(dtype) else np.isfinite(array) & ~np.isfinite(converted)
+        overflowed = (np.isfinite(array) != np.isfinite(converted)) | (np.isnan(array) != np.isnan(converted))
+        lost = converted != array if dtypes.is_whole(dtype) else overflowed
     if (lost := lost | (source != array) & (array == array)).any():
         raise ValueError(f"{path} holds {array[lost][0]}, which --dtype {dtype} cannot; name a wider type, or none")
     return converted

@@ -22,7 +22,7 @@ from .dispatchers import as_if_on
 class Raise(NamedTuple):
     """An exception that a function can raise."""
 
-    kind: str  # the name of its class
+    kind: str  # its `class_name`
     message: str
     place: str  # in the user's source, or empty if Numba's own code raises it
 
@@ -30,6 +30,10 @@ class Raise(NamedTuple):
     def code(self) -> int:
         """The same in every process, and clear of Numba's own."""
         return zlib.crc32(repr(self).encode()) >> 2 | 2**30
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 class Uncompilable(TypeError):
@@ -146,9 +150,12 @@ def _as_called(compiled: Any, arguments: tuple[Any, ...]) -> list[Any]:
 
 
 def _line_of_a_forbidden_store(compiled: Any) -> int | None:
-    """Numba refuses to assign to a read-only array, but lets an atomic or a store with a cache hint write it."""
+    """Numba refuses to assign to a read-only array, but lets `flat`, an atomic or a store with a hint write it."""
     typed = compiled.type_annotation
     for call, signature in typed.calltypes.items():
+        target = signature.args[0] if "target" in vars(call) else None  # of an assignment to an item
+        if isinstance(target, types.NumpyFlatType) and not target.array_type.mutable:
+            return int(call.loc.line)
         if getattr(call, "op", None) == "call" and signature.args and not getattr(signature.args[0], "mutable", True):
             callee = getattr(typed.typemap[call.func.name], "typing_key", None)
             if re.fullmatch(r"atomic\.\w+|st(cg|cs|wb|wt)", getattr(callee, "__qualname__", "")):
@@ -185,7 +192,7 @@ def _raises(compiled: Any) -> dict[int, Raise]:
         return f'File "{where[1]}", line {where[2]}' if where else ""
 
     return {
-        own: Raise(kind.__name__ if kind else "RuntimeError", ", ".join(map(str, arguments or ())), place(where))
+        own: Raise(class_name(kind or RuntimeError), ", ".join(map(str, arguments or ())), place(where))
         for own, (kind, arguments, where) in compiled.call_helper.exceptions.items()
     }
 

@@ -21,7 +21,7 @@ import numpy as np
 
 from ..dtypes import FLOAT32, NARROW_FLOATS, SUPPORTED
 from .captures import Passed
-from .guests import Guest, Guests
+from .guests import Guest, Guests, class_name
 
 # What these hold never changes, and Numba knows it by identity.
 LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "ml_dtypes")
@@ -145,6 +145,8 @@ def _of(value: Any, name: str, walk: _Walk) -> _Part:
         return _module(value, walk)
     if isinstance(value, type) and issubclass(value, tuple):
         return _Part(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda _: value)
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return _Part(class_name(value), lambda _: value)
     refused = type(kind.__name__, (), {})  # by Numba, at the line that uses it
     return _Part(kind.__name__, lambda _: refused())
 

@@ -1,12 +1,11 @@
 """How an exception in a user's function reaches Python: its kernel stores a code, and goes on."""
 
-import builtins
 import ctypes
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from .. import dtypes
-from ..jit.guests import Raise
+from ..jit.guests import Raise, class_name
 from ..views import View
 from .device import Device
 
@@ -35,7 +34,14 @@ def check() -> None:
 def raise_for(code: int, source: str = "the epilogue") -> None:
     if not code:
         return
-    kind, message, place = _raises.get(code, Raise("RuntimeError", "", ""))
-    error = getattr(builtins, kind, RuntimeError)(*[message] * bool(message))
+    kind, message, place = _raises.get(code, Raise("", "", ""))
+    found = {class_name(each): each for each in _family(BaseException)}.get(kind, RuntimeError)
+    error = found.__new__(found, *[message] * bool(message))  # its `__init__` may want other arguments
     error.add_note(f"It was raised by {source}, whose result is incomplete.\n  {place}".rstrip())
     raise error
+
+
+def _family(kind: type[BaseException]) -> Iterator[type[BaseException]]:
+    yield kind
+    for child in kind.__subclasses__():
+        yield from _family(child)

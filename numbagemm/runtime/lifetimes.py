@@ -19,6 +19,7 @@ from cuda.bindings.driver import cuEventRecord, cuStreamIsCapturing
 from . import streams
 from .status import checked
 
+THREAD = "numbagemm lifetimes"
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.5  # seconds from one round to the next
 
 # A graph tells of its end through a C function, which must not need Python. One that releases a lock will do.
@@ -108,7 +109,7 @@ def catch_up(context: Any) -> None:
 @functools.cache
 def _arrivals() -> queue.SimpleQueue[Any]:
     arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    thread = threading.Thread(target=_step_all, args=(arrivals,), name="numbagemm lifetimes", daemon=True)
+    thread = threading.Thread(target=_step_all, args=(arrivals,), name=THREAD, daemon=True)
     with contextlib.suppress(
         RuntimeError
     ):  # early 3.12 starts none after the main thread. All is then held to the end.

@@ -18,7 +18,8 @@ from .streams import DEFAULT_STREAM, beside_captures
 if TYPE_CHECKING:
     from .gpu import Gpu
 
-MOST_DROPPED, MOST_DROPPED_BYTES = 16, 256 * 2**20  # of results that wait to be reclaimed
+MOST_DROPPED, MOST_DROPPED_BYTES = 16, 256 * 2**20  # of results, which the next product reclaims
+MOST_IDLE_BYTES = 2**30  # more are reclaimed at once, as another library may need them
 
 
 class Block:
@@ -70,8 +71,8 @@ class Pooled:
                 block = Block(self._new(size, idle), self._drop, size)
             self._gpu.hold(block, stream)
             return block
-        if len(self._dropped) >= MOST_DROPPED or self._holds_much():
-            self.reclaim()
+        if len(self._dropped) >= MOST_DROPPED or self._dropped_bytes() > MOST_DROPPED_BYTES:
+            self.reclaim(blocking=not _is_alone())
         if stream not in self._waiting:
             self._waiting.add(stream)
             checked(driver.cuStreamWaitEvent(stream, self._freed, 0))
@@ -96,21 +97,21 @@ class Pooled:
     def _drop(self, address: int, size: int) -> None:
         if address:
             self._dropped.append((address, size))
-        if self._holds_much():  # which another library may need before our next call
+        if self._dropped_bytes() > MOST_IDLE_BYTES:
             with self._gpu:
                 self.reclaim()
 
-    def _holds_much(self) -> bool:
-        return sum([size for _, size in self._dropped.copy()]) > MOST_DROPPED_BYTES
+    def _dropped_bytes(self) -> int:
+        return sum([size for _, size in self._dropped.copy()])
 
-    def reclaim(self) -> None:
+    def reclaim(self, blocking: bool = True) -> None:
         """A finalizer may call this. Amid a capture, it leaves them for later."""
         if not self._dropped or self._sees_a_capture() or not self._reclaiming.acquire(blocking=False):
             return
         try:
             batch = [self._dropped.popleft() for _ in range(len(self._dropped))]
             with beside_captures():
-                self._follow_all_work()
+                self._follow_all_work(blocking)
                 for address, _ in batch:
                     checked(driver.cuMemFreeAsync(address, self._stream))
                 checked(driver.cuEventRecord(self._freed, self._stream))
@@ -125,13 +126,18 @@ class Pooled:
         self._captured_on = None
         return streams.barred(DEFAULT_STREAM) or bool(streams.capturing_stream())
 
-    def _follow_all_work(self) -> None:
-        """An event of the whole context would break another thread's capture. A plain free waits, and breaks none."""
-        if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
+    def _follow_all_work(self, blocking: bool) -> None:
+        """An event of the whole context would break a capture unknown to us. A plain free waits, and breaks none."""
+        if blocking:
+            checked(driver.cuMemFree(checked(driver.cuMemAlloc(1))))
+        else:
             checked(driver.cuCtxRecordEvent(self._gpu.context, self._freed))
             checked(driver.cuStreamWaitEvent(self._stream, self._freed, 0))
-        else:
-            checked(driver.cuMemFree(checked(driver.cuMemAlloc(1))))
+
+
+def _is_alone() -> bool:
+    """Whether no other thread could be capturing."""
+    return all(x is threading.current_thread() or x.name == lifetimes.THREAD for x in threading.enumerate())
 
 
 class Unpooled:

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -225,6 +226,34 @@ def test_results_may_be_dropped_while_another_thread_captures(torch):
         pool.submit(lambda: [ng.matmul(a, b).shape for _ in range(50)]).result()
     graph.replay()
     assert (y == 2).all()
+
+
+def test_results_may_be_dropped_while_a_daemon_captures(torch):
+    x, graph, meeting, made = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph(), threading.Barrier(2, timeout=30), []
+
+    def capture():
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            made.append(x + 1)
+            meeting.wait(), meeting.wait()
+
+    a, b = ng.to_device(A), ng.to_device(B)
+    ng.matmul(a, b), x + 1
+    (thread := threading.Thread(target=capture, daemon=True)).start(), meeting.wait()
+    for _ in range(50):
+        ng.matmul(a, b)
+    meeting.wait(), thread.join()
+    graph.replay()
+    assert (made[0] == 2).all()
+
+
+@pytest.mark.parametrize("rows", [12_000, 24_000])
+def test_a_large_result_may_be_dropped_during_a_capture_that_we_cannot_see(rows):
+    Device().set_current()
+    column, stream = ng.to_device(np.ones((rows, 8), F16)), Device().create_stream()
+    result, handle = ng.matmul(column, column, transpose_b=True), int(stream.handle)
+    checked(driver.cuStreamBeginCapture(handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL))
+    del result
+    assert driver.cuStreamEndCapture(handle)[0] == driver.CUresult.CUDA_SUCCESS
 
 
 @pytest.mark.parametrize("way", ["torch", "driver"])

@@ -69,7 +69,7 @@ OTHERS = {
     "a view as out": lambda x, w: (ng.matmul(x, w, (both := x.new_zeros(2, 4, 4))[1]), both.sum(0))[1],
     "one of several views": lambda x, w: torch.stack([ng.matmul(x, w, out) for out in x.new_empty(2, 4, 4)]),
     "a parameter as out": lambda x, w: ng.matmul(x, w, torch.nn.Parameter(torch.empty_like(x))),
-    "an overwritten activation": lambda x, w: ng.matmul(x.detach(), w.detach(), 2 * x),
+    "part of an activation": lambda x, w: ng.matmul(x.detach()[:2], w.detach(), (2 * x)[:2]),
     "a NumPy operand": lambda x, w: ng.matmul(x, w.detach().cpu().numpy()),
     "relu": lambda x, w: ng.matmul(x, w, epilogue="relu"),
     "a scale": lambda x, w: ng.matmul(x.detach(), w.detach(), scale_a=x[:, :1]),
@@ -105,15 +105,49 @@ def test_a_step_of_descent_may_update_a_parameter():
     assert (w.grad == 1).all()
 
 
-def test_a_buffer_that_a_loop_overwrites_keeps_no_earlier_step():
-    (w,), (out,), saved = tensors((4, 4)), tensors((4, 4), grad=False), []
+STEPS = {
+    "whole": lambda x, w, out: ng.matmul(x, w, out[0]),
+    "changed in between": lambda x, w, out: ng.matmul(x, w, out[0]).relu_(),
+    "a view": lambda x, w, out: ng.matmul(x, w, out[1][:4]),
+    "two views in turn": lambda x, w, out: [ng.matmul(x, w, half) for half in out[1].chunk(2)],
+    "groups": lambda x, w, out: ng.grouped_matmul(x, w[None], [0, 4], out[0]),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_buffer_that_a_loop_overwrites_keeps_no_earlier_activation(name):
+    (w,), buffers, saved = tensors((4, 4)), tensors((4, 4), (8, 4), grad=False), []
+    buffers = [x.clone() for x in buffers]
     for _ in range(3):
-        x = torch.ones_like(out, requires_grad=True)
-        saved.append(weakref.ref(x))
-        ng.matmul(x * x, w, out)
+        x = torch.ones_like(w)
+        saved.append(weakref.ref(x.untyped_storage()))
+        STEPS[name](x * w, w, buffers)
     del x
     gc.collect()
     assert [reference() is None for reference in saved] == [True, True, False]
+
+
+def test_rows_that_a_later_call_leaves_still_raise():
+    (w,), (x, frozen, out) = tensors((1, 4, 4)), tensors((4, 4), (1, 4, 4), (4, 4), grad=False)
+    ng.grouped_matmul(x, w, [0, 2], out), ng.grouped_matmul(x, frozen, [2, 4], out)
+    with pytest.raises(RuntimeError, match=NO_GRADIENT):
+        torch.autograd.grad(out.sum() + w.sum(), w)
+
+
+def test_the_other_views_of_a_buffer_stay_usable():
+    x, w = tensors((4, 4), (4, 4))
+    with torch.no_grad():
+        sliced = (both := x.new_ones(8, 4))[:4], both[4:]
+    for first, second in x.new_ones(2, 4, 4).unbind(), (w.repeat(2, 1) * 0 + 1).chunk(2), sliced:
+        ng.matmul(x, w, first)
+        assert torch.equal(first + second, x @ w + 1) and torch.equal(ng.matmul(first, w, second), x @ w @ w)
+    first, second = (both := torch.ones_like(x)).chunk(2)
+    assert torch.equal(ng.matmul(x, w, both), torch.cat([first, second]))
+
+
+def test_a_leaf_that_is_a_view_may_be_out():
+    (x, w), out = tensors((4, 4), (4, 4)), torch.zeros(8, 4, device=PLACE).chunk(2)[1].requires_grad_()
+    assert torch.equal(ng.matmul(x, w, out), x @ w) and out.is_leaf and out.requires_grad
 
 
 def keeping(x, at, kept, gate):

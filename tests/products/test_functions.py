@@ -284,9 +284,15 @@ def positive(x):
     return x
 
 
+class TooLarge(Exception):
+    pass
+
+
 def checking(x):
+    if x >= 10_000:
+        raise np.linalg.LinAlgError
     if x >= 100:
-        raise OverflowError
+        raise TooLarge
     return 2 * positive(x)
 
 
@@ -295,7 +301,8 @@ def test_an_exception_is_raised_by_its_call_and_the_next_one_works():
     for values, error, message in [
         (abs(A), None, ""),
         (-abs(A), ValueError, r"a negative sum(.|\n)*test_functions.py., line \d+"),
-        (100 * abs(A), OverflowError, "raised by the epilogue"),
+        (100 * abs(A), TooLarge, "raised by the epilogue"),
+        (10_000 * abs(A), np.linalg.LinAlgError, "raised by the epilogue"),
         (abs(A), None, ""),
     ]:
         overwrite(a, values)
@@ -346,12 +353,18 @@ def counting(x, at, counts):
     return x
 
 
-def test_a_write_that_would_be_lost_is_refused():
+def flattening(x, at, kept):
+    kept.flat[0] = x
+    return x
+
+
+@pytest.mark.parametrize("writing", [counting, flattening])
+def test_a_write_that_would_be_lost_is_refused(writing):
     out = np.ones(X.shape)
     with pytest.raises(ValueError, match=r"epilogue_args\[0\] is written, and overlaps out"):
-        matmul(out, epilogue=counting, epilogue_args=(out[1:],))
+        matmul(out, epilogue=writing, epilogue_args=(out[1:],))
     with pytest.raises(ValueError, match=r"epilogue_args\[0\] is read-only"):
-        matmul(out, epilogue=counting, epilogue_args=(np.broadcast_to(0.0, (1, 1)),))
+        matmul(out, epilogue=writing, epilogue_args=(np.broadcast_to(0.0, (1, 1)),))
     assert (out == 1).all()
 
 

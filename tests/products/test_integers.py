@@ -23,6 +23,8 @@ CASES = [
     (I16, {"epilogue": "relu"}, I16, lambda t: t.clip(0)),
     (I32, {"epilogue": lambda t: t & 3, "alpha": 3}, I32, lambda t: 3 * t.astype(int) & 3),
     (I16, {"epilogue": lambda t: 10_000 * t}, I16, lambda t: (10_000 * t).clip(-(2**15), 2**15 - 1)),
+    (U64, {"epilogue": "relu", "alpha": -1}, F64, lambda t: 0 * t),
+    (U64, {"epilogue": "relu", "bias": np.full(6, -2)}, F64, lambda t: (t - 2).clip(0)),
     (BOOL, {"epilogue": lambda t: 5 * t}, I32, lambda t: 5 * t),
     (I16, {"scale_a": 0.3, "out_dtype": I16}, I16, lambda t: np.rint(F32.type(0.3) * t.astype(F32))),
 ]
