@@ -161,6 +161,7 @@ def test_pieces_fit_the_registers(dtype):
         assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
 
 
+@pytest.mark.wide
 def test_dmma_has_no_spill_and_moves_no_operand_between_registers(tmp_path):
     launch = dmma.launch(problem_of(*operands(64, 64, 64, F64)), dmma.CONFIGS[0], H100)
     cubin, log = compiler.link(launch, H100, "cubin")

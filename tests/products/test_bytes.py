@@ -90,6 +90,7 @@ def test_the_plan_says_what_is_repacked(kernel):
         assert f"copies     {copies}\n" in str(ng.plan(*arrays, kernel=kernel))
 
 
+@pytest.mark.wide
 def test_result_types():
     a, b = integers((16, 32), I8), integers((32, 16), I8)
     for options, dtype in ({}, I32), ({"scale_b": 1.0}, F32), ({"epilogue": "relu"}, F32):
@@ -141,7 +142,7 @@ def test_full_precision_outlasts_the_tensor_cores_short_sums(kernel):
             ("sm_89", E4M3, "mma"),
             ("sm_120", E5M2, "mma"),
         ],
-        [("sm_75", I8, "mma_turing")],
+        [("sm_86", E4M3, "simt")],
     ),
     ids=str,
 )

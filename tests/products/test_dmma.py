@@ -77,7 +77,7 @@ def test_a_stack_of_larger_matrices_gets_a_short_pipeline(n):
 
 @pytest.mark.parametrize(
     ("shape", "layout", "stack"),
-    some([((32, 32, 1250), "TN", ()), ((5, 19, 2051), "NTT", (2,)), ((1, 1, 3000), "NN", ())], 1),
+    some([((32, 32, 1250), "TN", ()), ((5, 19, 2051), "NTT", (2,)), ((1, 1, 3000), "NN", ())], 2),
     ids=str,
 )
 def test_a_split_along_k_applies_the_epilogue_once(shape, layout, stack):

@@ -82,7 +82,7 @@ def test_every_config_in_pieces(config):
         check(a, b, out, config=config)
 
 
-@pytest.mark.parametrize("config", some([*ALL_CONFIGS, *mma.CONFIGS], 7, -1), ids=str)
+@pytest.mark.parametrize("config", some([*ALL_CONFIGS, *mma.CONFIGS], 7), ids=str)
 def test_every_config_in_tf32(config):
     for shape in SHAPES:
         check(*operands(*shape, F32), config=config, precision="fast")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, GPU, assert_equal, fenced, integers, overwrite, placed, poison, wide
+from support import BF16, F16, F32, GPU, assert_equal, fenced, integers, overwrite, placed, poison, some, wide
 
 import numbagemm as ng
 from numbagemm import cli, dtypes
@@ -42,18 +42,19 @@ def test_to_host_takes_any_strides(order):
     assert_equal(placed(fenced(A, order)), A)
 
 
-def test_numpy_arrays_of_any_layout():
+@pytest.mark.parametrize("kernel", some(["simt", None], 0))
+def test_numpy_arrays_of_any_layout(kernel):
     for a in A, np.asfortranarray(A), fenced(A, "R"), fenced(A, "S"), A.astype(">f2"), np.broadcast_to(A, (3, 48, 64)):
-        result = ng.matmul(a, B)
+        result = ng.matmul(a, B, kernel=kernel)
         assert type(result) is np.ndarray and result.dtype == F16
         assert_equal(result, a @ B)
     out = fenced(np.ones((48, 40), F32), "R")
-    assert ng.matmul(ng.to_device(A), B, out, beta=2) is out
+    assert ng.matmul(ng.to_device(A), B, out, beta=2, kernel=kernel) is out
     assert_equal(out, A @ B + 2)
     unaligned = np.zeros((48, 40), [("gap", "u1"), ("value", F32)])["value"]
     for out in unaligned, poison((48, 40), ">f4"):
-        assert_equal(ng.matmul(A, B, out), A @ B)
-    assert_equal(ng.matmul(unaligned, B.T), wide(A @ B) @ wide(B.T))
+        assert_equal(ng.matmul(A, B, out, kernel=kernel), A @ B)
+    assert_equal(ng.matmul(unaligned, B.T, kernel=kernel), wide(A @ B) @ wide(B.T))
     assert ng.matmul(A[0], A[1]) == A[0] @ A[1] and np.isscalar(ng.matmul(A[0], A[1]))
 
 

@@ -72,7 +72,7 @@ def test_odd_sizes(config, layout):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "dtype", "out_dtype"), sweep(KERNELS, [BF16, F16], [F32, BF16, F16], usual=1), ids=str
+    ("kernel", "dtype", "out_dtype"), sweep(KERNELS, [BF16, F16], [F32, BF16, F16], usual=()), ids=str
 )
 def test_every_type_with_alpha_and_c(kernel, dtype, out_dtype):
     for m, n, k in edges("NN"):

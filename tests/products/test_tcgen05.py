@@ -49,7 +49,7 @@ def persistent(config, k=136):
 
 @pytest.mark.parametrize(
     ("config", "layout"),
-    marked(list(itertools.product(ALL_CONFIGS, LAYOUTS)), list(zip(ALL_CONFIGS[:3], LAYOUTS * 2, strict=False))),
+    marked(list(itertools.product(ALL_CONFIGS, LAYOUTS)), list(zip(ALL_CONFIGS[:2], LAYOUTS, strict=False))),
     ids=str,
 )
 def test_every_config_and_layout(config, layout, pytestconfig):

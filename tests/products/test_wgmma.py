@@ -38,7 +38,7 @@ def test_every_config_and_layout(config, layout):
         check(*operands(*shape, layout=layout), run, config=config)
 
 
-@pytest.mark.parametrize("config", some(CONFIGS, -1), ids=str)
+@pytest.mark.parametrize("config", some(CONFIGS), ids=str)
 def test_every_config_with_float32_results_and_c(config):
     for m, n, k in EDGES + PERSISTENT:
         c = fenced(integers((m, n), F32, 3))
@@ -46,7 +46,7 @@ def test_every_config_with_float32_results_and_c(config):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "out_dtype", "layout"), sweep([F16, BF16], [F16, BF16, F32], LAYOUTS, usual=2), ids=str
+    ("dtype", "out_dtype", "layout"), sweep([F16, BF16], [F16, BF16, F32], LAYOUTS, usual=(1,)), ids=str
 )
 def test_every_type_and_layout(dtype, out_dtype, layout):
     for shape in EDGES + PERSISTENT[:1]:
@@ -78,7 +78,7 @@ def test_one_long_or_short_axis(axis, size):
 
 
 @pytest.mark.parametrize(
-    ("a", "b"), some([((5,), (5,)), ((7,), ()), ((), (3,)), ((2, 1), (3,)), ((2, 1, 4), (3, 1))], 3), ids=str
+    ("a", "b"), some([((5,), (5,)), ((7,), ()), ((), (3,)), ((2, 1), (3,)), ((2, 1, 4), (3, 1))]), ids=str
 )
 def test_stacks_in_one_launch(a, b):
     for layout in "NT", "TN":
@@ -101,6 +101,7 @@ def test_c_broadcasts_with_any_strides(c_shape, layout):
         check(*operands(304, 272, 100, layout=layout, stacks=((2,), ())), run, config=CONFIGS[0], c=c, alpha=-2)
 
 
+@pytest.mark.wide
 def test_adding_to_out():
     a, b, out = operands(*PERSISTENT[0])
     out[...] = integers(out.shape, BF16, 3)
@@ -117,7 +118,7 @@ def test_nan_and_infinity_stay_where_they_belong():
     check(a, b, out, run)
 
 
-@pytest.mark.parametrize("dtype", some([F16, BF16], 1), ids=str)
+@pytest.mark.parametrize("dtype", some([F16, BF16]), ids=str)
 def test_random_numbers_are_summed_in_float32_the_same_way_each_time(dtype):
     random = np.random.default_rng(0)
     m, n, repeats = (520, 776, 20) if GPU else (64, 72, 2)

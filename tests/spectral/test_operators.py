@@ -42,7 +42,7 @@ def test_other_warp_counts(name, n, warps):
     check(name, with_a_tail(name, n), config=Config(warps))
 
 
-@pytest.mark.parametrize(("name", "n", "packed"), sweep([FUSED[2], FUSED[6]], [4, 2], [True, False], usual=1))
+@pytest.mark.parametrize(("name", "n", "packed"), sweep([FUSED[2], FUSED[6]], [4, 2], [True, False], usual=(1,)))
 def test_one_elements_nan_reaches_no_other(name, n, packed):
     arguments = with_a_tail(name, n)
     arguments["u"][..., 1, :, :, :] = np.nan
