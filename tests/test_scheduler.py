@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import BF16, H100, operands, problem_of
+from support import BF16, H100, operands, problem_of, some
 
 from numbagemm.kernels import wgmma
 from numbagemm.parts import scheduler
@@ -52,7 +52,7 @@ def test_each_tile_is_computed_once_and_peers_keep_step(m, n, stack, config, per
             assert list(map(shared, first)) == list(map(shared, second))
 
 
-@pytest.mark.parametrize("config", wgmma.CONFIGS, ids=str)
+@pytest.mark.parametrize("config", some(wgmma.CONFIGS, 0, 1), ids=str)
 def test_a_wave_is_compact(config):
     wave = [tiles[0] for tiles in tiles_of_each_block(replace(TEMPLATE, m=8192, n=8192), config)]
     fetched = len({tile.row for tile in wave}) * config.tile_m + len({tile.col for tile in wave}) * config.tile_n

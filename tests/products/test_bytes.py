@@ -72,7 +72,7 @@ def test_mixed_types_and_every_finite_value(kernel, types):
     sweep(
         ["wgmma", "mma"],
         [(130, 40, 300, "TN"), (3, 264, 1, "RS"), (70, 8, 129, "SR"), (1, 16, 77, "NT")],
-        usual=1,
+        usual=(1,),
     ),
     ids=str,
 )

@@ -55,7 +55,7 @@ def test_vectors_and_no_k(config):
     [
         ((4, 4, 4), "NN"),
         ((23, 23, 23), "NN"),
-        ((56, 9, 56), "NT"),
+        pytest.param((56, 9, 56), "NT", marks=pytest.mark.wide),
         *(pytest.param((n, n, n), LAYOUTS[n % 4], marks=pytest.mark.wide) for n in (1, 3, 5, 8, 9, 16, 32, 33, 48, 55)),
         pytest.param((3, 2, 100), "TT", marks=pytest.mark.wide),
     ],

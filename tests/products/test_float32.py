@@ -16,7 +16,6 @@ from support import (
     check,
     fenced,
     integers,
-    marked,
     on_device,
     operands,
     placed,
@@ -73,7 +72,7 @@ IN_PIECES = [
 ]
 
 
-@pytest.mark.parametrize("config", marked([(x,) for x in IN_PIECES], [(IN_PIECES[0],), (SMALL["mma"],)]), ids=str)
+@pytest.mark.parametrize("config", some(IN_PIECES, 0), ids=str)
 def test_every_config_in_pieces(config):
     for shape in SHAPES:
         a, b, out = operands(*shape, F32)

@@ -146,6 +146,7 @@ def test_a_plan_holds_no_array():
     assert [reference() for reference in references] == [None] * 3
 
 
+@pytest.mark.wide
 @pytest.mark.hopper
 def test_the_default_kernel():
     assert ng.plan(A, B).kernel == "wgmma"

@@ -30,6 +30,7 @@ from support import (
     on_device,
     operands,
     poison,
+    some,
     wide,
 )
 
@@ -128,7 +129,7 @@ def test_a_function_meets_each_element_once_and_padding_never(kernel, order):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-@pytest.mark.parametrize("kernel", ["mma", pytest.param("simt", marks=pytest.mark.wide)])
+@pytest.mark.parametrize("kernel", some(["mma", "simt"], 1))
 def test_activations_are_accurate_over_their_whole_range(kernel, name):
     x = np.concatenate([np.linspace(-12, 12, 1001), [-1e30, -200, -90, 1e-30, 90, 1e30, np.inf, np.nan]]).astype(F32)
     a, b, out = operands(1, len(x), 0, F16, F32)

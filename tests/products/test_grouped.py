@@ -85,7 +85,7 @@ def test_plain_arrays_at_odd_offsets():
         pytest.param(config, marks=[chip_for(kernel), *[pytest.mark.wide] * (config != usual)])
         for kernel, configs, usual in [
             ("wgmma", ALL_CONFIGS, ALL_CONFIGS[1]),
-            ("tcgen05", tcgen05_cases.ALL_CONFIGS, tcgen05_cases.PAIR),
+            ("tcgen05", tcgen05_cases.ALL_CONFIGS, None),
         ]
         for config in configs
     ],

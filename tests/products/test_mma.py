@@ -13,7 +13,6 @@ from support import (
     check,
     fenced,
     integers,
-    marked,
     on_device,
     operands,
     placed,
@@ -65,7 +64,7 @@ def test_every_config_and_layout(config, layout):
         check(*operands(*shape, F16, layout=layout), config=config)
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep([*SMALLEST.values(), mma.CONFIGS[0]], LAYOUTS, usual=3), ids=name)
+@pytest.mark.parametrize(("config", "layout"), sweep([*SMALLEST.values(), mma.CONFIGS[0]], LAYOUTS, usual=1), ids=name)
 def test_odd_sizes(config, layout):
     for shape in ODD:
         check(*operands(*shape, F16, layout=layout), config=config)
@@ -142,10 +141,7 @@ def on_architectures(*names):
     return [(kernel, arch) for kernel in KERNELS for arch in names if (kernel, arch) != ("mma", "sm_75")]
 
 
-@pytest.mark.parametrize(
-    ("kernel", "arch"),
-    marked(on_architectures("sm_75", "sm_80", "sm_86", "sm_120"), [("mma_turing", "sm_75")]),
-)
+@pytest.mark.parametrize(("kernel", "arch"), some(on_architectures("sm_75", "sm_80", "sm_86", "sm_120")))
 def test_other_architectures_in_the_emulator(kernel, arch):
     """The second shape gets the largest Config that fits the chip."""
     with ng.emulate(arch, seed=1):

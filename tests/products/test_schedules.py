@@ -82,9 +82,7 @@ MODES["tf32"] = F32, F32, {"precision": "fast"}
 
 @pytest.mark.parametrize(
     ("config", "mode"),
-    marked(
-        [(config, mode) for config in (*EACH_KIND, SPLITS[1]) for mode in MODES], [(SHARED, "fp8"), (IN_PARTS, "int8")]
-    ),
+    marked([(config, mode) for config in (*EACH_KIND, SPLITS[1]) for mode in MODES], [(SHARED, "fp8")]),
     ids=str,
 )
 def test_other_types(config, mode):

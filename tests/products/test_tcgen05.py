@@ -100,7 +100,7 @@ def test_fp8_of_any_layout_keeps_sums_as_wide_as_float32(layout):
 
 @pytest.mark.parametrize(
     ("config", "out_dtype"),
-    marked(list(itertools.product([SINGLE, PAIR, CONFIGS[0]], [BF16, F32, E4M3])), [(SINGLE, BF16)]),
+    sweep([SINGLE, PAIR, CONFIGS[0]], [BF16, F32, E4M3], usual=()),
     ids=str,
 )
 def test_results_that_tma_cannot_store(config, out_dtype):

@@ -105,7 +105,6 @@ def test_iterators_nest_transpose_and_give_zeros_outside():
     ("dtype", "m", "n", "k", "warps"),
     some(
         [(F16, 16, 8, 8, (1, 1)), (BF16, 64, 48, 24, (2, 3)), (F16, 48, 24, 64, (1, 3)), (F64, 48, 32, 24, (2, 2))],
-        0,
         1,
     ),
     ids=str,

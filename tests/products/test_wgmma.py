@@ -32,7 +32,7 @@ PERSISTENT = PERSISTENT_ON_A_GPU if GPU else PERSISTENT_IN_THE_EMULATOR
 ODD = [(1, 1, 1), (2, 9, 8), (63, 65, 63), (129, 257, 65), (2101, 4203, 70) if GPU else (261, 515, 70)]
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=(1, 9, 18)), ids=str)
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=(1, 18)), ids=str)
 def test_every_config_and_layout(config, layout):
     for shape in EDGES + PERSISTENT:
         check(*operands(*shape, layout=layout), run, config=config)
@@ -70,7 +70,7 @@ def test_results_that_tma_cannot_store(config, out_dtype, pytestconfig):
 
 
 @pytest.mark.parametrize("axis", range(3))
-@pytest.mark.parametrize("size", some([1, 7, 8, 1025, 4097, 16383, 16384], 0))
+@pytest.mark.parametrize("size", some([1, 7, 8, 1025, 4097, 16383, 16384]))
 def test_one_long_or_short_axis(axis, size):
     shape = [200, 136, 72]
     shape[axis] = size

@@ -29,13 +29,15 @@ def with_a_tail(n):
     return 512 // n**3 + 1 + 2 * (n > 6)
 
 
-@pytest.mark.parametrize(("n", "axis", "flags", "warps"), sweep(range(2, 17), (1, 2, 3), FLAGS, (8, 2, 4)), ids=str)
+@pytest.mark.parametrize(
+    ("n", "axis", "flags", "warps"), sweep(range(2, 17), (1, 2, 3), FLAGS, (8, 2, 4), usual=8), ids=str
+)
 def test_every_order_axis_flag_and_warp_count(n, axis, flags, warps):
     make = maker()
     check(make((n, n)), make((with_a_tail(n), n, n, n)), axis, *flags, config=Config(warps))
 
 
-@pytest.mark.parametrize(("n", "axis", "flags", "warps"), sweep((2, 4), (1, 2, 3), FLAGS, (8, 2, 4)), ids=str)
+@pytest.mark.parametrize(("n", "axis", "flags", "warps"), sweep((2, 4), (1, 2, 3), FLAGS, (8, 2, 4), usual=8), ids=str)
 def test_packed_elements_keep_their_nan_and_infinity_to_themselves(n, axis, flags, warps):
     make = maker()
     d, u, config = make((n, n)), make((with_a_tail(n), n, n, n)), Config(warps, packed=True)

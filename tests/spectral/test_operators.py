@@ -25,7 +25,7 @@ def with_a_tail(name, n, order=None):
     return CASES[name].arguments(maker(order), 256 // n**3 + 1 + (n > 6), n)
 
 
-@pytest.mark.parametrize(("name", "n"), sweep(FUSED, ORDERS, usual=len(FUSED)))
+@pytest.mark.parametrize(("name", "n"), sweep(FUSED, ORDERS, usual=(0, 2, 4, 6)))
 def test_every_operator(name, n):
     check(name, with_a_tail(name, n))
 
