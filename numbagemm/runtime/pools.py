@@ -55,6 +55,7 @@ class Pooled:
         checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
         self._gpu, self._pool = gpu, pool
         self._dropped: deque[tuple[int, int]] = deque()  # addresses and sizes
+        self._dropped_bytes = 0
         self._reclaiming = threading.Lock()
         self._stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))  # that frees them
         self._freed = streams.mark(self._stream)
@@ -71,7 +72,7 @@ class Pooled:
                 block = Block(self._new(size, idle), self._drop, size)
             self._gpu.hold(block, stream)
             return block
-        if len(self._dropped) >= MOST_DROPPED or self._dropped_bytes() > MOST_DROPPED_BYTES:
+        if len(self._dropped) >= MOST_DROPPED or self._dropped_bytes > MOST_DROPPED_BYTES:
             self.reclaim(blocking=not _is_alone())
         if stream not in self._waiting:
             self._waiting.add(stream)
@@ -97,12 +98,10 @@ class Pooled:
     def _drop(self, address: int, size: int) -> None:
         if address:
             self._dropped.append((address, size))
-        if self._dropped_bytes() > MOST_IDLE_BYTES:
+            self._dropped_bytes += size
+        if self._dropped_bytes > MOST_IDLE_BYTES:
             with self._gpu:
                 self.reclaim()
-
-    def _dropped_bytes(self) -> int:
-        return sum([size for _, size in self._dropped.copy()])
 
     def reclaim(self, blocking: bool = True) -> None:
         """A finalizer may call this. Amid a capture, it leaves them for later."""
@@ -110,6 +109,8 @@ class Pooled:
             return
         try:
             batch = [self._dropped.popleft() for _ in range(len(self._dropped))]
+            freed = sum(size for _, size in batch)  # apart, as a finalizer may add to the total meanwhile
+            self._dropped_bytes -= freed
             with beside_captures():
                 self._follow_all_work(blocking)
                 for address, _ in batch:
