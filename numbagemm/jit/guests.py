@@ -1,5 +1,6 @@
 """A user's Python function as a device function, with short errors that point at its source."""
 
+import builtins
 import functools
 import inspect
 import linecache
@@ -8,7 +9,7 @@ import traceback
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from numba.cuda import types
@@ -176,10 +177,14 @@ def _like_python(builtin: Any) -> DeviceFunction:
 
 
 EXTREMES = {"max": _like_python(max), "min": _like_python(min)}
+BUILTINS = ModuleType("copy of builtins")
+vars(BUILTINS).update(vars(builtins) | EXTREMES | {"__name__": BUILTINS.__name__})
 
 
 def _with_pythons_extremes(function: FunctionType) -> FunctionType:
     def swapped(value: Any) -> Any:
+        if value is builtins:
+            return BUILTINS
         return EXTREMES[value.__name__] if value is max or value is min else value
 
     scope = EXTREMES | {name: swapped(value) for name, value in function.__globals__.items()}

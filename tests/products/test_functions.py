@@ -1,5 +1,6 @@
 """A user's function as the epilogue: what tells it from another, what it may use, and its errors."""
 
+import builtins
 import collections
 import contextlib
 import contextvars
@@ -271,10 +272,11 @@ def test_recursion_and_captured_large_arrays_are_refused():
 
 def test_max_and_min_treat_nan_as_python_does():
     def extremes(x, at, most=max):
-        return (max(x, 0.0), min(x, 0.0), max(0.0, x), most(x, 1.0), min((x, 0.0)), max(x, 0, 1))[at.col]
+        spelled = builtins.max(x, builtins.abs(-0.5))
+        return (max(x, 0.0), min(x, 0.0), max(0.0, x), most(x, 1.0), min((x, 0.0)), max(x, 0, 1), spelled)[at.col]
 
-    a, b = np.array([[np.nan], [-2], [3]]), np.ones((1, 6))
-    expected = [[extremes(x, types.SimpleNamespace(col=col)) for col in range(6)] for x in a[:, 0]]
+    a, b = np.array([[np.nan], [-2], [3]]), np.ones((1, 7))
+    expected = [[extremes(x, types.SimpleNamespace(col=col)) for col in range(7)] for x in a[:, 0]]
     np.testing.assert_array_equal(ng.matmul(a, b, config=ByThread(), epilogue=lambda x, at: extremes(x, at)), expected)
 
 
