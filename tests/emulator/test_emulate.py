@@ -34,7 +34,7 @@ def test_the_architecture_decides_the_kernel_until_its_block_ends():
             assert "mma on an emulated sm_80" in str(ng.plan(A, B))
             with pytest.raises(ValueError, match="needs a Hopper GPU"):
                 ng.matmul(A, B, kernel="wgmma")
-        assert devices.current().chip.arch == "sm_90a"
+        assert ng.plan(A, B).kernel == "wgmma"
         with ThreadPoolExecutor(1) as pool:
             assert pool.submit(devices.current).result() is before
     assert devices.current() is before
