@@ -91,7 +91,7 @@ class Staging:
         dtype = dtypes.checked(name, array.dtype)
         self.stand_ins[name] = array
         if self.device.reaches_host and array.dtype.isnative:
-            return memory.host_view(array)._replace(device=CPU)
+            return memory.host_view(array, CPU)
         if name == "out" and name not in self._updated:
             return dense(array.shape, dtype)
         self.stand_ins[name] = memory.compacted(array)

@@ -110,9 +110,8 @@ def catch_up(context: Any) -> None:
 def _arrivals() -> queue.SimpleQueue[Any]:
     arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
     thread = threading.Thread(target=_step_all, args=(arrivals,), name=THREAD, daemon=True)
-    with contextlib.suppress(
-        RuntimeError
-    ):  # early 3.12 starts none after the main thread. All is then held to the end.
+    # Early releases of Python 3.12 start no thread once the main one has ended. All is then held to the end.
+    with contextlib.suppress(RuntimeError):
         thread.start()
         atexit.register(thread.join)  # to be killed as it frees an array could crash
         atexit.register(arrivals.put, None)  # which runs first

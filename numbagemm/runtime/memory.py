@@ -17,8 +17,8 @@ def compacted(array: np.ndarray) -> np.ndarray:
     return core if core.shape == array.shape else np.broadcast_to(core, array.shape)
 
 
-def host_view(array: np.ndarray) -> View:
-    return View(array.ctypes.data, array.shape, array.strides, array.dtype)
+def host_view(array: np.ndarray, device: int = HOST) -> View:
+    return View(array.ctypes.data, array.shape, array.strides, array.dtype, device)
 
 
 def blank(device: Device, view: View, stream: int) -> tuple[View, Allocation]:

@@ -109,7 +109,7 @@ def _parts(problem: Problem, block: Block, chip: Chip) -> int:
 
 def _sum_type(problem: Problem) -> dtypes.DType:
     """Short integers are summed exactly and real numbers as such, whatever the epilogue then makes of them."""
-    short = all(x.dtype.kind in "biu" and x.dtype.itemsize <= 2 for x in (problem.a, problem.b))
+    short = all(dtypes.is_whole(x.dtype) and x.dtype.itemsize <= 2 for x in (problem.a, problem.b))
     if not short or dtypes.is_whole(problem.accumulator) or problem.blocked:
         real = "c" not in (problem.a.dtype.kind, problem.b.dtype.kind)
         return dtypes.real(problem.accumulator) if real else problem.accumulator

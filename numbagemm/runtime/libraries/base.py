@@ -5,7 +5,7 @@ from typing import Any
 
 from ...views import View
 from ..device import Device
-from ..streams import cupy_capture, torch_capture
+from ..streams import capturing_stream
 
 
 class NotViewable(TypeError):
@@ -28,7 +28,7 @@ class Library:
 
     def keys(self, a: Any, b: Any, out: Any) -> Hashable:
         """The same for three of its arrays and any capture, which is most of what a repeated product costs the host."""
-        return self.key(a), self.key(b), self.key(out), torch_capture() or cupy_capture()
+        return self.key(a), self.key(b), self.key(out), capturing_stream()
 
     def is_tracked(self, array: Any) -> bool:
         """Whether autograd must hear of a call that takes it. That is part of its key."""

@@ -36,7 +36,7 @@ class Emulator(NumPy):
         return array if EMULATED.get() and array.dtype.isnative else plain
 
     def view(self, array: Any) -> View:
-        return host_view(array)._replace(device=CPU)
+        return host_view(array, CPU)
 
     def key(self, array: Any) -> tuple[Any, ...]:
         return self.view(array), array.flags.writeable

@@ -128,7 +128,7 @@ class NumbaUnified(MakesNumbaArrays):
 
 class NumbaSimulator(Library):
     def view(self, array: Any) -> View:
-        return host_view(array._ary)._replace(device=CPU)
+        return host_view(array._ary, CPU)
 
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         array = cuda.device_array(layout.shape, layout.dtype)
