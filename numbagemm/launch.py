@@ -15,6 +15,10 @@ class Program(Hashable, Protocol):
     """A frozen dataclass of all that shapes a kernel's code. Its repr keys the disk cache."""
 
     @property
+    def name(self) -> str:
+        """A profiler shows the kernel as `numbagemm_<name>`. Users filter by that, so it never changes."""
+
+    @property
     def threads(self) -> int: ...
 
     @property

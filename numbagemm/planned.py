@@ -67,7 +67,7 @@ class Planned(NamedTuple):
             stored["transposes"],
             SUPPORTED[stored["out_dtype"]],
             stored["kernel"],
-            restored(KERNELS[stored["kernel"]].Config, stored["config"]),
+            restored(KERNELS[stored["kernel"]].FORMS, stored["config"]),
             _function(*stored["epilogue"]) if isinstance(stored["epilogue"], tuple) else stored["epilogue"],
             stored["fast"],
             scaled=stored["alpha"] is not None,

@@ -168,7 +168,7 @@ class Problem:
         return replace(flipped, swapped=not self.swapped)
 
 
-PlainConfig = tuple[str, dict[str, Any]]  # the name of its form, and its fields
+PlainConfig = tuple[str, dict[str, Any]]  # a Config's tag, which never changes, and its fields
 
 
 class Workload(NamedTuple):

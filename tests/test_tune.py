@@ -188,7 +188,7 @@ def test_every_config_comes_back_from_the_file():
     pairs = [(name, config) for name, module in KERNELS.items() for config in module.CONFIGS]
     for kernel, config in *pairs, ("dmma", small.ByThread()), ("dmma", small.ByWarp(8, 8, 8)):
         (winner,) = stored(linear(), kernel, config).tuned.winners.values()
-        assert restored(KERNELS[kernel].Config, winner.config) == config
+        assert restored(KERNELS[kernel].FORMS, winner.config) == config
 
 
 @pytest.mark.parametrize("format", range(1, winners.FORMAT + 1))
@@ -309,7 +309,7 @@ def test_a_later_process_uses_what_the_command_stored(tuning_file):
     run = python("-m", "numbagemm", "tune", "16x256x512", "--shape", "2x16x256x512", "--dtype", "float16")
     assert run.returncode == 0 and f"stored in {tuning_file}" in run.stdout, run.stderr
     first, second = winners.recalled(GPU).tuned.winners.values()
-    config = restored(KERNELS[first.kernel].Config, first.config)
+    config = restored(KERNELS[first.kernel].FORMS, first.config)
     assert second.kernel == first.kernel and str(config) in run.stdout
     later = python("-c", LATER)
     assert str(config) in later.stdout and later.stdout.endswith(f"is from {tuning_file} True\n"), later.stderr

@@ -26,6 +26,7 @@ LINE_COST, PARTIAL_SUM_COST, LAUNCH_COST = 6, 170, 700_000
 
 @dataclass(frozen=True)
 class Pipelined(Staged):
+    tag = "Pipelined"
     accumulator: ClassVar[DType] = FLOAT64
     depths: ClassVar[tuple[int, int]] = (16, 32)
 
@@ -36,6 +37,7 @@ class Pipelined(Staged):
 
 Config = Pipelined | small.ByWarp | small.ByThread
 
+FORMS = (Pipelined, small.ByWarp, small.ByThread)
 CONFIGS = (
     Pipelined(128, 128, 16, (2, 4), 4),
     Pipelined(64, 64, 32, (2, 2), 3),
@@ -46,6 +48,8 @@ CONFIGS = (
 class Doubles(Ampere):
     """Two slices of float64 do not fit beside the sums. So the loads of one follow the products of the one before,
     and ptxas moves each up to where its registers come free."""
+
+    name = "dmma"
 
     @device
     def main(self, work: Work) -> None:

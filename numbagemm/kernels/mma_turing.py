@@ -20,11 +20,14 @@ SLICE = 8
 
 @dataclass(frozen=True)
 class Config(blocking.Blocking):
+    tag = "Config"
+
     @property
     def shared_bytes(self) -> int:
         return shared_bytes(self, stages=2)
 
 
+FORMS = (Config,)
 CONFIGS = (Config(128, 256, 32, (2, 4)), Config(128, 128, 32, (2, 2)), Config(64, 64, 32, (2, 2)))
 
 
@@ -32,6 +35,8 @@ CONFIGS = (Config(128, 256, 32, (2, 4)), Config(128, 128, 32, (2, 2)), Config(64
 class Turing:
     frame: Frame
     stages: Stages
+
+    name = "mma_turing"
 
     @property
     def threads(self) -> int:

@@ -69,6 +69,8 @@ class Teams:
     depth: int  # and down
     stack_axes: int
 
+    name = "quantize"
+
     threads = THREADS
 
     @property
@@ -231,6 +233,8 @@ class Peaks:
 
     teams: Teams
 
+    name = "quantize"
+
     threads = THREADS
 
     @device
@@ -249,6 +253,8 @@ class Quotients:
     """The second. It starts from the end, which is still in L2."""
 
     teams: Teams
+
+    name = "quantize"
 
     threads = THREADS
 

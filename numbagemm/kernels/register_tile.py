@@ -14,7 +14,7 @@ from ..problem import Chip, Problem
 
 @dataclass(frozen=True)
 class Config(blocking.Blocking):
-    pass
+    tag = "Config"
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,10 @@ class EachWarp(blocking.Blocking):
 
 
 class ByWarp(EachWarp, Config):
-    pass
+    tag = "ByWarp"
 
 
+FORMS = (Config, ByWarp)
 CONFIGS = (Config(64, 64, 64, (2, 2)),)
 FEWEST_BY_WARP = 64  # matrices for each SM. A shorter stack gains too little to compile for each size.
 
@@ -59,6 +60,8 @@ class InRegisters:
     frame: Frame
     a: tiles.RegisterTile
     b: tiles.RegisterTile
+
+    name = "register_tile"
 
     @property
     def threads(self) -> int:

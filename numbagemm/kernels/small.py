@@ -25,6 +25,7 @@ MOST_ELEMENTS = 2**31 - THREADS
 
 
 class ByWarp(EachWarp):
+    tag = "ByWarp"
     accumulator: ClassVar[DType] = FLOAT64
     sides: ClassVar[tuple[int, ...]] = (8, 16, 24, 32)
 
@@ -32,6 +33,8 @@ class ByWarp(EachWarp):
 @dataclass(frozen=True)
 class ByThread:
     """Each thread makes one element, with plain multiply-adds."""
+
+    tag = "ByThread"
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         if max(size := problem.batches * problem.m * problem.n, problem.k) > MOST_ELEMENTS:
@@ -45,6 +48,8 @@ class ByThread:
 @dataclass(frozen=True)
 class Threads:
     result: Result
+
+    name = "small"
 
     threads = THREADS
 

@@ -41,6 +41,8 @@ class Contract:
 
     contraction: Contraction
 
+    name = "spectral"
+
     @property
     def threads(self) -> int:
         return WARP * self.contraction.warps
@@ -75,6 +77,8 @@ class Operator:
     capacity: int  # of a cube, in elements
     warps: int
     packed: bool
+
+    name = "spectral"
 
     @property
     def threads(self) -> int:

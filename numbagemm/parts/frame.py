@@ -231,6 +231,10 @@ class Guarded:
     program: Any
 
     @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
     def threads(self) -> int:
         return self.frame.threads * self.frame.config.tiles_in_block
 

@@ -77,6 +77,8 @@ class Gaps:
 
     groups: GroupScheduler
 
+    name = "groups"
+
     threads = 256
 
     @device

@@ -13,6 +13,10 @@ class Early:
     program: Any
 
     @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
     def threads(self) -> int:
         return int(self.program.threads)
 

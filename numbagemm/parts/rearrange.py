@@ -19,6 +19,8 @@ BYTE = np.dtype(np.uint8)
 class Rearrange:
     axes: int
 
+    name = "rearrange"
+
     threads = THREADS
 
     @device

@@ -74,6 +74,8 @@ class Sum:
     number: DType
     early: bool  # whether it starts while the products end
 
+    name = "split"
+
     threads = THREADS
 
     @property

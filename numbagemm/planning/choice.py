@@ -21,7 +21,7 @@ class KernelModule(Protocol):
     """It may also have `candidates(problem, chip)`: the Configs for tuning to time, in place of all CONFIGS."""
 
     @property
-    def Config(self) -> Any: ...
+    def FORMS(self) -> tuple[Any, ...]: ...
 
     @property
     def CONFIGS(self) -> Sequence[Any]: ...
@@ -63,7 +63,7 @@ def requested(kernel: Any, config: Any) -> str | None:
     if config is None:
         return kernel
     for name, module in KERNELS.items():
-        if isinstance(config, module.Config) and kernel in (None, name):
+        if isinstance(config, module.FORMS) and kernel in (None, name):
             return name
     owner = f"the {kernel} kernel" if kernel else "any kernel"
     raise TypeError(f"config={config!r} is not a Config of {owner}; take one from `plan(...).config`")
@@ -115,7 +115,7 @@ def _tuned(problem: Problem, chip: Chip, kernel: str | None) -> Choice | None:
     if kernel not in (None, winner.kernel) or (not kernel and winner.kernel in ON_TRIAL - chip.passed):
         return None
     try:
-        choice = choose(problem, chip, winner.kernel, restored(KERNELS[winner.kernel].Config, winner.config))
+        choice = choose(problem, chip, winner.kernel, restored(KERNELS[winner.kernel].FORMS, winner.config))
     except (KeyError, TypeError, ValueError):  # the first two, for a kernel or Config of another release
         return None
     if not kernel and problem.is_wide and copies_too_much(problem, choice.launch):

@@ -1,7 +1,7 @@
 """Configs and products as plain data that names no class of ours, so that later releases can read what is stored."""
 
 import dataclasses
-import typing
+from collections.abc import Iterable
 from typing import Any
 
 from ..problem import Operand, PlainConfig, Problem, Workload
@@ -9,13 +9,13 @@ from .folding import folded
 
 
 def plain(config: Any) -> PlainConfig:
-    return type(config).__name__, {x.name: getattr(config, x.name) for x in dataclasses.fields(config) if x.init}
+    return config.tag, {x.name: getattr(config, x.name) for x in dataclasses.fields(config) if x.init}
 
 
-def restored(forms: Any, config: PlainConfig) -> Any:
-    """`forms` is a kernel's `Config`: a class and its subclasses, or a union. Missing fields take their defaults."""
-    form, fields = config
-    return {each.__name__: each for each in typing.get_args(forms) or [forms, *forms.__subclasses__()]}[form](**fields)
+def restored(forms: Iterable[Any], config: PlainConfig) -> Any:
+    """The stored Config, as whichever of a kernel's `forms` has its tag. Missing fields take their defaults."""
+    tag, fields = config
+    return {form.tag: form for form in forms}[tag](**fields)
 
 
 def workload(problem: Problem) -> Workload | None:

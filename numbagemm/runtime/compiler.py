@@ -25,9 +25,7 @@ TENSOR_MAP = Opaque(size=128, alignment=64)
 
 
 def entry_name(program: Any) -> str:
-    """After its module or package in `kernels` or `parts`. A wrapper takes the name of its `program`."""
-    program = getattr(program, "program", program)
-    return f"numbagemm_{type(program).__module__.split('.')[:3][-1]}"
+    return f"numbagemm_{program.name}"
 
 
 def require_compiler() -> None:

@@ -18,6 +18,8 @@ from .promoting import InBlocks, InPieces
 
 @dataclass(frozen=True)
 class Config(Staged):
+    tag = "Config"
+
     @property
     def shared_bytes(self) -> int:
         return shared_bytes(self, self.stages)
@@ -33,6 +35,7 @@ class Widened(Config):
         return cls(config.tile_m, config.tile_n, config.tile_k * PIECES // 2, config.warps, config.stages)
 
 
+FORMS = (Config,)
 CONFIGS = (
     Config(128, 256, 64, (2, 4), 3),
     Config(128, 256, 32, (2, 4), 4),  # for chips with 99 KiB

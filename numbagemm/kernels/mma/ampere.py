@@ -43,6 +43,8 @@ class Ampere:
     a: Share
     b: Share
 
+    name = "mma"
+
     @classmethod
     def of(cls, frame: Frame, depth: int) -> Self:
         stages = Stages(frame, depth)

@@ -21,6 +21,8 @@ from .ampere import SLICE, Ampere
 class Promoting:
     loop: Ampere
 
+    name = "mma"
+
     @property
     def threads(self) -> int:
         return self.loop.threads

@@ -24,11 +24,14 @@ RESIDENT_THREADS = {4: 768, 8: 512, 16: 256}  # that an SM has registers for, by
 class Config:
     tile: int = 64  # rows and columns of the result that a block computes
 
+    tag = "Config"
+
     def __post_init__(self) -> None:
         if self.tile not in (16, 32, 64):
             raise ValueError(f"tile={self.tile!r} is not one of simt's; use 16, 32 or 64")
 
 
+FORMS = (Config,)
 CONFIGS = (Config(), Config(32), Config(16))
 
 # An SM's cycles, fitted on an H100 in float32: for each step and each tile of a block while others hide its waits;

@@ -135,6 +135,8 @@ class Plain:
     out: Codec
     groups: Any  # a GroupScheduler, or None
 
+    name = "simt"
+
     @property
     def threads(self) -> int:
         return self.block.threads

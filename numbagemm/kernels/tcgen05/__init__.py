@@ -29,6 +29,8 @@ class Config:
     stages: int
     persistent: bool = True  # else there is a block, or a pair, for each tile
 
+    tag = "Config"
+
     def __post_init__(self) -> None:
         require(self, "tile_m", (128, 256), "128, or 256 for a pair of blocks")
         require(self, "tile_n", range(32, 257, 32), "a multiple of 32 up to 256")
@@ -51,6 +53,7 @@ def _barrier_bytes(stages: int) -> int:
     return 2 * (stages + ACCUMULATORS) * BARRIER_BYTES + ADDRESS_BYTES
 
 
+FORMS = (Config,)
 CONFIGS = (
     Config(128, 256, 64, 4),
     Config(256, 256, 64, 6),

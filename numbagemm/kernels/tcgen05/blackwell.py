@@ -30,6 +30,8 @@ class Blackwell(Streaming):
     accumulators: Accumulators
     instruction: InstructionDescriptor
 
+    name = "tcgen05"
+
     threads = 32 * (EPILOGUE_WARPS + 2)
 
     @property

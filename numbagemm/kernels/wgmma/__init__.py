@@ -23,8 +23,9 @@ from .in_pieces import InPieces
 from .promoting import InBlocks
 from .schedule import Schedule
 
-__all__ = ["CONFIGS", "PIECES_CONFIGS", "SPLIT_CONFIGS", "Config", "candidates", "choose", "launch", "refusal"]
+__all__ = ["CONFIGS", "FORMS", "PIECES_CONFIGS", "SPLIT_CONFIGS", "Config", "candidates", "choose", "launch", "refusal"]
 
+FORMS = (Config,)
 WIDEST_PART = 192  # of a tile whose sums are promoted
 WORTH_TIMING = 1.5  # times the best estimate
 

@@ -24,6 +24,8 @@ class Config:
     partials: bool = False  # whether to split K further, through scratch memory, until the GPU is full
     swap: bool = False  # whether to compute the transpose, so that few rows become a narrow tile's columns
 
+    tag = "Config"
+
     def __post_init__(self) -> None:
         require(self, "tile_m", (64, 128, 192), "64, 128 or 192")
         widest = 192 if self.tile_m == 192 else 256

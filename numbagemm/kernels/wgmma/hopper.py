@@ -37,6 +37,8 @@ class Hopper(Streaming):
     width: int  # of one instruction's sums
     exchange: Exchange | Alone
 
+    name = "wgmma"
+
     @property
     def threads(self) -> int:
         return 32 * (GROUP_WARPS + self.a.extent // STRIP_ROWS)

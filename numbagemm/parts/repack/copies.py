@@ -31,6 +31,8 @@ class Work(NamedTuple):
 class Repack:
     unit: DType  # of a word
 
+    name = "repack"
+
     threads = WORDS * SIDE // LINES
     written: ClassVar[int] = WORDS  # words of the target, for each row of a tile
 
