@@ -9,7 +9,7 @@ import sys
 import command
 from workloads import SUITES_16_BIT
 
-from numbagemm.kernels.tcgen05 import CAPABILITIES, Config
+from numbagemm.kernels.sm100 import CAPABILITIES, Config
 from numbagemm.runtime import devices
 
 LADDER = {

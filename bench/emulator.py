@@ -6,8 +6,8 @@ import timeit
 import numpy as np
 
 import numbagemm as ng
-from numbagemm.dtypes import accumulator
-from numbagemm.verify import against_float64
+from numbagemm.cli.verify import against_float64
+from numbagemm.core.dtypes import accumulator
 
 CASES = [
     ("wgmma", "float16", 256),

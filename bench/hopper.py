@@ -16,7 +16,7 @@ import suites
 import torch
 from workloads import SUITES, SUITES_16_BIT
 
-from numbagemm.kernels.wgmma import Config
+from numbagemm.kernels.sm90 import Config
 
 PARTS = (*SUITES, "epilogue", "ladder")
 OPTIONAL = {"model": "model run", "overheads": "host run"}  # and the title of a run of that part alone

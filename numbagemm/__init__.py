@@ -1,12 +1,15 @@
 """Tensor-core matrix multiplication in pure Python, for Numba, CuPy, PyTorch and NumPy arrays."""
 
-from . import bindings, spectral, tiles  # noqa: F401  (the first checks what the others import)
-from .emulation import emulate
+from .core import bindings  # noqa: F401  (it checks what the other modules import, so it comes first)
+
+# isort: split
+from . import spectral, tiles
+from .api.emulate import emulate
+from .api.matmul import grouped_matmul, matmul
+from .api.quantize import quantize
+from .api.transfer import to_device, to_host
+from .api.tune import tune
 from .plans import plan
-from .product import grouped_matmul, matmul
-from .quantizing import quantize
-from .transfer import to_device, to_host
-from .tuning import tune
 
 __version__ = "0.1.0"
 __all__ = [

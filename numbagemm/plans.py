@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from .epilogues import is_number
-from .multiplication import Multiplication, Options, further
-from .planned import Planned
-from .planning.choice import choose
+from .api.matmul import NOTHING, unpacked
+from .api.stored_plan import PlanState
+from .core.problem import Operand, Problem
+from .dispatch.dispatcher import ONE, Dispatcher
+from .dispatch.epilogue_arguments import is_number
+from .dispatch.matmul_call import MatmulCall, Options, fused_values
+from .planning.selection import choose
 from .planning.worth import copies_too_much
-from .problem import Operand, Problem
-from .product import NOTHING, ONE, Product, unpacked
 from .runtime import compiler
 from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES
@@ -20,20 +21,20 @@ from .runtime.libraries.native import untraced
 @untraced
 def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
     """Choose and compile the kernel that `matmul` would run for these arguments, and run nothing."""
-    product, c, alpha, beta, stream, more = unpacked("plan", {"alpha": None} | options)
-    fixed = product.options._replace(scaled=alpha is not None)
-    call = Multiplication(fixed, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream, more)
+    dispatcher, c, alpha, beta, stream, more = unpacked("plan", {"alpha": None} | options)
+    fixed = dispatcher.options._replace(scaled=alpha is not None)
+    call = MatmulCall(fixed, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream, more)
     choice = call.job.choice(call.device.chip)
     with call.device as device:
         _ = call.kernels  # which compiles them all
         registers = device.load(choice.launch).registers
     copies = [f"{name} {why}" for name, why in call.copies.items()]
-    made = (launch.scratch for launch in choice.launch.before)
+    made = (launch.workspace for launch in choice.launch.before)
     copies += dict.fromkeys(f"{each.name} {each.purpose}" for each in made if each and each.purpose)
     pinned = fixed._replace(kernel=choice.kernel, config=choice.config, out_dtype=call.result.dtype)
     numbers = {name: value if is_number(value) else None for name, value in more.items()}
     facts = registers, ", ".join(copies) or "none", "; ".join(choice.reasons), fixed.kernel is not None
-    return Plan(Planned(pinned, call.outline, device.chip, alpha, beta, c is not None, numbers, *facts))
+    return Plan(PlanState(pinned, call.signature, device.chip, alpha, beta, c is not None, numbers, *facts))
 
 
 class Plan:
@@ -44,21 +45,21 @@ class Plan:
         config: Its Config.
     """
 
-    def __init__(self, planned: Planned) -> None:
+    def __init__(self, planned: PlanState) -> None:
         self._planned, options = planned, planned.options
         self.kernel, self.config = str(options.kernel), options.config
         self._alpha, self._beta, self._has_c, self._more = planned.alpha, planned.beta, planned.has_c, planned.more
-        self._problem, _ = planned.outline.described(options, planned.more)
+        self._problem, _ = planned.signature.described(options, planned.more)
         self._launch = choose(self._problem, planned.chip, self.kernel, self.config).launch
         alpha, yields = ONE if self._alpha is None else self._alpha, self._problem.is_wide and not planned.named
-        product = _PlannedProduct(options, self._problem, yields, alpha, self._beta)
-        self._run, self._calls = product.run, product.calls
+        dispatcher = _PlanDispatcher(options, self._problem, yields, alpha, self._beta)
+        self._run, self._calls = dispatcher.run, dispatcher.calls
 
     def __getstate__(self) -> dict[str, Any]:
         return self._planned.stored()
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        Plan.__init__(self, Planned.of(stored))
+        Plan.__init__(self, PlanState.of(stored))
 
     def __call__(self, a: Any, b: Any, out: Any = None, **values: Any) -> Any:
         """Multiply arrays of any size that are typed and laid out as planned.
@@ -112,7 +113,7 @@ class Plan:
     ) -> dict[str, Any]:
         if fixed:
             raise TypeError(f"{next(iter(fixed))} is no argument of a plan's call; pass options to `plan`")
-        more = self._more | further(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
+        more = self._more | fused_values(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
         for name, value in more.items():
             if value is None or name not in self._more:
                 raise TypeError(f"{name} must be passed to both `plan` and its calls, or to neither")
@@ -139,7 +140,7 @@ class Plan:
         return "\n".join([f"{self.kernel} on {planned.chip.name}", *lines])
 
 
-class _PlannedProduct(Product):
+class _PlanDispatcher(Dispatcher):
     """Refuses a call whose types or layouts are not the planned ones."""
 
     def __init__(self, options: Options, planned: Problem, yields: bool, alpha: Any, beta: Any) -> None:
@@ -147,7 +148,7 @@ class _PlannedProduct(Product):
         super().__init__(options, alpha, beta)
         self._planned, self._yields = planned, yields
 
-    def prepare(self, *arguments: Any) -> Multiplication:
+    def prepare(self, *arguments: Any) -> MatmulCall:
         call = super().prepare(*arguments)
         for (planned, orders), (given, others) in zip(_orders(self._planned), _orders(call.problem), strict=True):
             if planned.dtype != given.dtype or not set(orders) & set(others):
@@ -161,7 +162,7 @@ class _PlannedProduct(Product):
         return call
 
 
-def _suits(call: Multiplication) -> bool:
+def _suits(call: MatmulCall) -> bool:
     with contextlib.suppress(ValueError):
         return not copies_too_much(call.problem, call.job.launch(call.device.chip))
     return False

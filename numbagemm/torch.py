@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import dtypes, product
-from .autograd import operand_gradients, projected, save, unbroadcast
+from .api.matmul import matmul as _matmul
+from .core import dtypes
+from .dispatch.autograd.gradients import operand_gradients, projected, save, unbroadcast
 
 __all__ = ["linear", "matmul"]
 
@@ -43,7 +44,7 @@ def _operand(name: str, x: Tensor) -> Tensor:
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool = False) -> Tensor:
     with torch.no_grad():
-        return product.matmul(a, b, bias=bias, transpose_b=transpose_b)
+        return _matmul(a, b, bias=bias, transpose_b=transpose_b)
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -11,14 +11,15 @@ import pytest
 from support import GPU
 
 import numbagemm as ng
-from numbagemm import product
-from numbagemm.kernels import tcgen05
+from numbagemm.dispatch import dispatcher
+from numbagemm.kernels import sm100
 from numbagemm.runtime import compiler, gpu
 from numbagemm.runtime.emulated import ARCHITECTURES
 from numbagemm.spectral import calls
 
 # For xdist's workers, which have a core each. More threads would only spin between the emulator's small products.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or one worker would take most of the GPU
 
 
 def pytest_collection_finish():
@@ -51,7 +52,7 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if item.get_closest_marker("hopper") and GPU and GPU.arch != "sm_90a":
         pytest.skip("needs a Hopper GPU")
-    if item.get_closest_marker("blackwell") and GPU and GPU.capability not in tcgen05.CAPABILITIES:
+    if item.get_closest_marker("blackwell") and GPU and GPU.capability not in sm100.CAPABILITIES:
         pytest.skip("needs a Blackwell GPU")
     if item.get_closest_marker("wide") and not GPU and not item.config.getoption("wide"):
         pytest.skip("needs a GPU, or --wide")
@@ -93,8 +94,23 @@ def as_older_chip(monkeypatch):
         monkeypatch.setattr(compiler, "compiled", as_ptx)
         # Neither may replay a launch for the other.
         monkeypatch.setattr(calls, "_calls", {})
-        product._product.cache_clear()
+        dispatcher._cached.cache_clear()
 
     yield pretend
-    product._product.cache_clear()
+    dispatcher._cached.cache_clear()
     assert loaded or compiler.compiled is compiled
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def jax():
+    return pytest.importorskip("jax")

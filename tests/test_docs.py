@@ -8,12 +8,12 @@ from numba import cuda
 from support import ROOT, example, python
 
 import numbagemm as ng
-from numbagemm import dtypes
-from numbagemm.planning.choice import ON_TRIAL, choose
+from numbagemm.core import dtypes
+from numbagemm.core.chip import Chip
+from numbagemm.core.views import dense
+from numbagemm.planning.selection import ON_TRIAL, choose
 from numbagemm.planning.shapes import describe
-from numbagemm.problem import Chip
 from numbagemm.runtime.emulated import ARCHITECTURES
-from numbagemm.views import dense
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used)")
 

@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from .. import __version__
-from ..multiplication import PRECISIONS
-from ..planning.choice import KERNELS
+from ..dispatch.matmul_call import PRECISIONS
+from ..planning.selection import KERNELS
 from .cases import LAYOUTS
 from .check import check
 from .info import info

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dtypes
-from ..emulation import emulate
-from ..planning.choice import KERNELS
-from ..problem import Chip
-from ..product import grouped_matmul, matmul
-from ..transfer import to_device, to_host
+from ..api.emulate import emulate
+from ..api.matmul import grouped_matmul, matmul
+from ..api.transfer import to_device, to_host
+from ..core import dtypes
+from ..core.chip import Chip
+from ..planning.selection import KERNELS
 
 SHAPE = 200, 136, 88  # several tiles and steps, and no size a multiple of one
 LAYOUTS = "NN", "NT", "TN", "TT"

@@ -4,10 +4,10 @@ import argparse
 import contextlib
 import functools
 
-from .. import dtypes
-from ..emulation import emulate
-from ..planning.choice import KERNELS, ON_TRIAL
-from ..problem import Chip
+from ..api.emulate import emulate
+from ..core import dtypes
+from ..core.chip import Chip
+from ..planning.selection import KERNELS, ON_TRIAL
 from ..runtime import devices, passes
 from ..runtime.emulated import ARCHITECTURES, Emulated, StandIn
 from .cases import Case, in_child, trial

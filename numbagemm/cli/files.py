@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
 
 E5M2_AS_SAVED, RAW_BYTES = b"'<f1'", b"'|V1'"  # NumPy writes the first into a header, and can read only the second
 

@@ -3,14 +3,15 @@
 import argparse
 from importlib import metadata
 
-from .. import __version__, dtypes
-from ..planning.choice import KERNELS, ON_TRIAL
+from .. import __version__
+from ..core import dtypes
+from ..core.chip import Chip
+from ..core.views import dense
+from ..planning.selection import KERNELS, ON_TRIAL
 from ..planning.shapes import describe
-from ..problem import Chip
 from ..runtime import cache, devices, nvjitlink, winners
 from ..runtime.cpu import Cpu
 from ..runtime.emulated import StandIn
-from ..views import dense
 
 
 def info(_: argparse.Namespace) -> None:

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..emulation import emulate
-from ..multiplication import checked_options
+from ..api.emulate import emulate
+from ..api.transfer import to_device, to_host
+from ..core import dtypes
+from ..core.views import dense
+from ..dispatch.matmul_call import checked_options
 from ..planning.shapes import describe
 from ..plans import plan
 from ..runtime import devices
@@ -21,10 +23,8 @@ from ..runtime.device import Device
 from ..runtime.emulated import StandIn
 from ..runtime.memory import host_view
 from ..runtime.streams import DEFAULT_STREAM
-from ..transfer import to_device, to_host
-from ..verify import against_float64
-from ..views import dense
 from . import files
+from .verify import against_float64
 
 TIMED_SECONDS = 0.005
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..multiplication import Multiplication, Options, checked_options
+from ..api.tune import timed
+from ..core import dtypes
+from ..core.chip import Winner
+from ..core.views import dense
+from ..dispatch.matmul_call import MatmulCall, Options, checked_options
 from ..planning import stored
-from ..planning.choice import requested
+from ..planning.selection import requested
 from ..planning.shapes import describe
-from ..problem import Winner
 from ..runtime import devices, winners
 from ..runtime.emulated import StandIn
-from ..tuning import timed
-from ..views import dense
 
 NOISE = 0.01  # the gain that a candidate must pass to displace the untuned choice
 
@@ -45,7 +45,7 @@ def _tuned(shape: tuple[int, ...], dtype: dtypes.DType, options: Options) -> str
         _normal(random, (*stack, *(sides[::-1] if transposed else sides)), dtype)
         for sides, transposed in zip(((m, k), (k, n)), options.transposes, strict=True)
     )
-    call = Multiplication(options, a, b, out=None, c=None, alpha=1.0, beta=None, stream=None, more={})
+    call = MatmulCall(options, a, b, out=None, c=None, alpha=1.0, beta=None, stream=None, more={})
     tuning = timed(call, f"tuning {name}")
     untuned = tuning.seconds[tuning.default]
     config = tuning.config if untuned > (1 + NOISE) * tuning.seconds[tuning.config] else tuning.default

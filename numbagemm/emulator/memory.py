@@ -37,7 +37,7 @@ class Region:
     def admit(self, threads: Threads, writes: bool) -> None:
         if writes and not self.data.flags.writeable:
             raise threads.fault(f"a store to the read-only array at {self.address:#x}")
-        if threads.block.cluster.grid.early and self.address < SHARED:
+        if threads.block.cluster.grid.pdl and self.address < SHARED:
             clocks = threads.block.clocks
             if not clocks.known[threads.warps, PLAIN, clocks.agent(PREVIOUS_GRID)].all():
                 raise threads.fault("global memory is touched before griddepcontrol.wait, while the previous grid runs")

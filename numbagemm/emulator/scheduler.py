@@ -22,7 +22,7 @@ def launch(
     *,
     cluster: int = 1,
     shared_bytes: int = 0,
-    early: bool = False,
+    pdl: bool = False,
     seed: int | None = None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> None:
@@ -43,7 +43,7 @@ def launch(
         )
     regions = [Region(array.ctypes.data, array) for array in arrays]
     regions += [_parameters(program, arguments), Region(DATA, np.array(program.data, np.uint8))]
-    common = Grid(program, grid, block, cluster, shared_bytes, regions, early)
+    common = Grid(program, grid, block, cluster, shared_bytes, regions, pdl)
     count, chance = math.prod(grid) // cluster, random.Random(seed or 0)
     with np.errstate(all="ignore"):
         for done, index in enumerate(range(count) if seed is None else chance.sample(range(count), count)):

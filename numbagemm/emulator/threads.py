@@ -31,7 +31,7 @@ class Grid:
     cluster: int  # blocks, along x
     shared_bytes: int
     regions: Sequence[Region]
-    early: bool  # it may overlap the grid before it
+    pdl: bool  # it may overlap the grid before it
 
 
 class Wait(NamedTuple):

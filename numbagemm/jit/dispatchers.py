@@ -13,7 +13,7 @@ from numba import cuda
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.typing.typeof import typeof
 
-from ..checks import unmasked
+from ..core.checks import unmasked
 
 # Forcing `lineinfo` would leave it in helpers that Numba caches, which then fail to link with its float16 library.
 KEPT_OPTIONS = ("fastmath", "launch_bounds", "lineinfo")

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import FLOAT32, NARROW_FLOATS, SUPPORTED
+from ..core.dtypes import FLOAT32, NARROW_FLOATS, SUPPORTED
 from .captures import Passed
 from .guests import Guest, Guests, class_name
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from .. import tiles
+from ..collective.mma_sync import config as blocking
+from ..collective.mma_sync.frame import Frame, MmaParams
+from ..collective.requirements import require
+from ..core.chip import Chip
+from ..core.launch import Launch, fixed
+from ..core.problem import Problem
 from ..jit import device
-from ..launch import Launch, fixed
-from ..parts import blocking
-from ..parts.frame import Frame, Work
-from ..parts.requirements import require
-from ..problem import Chip, Problem
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ class EachWarp(blocking.Blocking):
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         launch = _launch(problem, self, chip)
-        (work,) = launch.arguments
-        tiling = fixed(work.tiling)._replace(patches=work.tiling.patches, stack=work.tiling.stack)
-        return replace(launch, arguments=(fixed(work)._replace(tiling=tiling),))
+        (params,) = launch.arguments
+        tiling = fixed(params.tiling)._replace(cluster_tiles=params.tiling.cluster_tiles, batch=params.tiling.batch)
+        return replace(launch, arguments=(fixed(params)._replace(tiling=tiling),))
 
 
 class ByWarp(EachWarp, Config):
@@ -68,23 +69,23 @@ class InRegisters:
         return self.frame.threads
 
     @device
-    def main(self, work: Work) -> None:
-        tile, a, b, out = self.frame.open(work)
-        sums = self.frame.config.sums.full(0)
+    def main(self, params: MmaParams) -> None:
+        tile, a, b, out = self.frame.open(params)
+        acc = self.frame.config.acc.full(0)
         for k in range(a.shape[1]):
-            sums = self.frame.gemm(self.a.load(a[0, k]), self.b.load(b[k, 0]), sums)
-        self.frame.store(sums, work, tile, out)
+            acc = self.frame.gemm(self.a.load(a[0, k]), self.b.load(b[k, 0]), acc)
+        self.frame.store(acc, params, tile, out)
 
 
 refusal = blocking.unpromoted_refusal
 
 
-def is_small_stack(problem: Problem, chip: Chip) -> bool:
-    return blocking.is_small_stack(problem, chip, ByWarp.sides[-1], FEWEST_BY_WARP)
+def is_small_batch(problem: Problem, chip: Chip) -> bool:
+    return blocking.is_small_batch(problem, chip, ByWarp.sides[-1], FEWEST_BY_WARP)
 
 
 def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
-    if is_small_stack(problem := blocking.oriented(problem), chip):
+    if is_small_batch(problem := blocking.oriented(problem), chip):
         sides = map(ByWarp.side, (problem.m, problem.n, problem.k))
         return ByWarp(*sides), "the matrices are small, so each warp has a tile of its own"
     return blocking.choose(CONFIGS, problem, chip)

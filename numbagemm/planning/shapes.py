@@ -4,21 +4,21 @@ import functools
 import itertools
 from typing import Any, NamedTuple
 
-from .. import dtypes
-from ..problem import SCALE_BLOCK, STACK_AXES, Finish, Operand, Problem, Scale
-from ..views import View, dense
+from ..core import dtypes
+from ..core.problem import BATCH_AXES, SCALE_BLOCK, EpilogueSpec, Operand, Problem, Scale
+from ..core.views import View, dense
 
 MOST_GROUPED = 2**30  # rows, columns and tiles
 
 
-class Further(NamedTuple):
+class Fused(NamedTuple):
     """What a call has besides `a`, `b`, `out` and `c`."""
 
     bias: View | None = None
     scale_a: View | None = None
     scale_b: View | None = None
     offsets: View | None = None
-    finish: Finish = Finish()
+    epilogue: EpilogueSpec = EpilogueSpec()
     fractional: bool = False  # whether a scale or an epilogue applies, which makes a product of integers a float
     fast: bool = False
     whole: bool = False  # in place of that, whether an epilogue applies that takes and gives integers
@@ -33,7 +33,7 @@ def describe(
     transposes: tuple[bool, bool] = (False, False),
     out_dtype: Any = None,
     scaled: bool = False,
-    terms: Further = Further(),  # noqa: B008
+    terms: Fused = Fused(),  # noqa: B008
 ) -> tuple[Problem, View]:
     """The Problem, and the layout of the result: `out`, or the array to make in its place."""
     dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms)
@@ -41,7 +41,7 @@ def describe(
     shape = _grouped_shape(a, b, terms.offsets) if terms.offsets else _product_shape(a, b)
     result = out or dense(shape, dtype)
     core = (len(a.shape) > 1) + (len(b.shape) > 1)  # a vector adds no axis to the result
-    stack = b.shape[:1] if terms.offsets else result.shape[: len(result.shape) - core]
+    batch = b.shape[:1] if terms.offsets else result.shape[: len(result.shape) - core]
     if out and not (out.shape == shape if terms.offsets else _fits(shape, out.shape, core)):
         raise ValueError(
             f"out has shape {out.shape}, and the product has shape {shape}, which is non-broadcastable to it; "
@@ -54,28 +54,28 @@ def describe(
     n = b.shape[-1] if len(b.shape) > 1 else 1
     views = {"a": a, "b": b, "out": result, "c": c, "bias": terms.bias}
     strides = {
-        "a": element_strides(a, (*stack, m, k)),
-        "b": element_strides(b, (*stack, k, n)) if len(b.shape) > 1 else [*element_strides(b, (*stack, k)), 0],
+        "a": element_strides(a, (*batch, m, k)),
+        "b": element_strides(b, (*batch, k, n)) if len(b.shape) > 1 else [*element_strides(b, (*batch, k)), 0],
     }
     for name, view in ("out", result), ("c", c):
         if view:
-            strides[name] = element_strides(view, (*stack, *shape[len(shape) - core :]))
+            strides[name] = element_strides(view, (*batch, *shape[len(shape) - core :]))
             if len(b.shape) == 1:
                 strides[name].append(0)
             if len(a.shape) == 1:
                 strides[name].insert(-1, 0)
     if terms.bias:
-        strides["bias"] = _bias_strides(terms.bias, stack, m, n)
+        strides["bias"] = _bias_strides(terms.bias, batch, m, n)
     spans = {}
-    for name, view, own_stack, rows, flipped in (
-        ("scale_a", terms.scale_a, stack if terms.offsets else a.shape[:-2], m, transposes[0]),
+    for name, view, own_batch, rows, flipped in (
+        ("scale_a", terms.scale_a, batch if terms.offsets else a.shape[:-2], m, transposes[0]),
         ("scale_b", terms.scale_b, b.shape[:-2], n, not transposes[1]),
     ):
         if view:
-            views[name], (strides[name], spans[name]) = view, _scale_strides(name, view, stack, rows, k, flipped)
-            _require_one_reading(name, view.shape, own_stack, rows, flipped)
+            views[name], (strides[name], spans[name]) = view, _scale_strides(name, view, batch, rows, k, flipped)
+            _require_one_reading(name, view.shape, own_batch, rows, flipped)
 
-    extents, kept = merged(stack, list(strides.values()))
+    extents, kept = merged(batch, list(strides.values()))
     operands = {name: operand(name, view, strides[name], kept) for name, view in views.items() if view}
     scales = {name: Scale(operands.pop(name), span) for name, span in spans.items()}
     if terms.offsets:
@@ -85,14 +85,14 @@ def describe(
     more: dict[str, Any] = operands | (scales if k else {})  # with no K, block scales are empty
     fast = terms.fast and a.dtype in (*dtypes.FP8, *dtypes.SINGLES)
     return Problem(
-        extents, m, n, k, accumulator=accumulator, scaled=scaled, finish=terms.finish, fast=fast, **more
+        extents, m, n, k, accumulator=accumulator, scaled=scaled, epilogue=terms.epilogue, fast=fast, **more
     ), result
 
 
 def operand(name: str, view: View, strides: list[int], kept: list[int | None]) -> Operand:
     """`kept` is what `merged` gives."""
-    stack_strides = tuple(0 if axis is None else strides[axis] for axis in kept)
-    return Operand(name, view.dtype, stack_strides, strides[-2], strides[-1], aligned=view.address % 16 == 0)
+    batch_strides = tuple(0 if axis is None else strides[axis] for axis in kept)
+    return Operand(name, view.dtype, batch_strides, strides[-2], strides[-1], aligned=view.address % 16 == 0)
 
 
 def checked_type(name: str, view: View) -> dtypes.DType:
@@ -102,7 +102,7 @@ def checked_type(name: str, view: View) -> dtypes.DType:
     return dtype
 
 
-def _result_type(given: dict[str, View | None], out_dtype: Any, terms: Further) -> dtypes.DType:
+def _result_type(given: dict[str, View | None], out_dtype: Any, terms: Fused) -> dtypes.DType:
     types = {name: checked_type(name, view) for name, view in given.items() if view}
     a, b = types["a"], types["b"]
     default = dtypes.default_result(a, b, terms.fractional, terms.whole)
@@ -138,10 +138,10 @@ def _product_shape(a: View, b: View) -> tuple[int, ...]:
         raise ValueError(f"{shapes}: a's {columns} columns must match b's {rows} rows")
     # `np.broadcast_shapes` takes half as many axes as an array may have.
     pairs = itertools.zip_longest(reversed(a.shape[:-2]), reversed(b.shape[:-2]), fillvalue=1)
-    stack = tuple(first if second == 1 else second for first, second in pairs)[::-1]
-    if not broadcasts(a.shape[:-2], stack):
+    batch = tuple(first if second == 1 else second for first, second in pairs)[::-1]
+    if not broadcasts(a.shape[:-2], batch):
         raise ValueError(f"{shapes}: their leading axes must be equal or 1")
-    return (*stack, *a.shape[-2:-1], *b.shape[1:][-1:])
+    return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
 def _grouped_shape(a: View, b: View, offsets: View) -> tuple[int, ...]:
@@ -160,38 +160,38 @@ def _grouped_shape(a: View, b: View, offsets: View) -> tuple[int, ...]:
     return shape
 
 
-def _bias_strides(bias: View, stack: tuple[int, ...], m: int, n: int) -> list[int]:
-    if not broadcasts(bias.shape, (*stack, m, n)) or 1 not in (1, 1, *bias.shape)[-2:]:
+def _bias_strides(bias: View, batch: tuple[int, ...], m: int, n: int) -> list[int]:
+    if not broadcasts(bias.shape, (*batch, m, n)) or 1 not in (1, 1, *bias.shape)[-2:]:
         raise ValueError(
-            f"bias has shape {bias.shape}, and the result is {m} x {n} in a stack of {stack}; pass ({n},), "
+            f"bias has shape {bias.shape}, and the result is {m} x {n} in a stack of {batch}; pass ({n},), "
             f"(..., 1, {n}) or (..., {m}, 1), or pass a whole matrix as `c`"
         )
-    return _varying_strides(bias, len(stack) + 2)
+    return _varying_strides(bias, len(batch) + 2)
 
 
-def _scale_strides(name: str, scale: View, stack: Any, rows: int, k: int, flipped: bool) -> tuple[list[int], int]:
+def _scale_strides(name: str, scale: View, batch: Any, rows: int, k: int, flipped: bool) -> tuple[list[int], int]:
     """With K last, and the span of its rows. It is `flipped` if it was passed with K before them."""
-    order, strides = -1 if flipped else 1, _varying_strides(scale, len(stack) + 2)
+    order, strides = -1 if flipped else 1, _varying_strides(scale, len(batch) + 2)
     down, along = (1, 1, *scale.shape)[-2:][::order]
     blocks = -(-rows // SCALE_BLOCK), -(-k // SCALE_BLOCK)
-    fits = down in (1, rows, blocks[0]) and along in (1, blocks[1]) and broadcasts(scale.shape[:-2], stack)
+    fits = down in (1, rows, blocks[0]) and along in (1, blocks[1]) and broadcasts(scale.shape[:-2], batch)
     if not fits or (len(scale.shape) == 1 and scale.shape != (1,)):
         lines, in_blocks, squares = (x[::order] for x in ((rows, 1), (rows, blocks[1]), blocks))
         raise ValueError(
-            f"{name} has shape {scale.shape}, and {name[-1]} is {(rows, k)[::order]} in a stack of {stack}; pass one "
+            f"{name} has shape {scale.shape}, and {name[-1]} is {(rows, k)[::order]} in a stack of {batch}; pass one "
             f"number, or {lines}, or for blocks of {SCALE_BLOCK} {in_blocks} or {squares}, after any axes of the stack"
         )
     return [*strides[:-2], *strides[-2:][::order]], 1 if down in (1, rows) else SCALE_BLOCK
 
 
-def _require_one_reading(name: str, shape: tuple[int, ...], stack: tuple[int, ...], rows: int, flipped: bool) -> None:
+def _require_one_reading(name: str, shape: tuple[int, ...], batch: tuple[int, ...], rows: int, flipped: bool) -> None:
     """PyTorch gives each matrix of a stack a vector of scales. By chance, that can have the shape of block scales."""
     down, along = (1, 1, *shape)[-2:][:: -1 if flipped else 1]
     in_blocks = along > 1 or down not in (1, rows)
-    if in_blocks and len(shape) == len(stack) + 1 and shape[:-1] == stack and shape[-1] in (1, rows):
+    if in_blocks and len(shape) == len(batch) + 1 and shape[:-1] == batch and shape[-1] in (1, rows):
         each = f"{name}[..., None, :]" if flipped else f"{name}[..., None]"
         raise ValueError(
-            f"{name} has shape {shape}, which could be scales for each matrix or group of {stack}, or for blocks of "
+            f"{name} has shape {shape}, which could be scales for each matrix or group of {batch}, or for blocks of "
             f"{SCALE_BLOCK} that they all share; pass `{each}` for the first, or `{name}[None]` for the second"
         )
 
@@ -220,11 +220,11 @@ def element_strides(view: View, shape: tuple[int, ...]) -> list[int]:
     return [stride // size if extent == wanted else 0 for (extent, stride), wanted in zip(axes, shape, strict=True)]
 
 
-def merged(stack: tuple[int, ...], strides: list[list[int]]) -> tuple[tuple[int, ...], list[int | None]]:
+def merged(batch: tuple[int, ...], strides: list[list[int]]) -> tuple[tuple[int, ...], list[int | None]]:
     """The stack in the fewest axes, padded to STACK_AXES, and the axis whose strides each takes."""
     extents: list[int] = []
     kept: list[Any] = []
-    for axis, extent in enumerate(stack):
+    for axis, extent in enumerate(batch):
         if extent == 1:
             continue
         if kept and all(each[kept[-1]] == each[axis] * extent for each in strides):
@@ -232,5 +232,5 @@ def merged(stack: tuple[int, ...], strides: list[list[int]]) -> tuple[tuple[int,
             kept.pop()
         extents.append(extent)
         kept.append(axis)
-    padding = STACK_AXES - len(kept)
+    padding = BATCH_AXES - len(kept)
     return (1,) * padding + tuple(extents), [None] * padding + kept

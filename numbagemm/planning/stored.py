@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from ..problem import Operand, PlainConfig, Problem, Workload
-from .folding import folded
+from ..core.chip import PlainConfig, Workload
+from ..core.problem import Operand, Problem
+from ..lowering.folding import folded
 
 
 def plain(config: Any) -> PlainConfig:
@@ -28,7 +29,7 @@ def workload(problem: Problem) -> Workload | None:
     if not (a.aligned and b.aligned):
         return None
     types = a.dtype.name, b.dtype.name, out.dtype.name
-    return Workload(types, layout, "fast" if problem.fast else "full", (problem.batches, m, n, k))
+    return Workload(types, layout, "fast" if problem.fast else "full", (problem.batch_count, m, n, k))
 
 
 def _order(x: Operand, rows: int, cols: int) -> str:

@@ -5,10 +5,11 @@
 
 import math
 
+from ..collective.repack import MOST_GROWTH
+from ..core.chip import Chip
+from ..core.launch import Launch
+from ..core.problem import Operand, Problem
 from ..kernels import simt
-from ..launch import Launch
-from ..parts.repack import MOST_GROWTH
-from ..problem import Chip, Operand, Problem
 
 TILE = 64
 MOST_GIBIBYTES = 8  # of 16-bit copies, which are not worth running out of memory for
@@ -47,12 +48,12 @@ def copies_too_much(problem: Problem, launch: Launch) -> bool:
 
 def _size(problem: Problem, x: Operand, rows: int, cols: int) -> int:
     """In bytes, of which a broadcast has none."""
-    axes = zip((*problem.stack, rows, cols), (*x.stack_strides, x.row_stride, x.col_stride), strict=True)
+    axes = zip((*problem.batch, rows, cols), (*x.batch_strides, x.row_stride, x.col_stride), strict=True)
     return x.dtype.itemsize * math.prod(extent for extent, stride in axes if stride)
 
 
 def _copied(launch: Launch) -> int:
-    return sum(copy.scratch.size for copy in launch.before if copy.scratch)
+    return sum(copy.workspace.size for copy in launch.before if copy.workspace)
 
 
 def _cycles(problem: Problem, launch: Launch, chip: Chip) -> float:
@@ -61,11 +62,11 @@ def _cycles(problem: Problem, launch: Launch, chip: Chip) -> float:
     else:
         alone, in_a_crowd = HALF_COSTS if problem.in_halves else TF32_COSTS if problem.in_tf32 else DOUBLE_COSTS
     copying = sum(copy.blocks for copy in launch.before) * COPY_BLOCK_COST + 2 * _copied(launch) / BYTE_RATE
-    fixed = len(launch.sequence) * LAUNCH_COST + simt.SCRATCH_COST * bool(copying)
+    fixed = len(launch.sequence) * LAUNCH_COST + simt.WORKSPACE_COST * bool(copying)
     return fixed + copying / chip.sm_count + _multiplying(problem, chip, alone, in_a_crowd)
 
 
 def _multiplying(problem: Problem, chip: Chip, alone: float, in_a_crowd: float) -> float:
     side = TILE // (1 + problem.is_complex)
-    tiles = problem.batches * -(-problem.evened.m // side) * -(-problem.n // side) / chip.sm_count
+    tiles = problem.batch_count * -(-problem.evened.m // side) * -(-problem.n // side) / chip.sm_count
     return max(problem.k * alone, tiles * (problem.k * in_a_crowd + TILE_COST))

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..isa.descriptors import TensorMap
-from ..launch import Array, Fixed, Launch, Mapped, Pointer, Scalar, map_arguments
-from ..views import View
+from ..core.launch import Array, Fixed, Launch, Mapped, Pointer, Scalar, map_arguments
+from ..core.tensor_map import TensorMap
+from ..core.views import View
 from .compiler import TENSOR_MAP
 
 

@@ -8,6 +8,9 @@ from typing import Any, Literal
 
 from cuda.core import ObjectCode, Program, ProgramOptions
 
+from ..core.chip import Chip
+from ..core.launch import Array, Fixed, Launch, Mapped, Pointer, map_arguments
+from ..core.views import dense
 from ..jit import dispatchers, traits
 from ..jit.bridge import SIMULATING
 from ..jit.bridge.entry import ArrayOf, Constant, Opaque, PointerTo, compile_kernel
@@ -15,9 +18,6 @@ from ..jit.functions import specialise
 from ..jit.guests import Raise
 from ..jit.serial import COMPILING, apart
 from ..jit.snapshots import Snapshot
-from ..launch import Array, Fixed, Launch, Mapped, Pointer, map_arguments
-from ..problem import Chip
-from ..views import dense
 from . import cache, nvjitlink
 
 Target = Literal["ptx", "cubin"]

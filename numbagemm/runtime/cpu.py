@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from ..problem import Problem
-from ..views import CPU, View
+from ..core.problem import Problem
+from ..core.views import CPU, View
 from .device import Device
 
 PADDING = 64  # a tile is computed whole, however little of it is wanted
@@ -35,7 +35,7 @@ class Cpu(Device):
 
     def admit(self, problem: Problem) -> None:
         m, n, k = (-(-extent // PADDING) * PADDING for extent in (problem.evened.m, problem.n, max(problem.k, 1)))
-        if problem.batches * m * n * k > self.largest_cube**3:
+        if problem.batch_count * m * n * k > self.largest_cube**3:
             raise TooLarge(
                 f"a product of {problem} is too large for {self.chip.name}, which takes up to {self.largest_cube}**3 "
                 f"multiply-adds, with each size rounded up to {PADDING}; multiply smaller arrays, or {self.way_out}"

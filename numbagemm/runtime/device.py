@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, Self
 
-from ..launch import Launch
-from ..problem import Chip, Problem
-from ..views import View
+from ..core.chip import Chip
+from ..core.launch import Launch
+from ..core.problem import Problem
+from ..core.views import View
 
 
 class Allocation(Protocol):

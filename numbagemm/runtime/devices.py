@@ -4,8 +4,8 @@ import functools
 from collections.abc import Mapping
 from contextvars import ContextVar
 
+from ..core.views import CPU, View
 from ..jit.bridge import SIMULATING
-from ..views import CPU, View
 from . import gpu
 from .device import Device
 from .emulated import Emulated, StandIn

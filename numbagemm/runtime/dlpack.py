@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..views import View, dense
+from ..core import dtypes
+from ..core.views import View, dense
 from .streams import LEGACY_STREAM
 
 CUDA, PINNED, MANAGED = 2, 3, 13  # the kinds of memory that a GPU can reach

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import emulator
-from ..isa.descriptors import TensorMap
-from ..launch import Launch
-from ..notices import progress, warn_once
-from ..problem import Chip
-from ..views import View
+from ..core.chip import Chip
+from ..core.launch import Launch
+from ..core.notices import progress, warn_once
+from ..core.tensor_map import TensorMap
+from ..core.views import View
 from . import compiler
 from .arguments import Arguments, values_of
 from .cpu import Cpu, spanned
@@ -109,7 +109,7 @@ class _Kernel:
             [spanned(view, writable=name in launch.written) for name, view in views.items()],
             launch.shared_bytes,
             cluster=launch.cluster,
-            early=launch.early,
+            pdl=launch.pdl,
         )
         return SimpleNamespace(run=run)
 

@@ -4,9 +4,9 @@ import ctypes
 import functools
 from collections.abc import Iterable, Iterator
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.views import View
 from ..jit.guests import Raise, class_name
-from ..views import View
 from .device import Device
 
 WATCHED: list[ctypes.c_int32] = []  # a word of host memory for each device, for the kernels that no call waits for

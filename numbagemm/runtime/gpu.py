@@ -11,8 +11,8 @@ import numpy as np
 from cuda.bindings import driver
 from numba import cuda
 
-from ..launch import Launch
-from ..problem import Chip
+from ..core.chip import Chip
+from ..core.launch import Launch
 from . import clock, lifetimes, passes, pools, streams, winners
 from .device import Allocation, Clock, Device
 from .launcher import Kernel

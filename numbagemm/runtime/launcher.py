@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from cuda.bindings import driver
 from cuda.bindings.driver import cuLaunchKernelEx
 
-from ..isa.descriptors import TensorMap, corrected
-from ..launch import Launch
-from ..views import View
+from ..core.launch import Launch
+from ..core.tensor_map import TensorMap, corrected
+from ..core.views import View
 from . import compiler
 from .arguments import Arguments, values_of
 from .status import checked
@@ -95,10 +95,10 @@ def _attributes(launch: Launch) -> list[Any]:
         cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         shape = cluster.value.clusterDim
         shape.x, shape.y, shape.z = launch.cluster, 1, 1
-    if launch.early:
-        attributes.append(early := driver.CUlaunchAttribute())
-        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        early.value.programmaticStreamSerializationAllowed = 1
+    if launch.pdl:
+        attributes.append(pdl := driver.CUlaunchAttribute())
+        pdl.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        pdl.value.programmaticStreamSerializationAllowed = 1
     return attributes
 
 

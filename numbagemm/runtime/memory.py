@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..views import HOST, View
+from ..core.views import HOST, View
 from .device import Allocation, Device
 
 

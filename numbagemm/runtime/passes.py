@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 from pathlib import Path
 
-from ..problem import Chip
+from ..core.chip import Chip
 from . import cache
 
 

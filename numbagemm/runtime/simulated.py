@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..dtypes import DType
-from ..launch import Array, Launch, Pointer, Scalar, map_arguments
-from ..notices import progress
-from ..problem import Chip
-from ..views import View
+from ..core.chip import Chip
+from ..core.dtypes import DType
+from ..core.launch import Array, Launch, Pointer, Scalar, map_arguments
+from ..core.notices import progress
+from ..core.views import View
 from .cpu import Cpu, spanned
 from .device import Bound
 

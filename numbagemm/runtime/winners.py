@@ -11,8 +11,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from ..notices import warn_once
-from ..problem import Chip, Tuned, Winner, Workload
+from ..core.chip import Chip, Tuned, Winner, Workload
+from ..core.notices import warn_once
 
 FORMAT = 1
 VARIABLE = "NUMBAGEMM_TUNING_FILE"

@@ -3,9 +3,9 @@
 A field has the shape (elements, n, n, n), and its last three axes are k, j and i, or t, s and r.
 """
 
-from ..planning.elements import Config
 from .basis import derivative_matrix, gll, interpolation_matrix
 from .in_kernels import contraction
+from .jobs import Config
 from .mesh import Geometry, geometry
 from .operators import contract, convection, derivative, helmholtz, weak_divergence, weak_gradient
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Legendre
 
-from .. import checks
+from ..core import checks
 
 MOST_POINTS = 64
 

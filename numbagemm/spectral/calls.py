@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..call import Call, remember
-from ..dtypes import FLOAT64
-from ..kernels.formulas import Formula
-from ..planning.elements import POINTS, Contracting, Operating, Strides, checked_config
+from ..core.dtypes import FLOAT64
+from ..core.views import dense
+from ..dispatch.call import Call, remember
 from ..planning.shapes import broadcasts, element_strides
 from ..runtime.devices import EMULATED
 from ..runtime.libraries import LIBRARIES
 from ..runtime.libraries.native import untraced
 from ..runtime.streams import capturing_stream, stream_handle
-from ..views import dense
+from .formulas import Formula
+from .jobs import POINTS, Contracting, Operating, Strides, checked_config
 
 _calls: dict[Any, Call] = {}
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .. import checks
+from ..core import checks
 from ..isa import traps
 from ..jit import device, int32, pointer, unroll
 from ..jit.generics import Lowering, Mismatch, Plain, generic
-from ..parts.contraction import Contraction
-from ..parts.fields import Field, transposed
-from ..planning.elements import POINTS, Config, checked_config
 from ..tiles.kinds import WARP, require_block
+from .fields import Field, transposed
+from .jobs import POINTS, Config, checked_config
+from .lines import Contraction
 
 MOST_ELEMENTS = 1024
 

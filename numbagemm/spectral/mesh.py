@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..planning.elements import POINTS
-from ..transfer import to_device, to_host
+from ..api.transfer import to_device, to_host
 from .basis import derivative_matrix, gll
+from .jobs import POINTS
 from .operators import contract
 
 PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))

@@ -8,8 +8,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from .. import checks
-from ..kernels import formulas
+from ..core import checks
+from ..dispatch.call import CALL_MAKERS
+from . import formulas
 from .calls import ContractCall, OperatorCall, Request, named
 
 Parameters = ParamSpec("Parameters")
@@ -22,7 +23,7 @@ def _public(request: Callable[Parameters, Request]) -> Callable[Parameters, Any]
     def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         return request(*args, **kwargs).run()
 
-    vars(run)["_call"] = lambda *args, **kwargs: request(*args, **kwargs).call()
+    CALL_MAKERS[run] = lambda *args, **kwargs: request(*args, **kwargs).call()
     return run
 
 

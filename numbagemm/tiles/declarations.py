@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from .. import dtypes
+from ..core import dtypes
 from ..isa import conversions
 from ..jit import device, int32
 from ..jit.bridge.intrinsics import SHARED_ALIGNMENT

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..dtypes import FLOAT64, INT32
+from ..core.dtypes import FLOAT64, INT32
 from ..isa import conversions
 from ..jit import device, unroll
 from ..jit.generics import Kind, Lowering, Mismatch, Plain, generic, overloads

@@ -9,7 +9,7 @@ length 1, every lane and warp holds the same.
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, PTX_TYPES
+from ..core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, PTX_TYPES
 from ..isa import conversions
 from ..jit import device, float32, int32, reinterpret, target_chip, uint32
 from .kinds import BLOCK, WARP, Tile, thread_among

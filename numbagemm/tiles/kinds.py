@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar
 
 from numba import cuda
 
-from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, SUPPORTED, DType
+from ..core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, SUPPORTED, DType
 from ..isa import traps
 from ..jit import device, float64, int32, uint32
 from ..jit.generics import Kind, Mismatch, Plain

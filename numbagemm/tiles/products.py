@@ -6,7 +6,7 @@ from typing import Any
 
 from numba import cuda
 
-from ..dtypes import FLOAT32, FLOAT64, PTX_TYPES
+from ..core.dtypes import FLOAT32, FLOAT64, PTX_TYPES
 from ..isa import conversions, dmma, mma, mma_bytes
 from ..jit import device, float64, registers, target_chip, uint32, unroll
 from ..jit.generics import Lowering, Mismatch, generic, overloads
@@ -20,15 +20,15 @@ class Product:
 
     a: Fragments
     b: Fragments  # transposed
-    sums: Fragments
+    acc: Fragments
 
     @property
     def down(self) -> int:
-        return self.sums.down
+        return self.acc.down
 
     @property
     def across(self) -> int:
-        return self.sums.across
+        return self.acc.across
 
     @property
     def depth(self) -> int:
@@ -36,17 +36,17 @@ class Product:
 
     @device
     def of(self, a: Any, b: Any, out: Any) -> None:
-        for i in range(self.sums.words):
+        for i in range(self.acc.words):
             out[i] = 0
         self.accumulate(a, b, out)
 
     @device
     def added_to(self, a: Any, b: Any, c: Any, out: Any) -> None:
-        for i in range(self.sums.words):
+        for i in range(self.acc.words):
             out[i] = c[i]
         self.accumulate(a, b, out)
 
-    def accumulate(self, a: Any, b: Any, sums: Any) -> None:
+    def accumulate(self, a: Any, b: Any, acc: Any) -> None:
         raise NotImplementedError
 
 
@@ -56,20 +56,20 @@ class Halves(Product):
         return PTX_TYPES[self.a.dtype]
 
     @device
-    def accumulate(self, a: Any, b: Any, sums: Any) -> None:
-        self.columns(a, b, sums)
+    def accumulate(self, a: Any, b: Any, acc: Any) -> None:
+        self.columns(a, b, acc)
 
     @device
-    def columns(self, a: Any, b: Any, sums: Any) -> None:
+    def columns(self, a: Any, b: Any, acc: Any) -> None:
         for k in unroll(0, self.depth, 2):
             for col in unroll(self.across):
-                self.column(a, b, sums, col, k)
+                self.column(a, b, acc, col, k)
 
     @device
-    def column(self, a: Any, b: Any, sums: Any, col: int, k: int) -> None:
+    def column(self, a: Any, b: Any, acc: Any, col: int, k: int) -> None:
         # Down one column and up the next, so that successive instructions always share an operand.
         for row in unroll(0, self.down, 2):
-            self.multiply(a, b, sums, self.down - 2 - row if col & 1 else row, col, k)
+            self.multiply(a, b, acc, self.down - 2 - row if col & 1 else row, col, k)
 
     @device
     def words(self, row: int, col: int, k: int) -> tuple[int, int, int, int, int]:
@@ -81,15 +81,15 @@ class Halves(Product):
     def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
         """Blocks k and k + 1 of K, or the last alone."""
         top, low, i, u, v = self.words(row, col, k)
-        sums = d[u], d[u + 1], d[v], d[v + 1]
+        acc = d[u], d[u + 1], d[v], d[v + 1]
         if k + 1 < self.depth and target_chip() >= 80:
             a0, a1, a2, a3 = a[top], a[low], a[top + 1], a[low + 1]
-            sums = mma.m16n8k16(a0, a1, a2, a3, b[i], b[i + 1], sums[0], sums[1], sums[2], sums[3], self.type)
+            acc = mma.m16n8k16(a0, a1, a2, a3, b[i], b[i + 1], acc[0], acc[1], acc[2], acc[3], self.type)
         else:
-            sums = mma.m16n8k8(a[top], a[low], b[i], sums[0], sums[1], sums[2], sums[3], self.type)
+            acc = mma.m16n8k8(a[top], a[low], b[i], acc[0], acc[1], acc[2], acc[3], self.type)
             if k + 1 < self.depth:
-                sums = mma.m16n8k8(a[top + 1], a[low + 1], b[i + 1], sums[0], sums[1], sums[2], sums[3], self.type)
-        d[u], d[u + 1], d[v], d[v + 1] = sums
+                acc = mma.m16n8k8(a[top + 1], a[low + 1], b[i + 1], acc[0], acc[1], acc[2], acc[3], self.type)
+        d[u], d[u + 1], d[v], d[v + 1] = acc
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ class Bytes(Halves):
 
     @property
     def form(self) -> str:
-        sums = "s32" if "s8" in self.types else "f32"
-        return ".".join((sums, *self.types, sums))
+        acc = "s32" if "s8" in self.types else "f32"
+        return ".".join((acc, *self.types, acc))
 
     @device
     def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
@@ -127,13 +127,13 @@ class Tf32(Halves):
         return self.a.words // self.a.down
 
     @device
-    def accumulate(self, a: Any, b: Any, sums: Any) -> None:
+    def accumulate(self, a: Any, b: Any, acc: Any) -> None:
         left, right = registers(self.a.words, uint32), registers(self.b.words, uint32)
         for i in range(self.a.words):
             left[i] = conversions.to_tf32(a[i])
         for i in range(self.b.words):
             right[i] = conversions.to_tf32(b[i])
-        self.columns(left, right, sums)
+        self.columns(left, right, acc)
 
     @device
     def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
@@ -147,39 +147,39 @@ class Doubles(Product):
     """A sum has no order, so the first elements of a block's runs serve as one four of K, the second as the other."""
 
     @device
-    def accumulate(self, a: Any, b: Any, sums: Any) -> None:
+    def accumulate(self, a: Any, b: Any, acc: Any) -> None:
         for k in unroll(self.depth):
             for row in unroll(0, self.down, 2):
-                self.rows(a, b, sums, row, k)
+                self.rows(a, b, acc, row, k)
 
     @device
-    def rows(self, a: Any, b: Any, sums: Any, row: int, k: int) -> None:
+    def rows(self, a: Any, b: Any, acc: Any, row: int, k: int) -> None:
         """Two rows of blocks, or the last alone."""
         for col in unroll(self.across):
             if row + 1 < self.down and target_chip() >= 90:
-                self.two_blocks(a, b, sums, row, col, k)
+                self.two_blocks(a, b, acc, row, col, k)
             else:
-                self.block(a, b, sums, row, col, k)
+                self.block(a, b, acc, row, col, k)
                 if row + 1 < self.down:
-                    self.block(a, b, sums, row + 1, col, k)
+                    self.block(a, b, acc, row + 1, col, k)
 
     @device
-    def block(self, a: Any, b: Any, sums: Any, row: int, col: int, k: int) -> None:
-        first, second = self.sums.get(sums, row, 2 * col), self.sums.get(sums, row, 2 * col + 1)
+    def block(self, a: Any, b: Any, acc: Any, row: int, col: int, k: int) -> None:
+        first, second = self.acc.get(acc, row, 2 * col), self.acc.get(acc, row, 2 * col + 1)
         for i in unroll(2):
             first, second = m8n8k4(self.a.get(a, row, 2 * k + i), self.b.get(b, col, 2 * k + i), first, second)
-        self.sums.put(sums, row * self.across + col, first, second)
+        self.acc.put(acc, row * self.across + col, first, second)
 
     @device
-    def two_blocks(self, a: Any, b: Any, sums: Any, row: int, col: int, k: int) -> None:
+    def two_blocks(self, a: Any, b: Any, acc: Any, row: int, col: int, k: int) -> None:
         left, right, d = registers(4, float64), registers(2, float64), registers(4, float64)
         for i in unroll(4):
             left[i] = self.a.get(a, row + i % 2, 2 * k + i // 2)
-            d[i] = self.sums.get(sums, row + i // 2, 2 * col + i % 2)
+            d[i] = self.acc.get(acc, row + i // 2, 2 * col + i % 2)
         right[0], right[1] = self.b.get(b, col, 2 * k), self.b.get(b, col, 2 * k + 1)
         dmma.m16n8(d, left, right, 8)
-        self.sums.put(sums, row * self.across + col, d[0], d[1])
-        self.sums.put(sums, (row + 1) * self.across + col, d[2], d[3])
+        self.acc.put(acc, row * self.across + col, d[0], d[1])
+        self.acc.put(acc, (row + 1) * self.across + col, d[2], d[3])
 
 
 @device
@@ -196,13 +196,13 @@ def m8n8k4(a: float, b: float, first: float, second: float) -> tuple[float, floa
 
 
 @device
-def m16n8k4(top: float, low: float, b: float, sums: Any) -> tuple[float, float, float, float]:
+def m16n8k4(top: float, low: float, b: float, acc: Any) -> tuple[float, float, float, float]:
     """Two of those with one `b`, which on sm_90 take the time of one."""
     if target_chip() < 90:
-        return m8n8k4(top, b, sums[0], sums[1]) + m8n8k4(low, b, sums[2], sums[3])
+        return m8n8k4(top, b, acc[0], acc[1]) + m8n8k4(low, b, acc[2], acc[3])
     left, right, d = registers(2, float64), registers(1, float64), registers(4, float64)
     left[0], left[1], right[0] = top, low, b
-    d[0], d[1], d[2], d[3] = sums
+    d[0], d[1], d[2], d[3] = acc
     dmma.m16n8(d, left, right, 4)
     return d[0], d[1], d[2], d[3]
 

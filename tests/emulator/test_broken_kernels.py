@@ -9,8 +9,8 @@ from wgmma_cases import SHARED
 
 import numbagemm as ng
 from numbagemm import emulator
-from numbagemm.kernels import dmma, mma, mma_turing
-from numbagemm.kernels.wgmma import Config
+from numbagemm.kernels import fp64, sm75, sm80
+from numbagemm.kernels.sm90 import Config
 from numbagemm.runtime import emulated
 
 pytestmark = pytest.mark.xdist_group("broken")  # so that the kernel is compiled once
@@ -148,22 +148,22 @@ FIRST_BARRIER, LAST_BARRIER = r"(?s)\A(.*?)bar\.sync\s+0;", r"(?s)\A(.*)bar\.syn
 @pytest.mark.parametrize(
     ("kernel", "pattern", "replacement", "report"),
     [
-        (mma, "wait_group 1", "wait_group 2", "read before it arrived: .*cp.async"),
-        (mma, r"cp\.async\.commit_group;", "", "read before it arrived"),
-        (mma, FIRST_BARRIER, r"\1", "read before it arrived"),
-        (mma, r"cp\.async\.wait_group 0;", "", "overwritten while in use: .*cp.async"),
-        (mma, r", 16, ignore", ", 16", "out of bounds"),
-        (mma, r"\.trans", "", None),
-        (dmma, "wait_group 4", "wait_group 5", "read before it arrived: .*cp.async"),
-        (dmma, LAST_BARRIER, r"\1", "read before it arrived|overwritten while in use"),
-        (mma_turing, FIRST_BARRIER, r"\1", "read before it arrived"),
-        (mma_turing, LAST_BARRIER, r"\1", "read before it arrived"),
+        (sm80, "wait_group 1", "wait_group 2", "read before it arrived: .*cp.async"),
+        (sm80, r"cp\.async\.commit_group;", "", "read before it arrived"),
+        (sm80, FIRST_BARRIER, r"\1", "read before it arrived"),
+        (sm80, r"cp\.async\.wait_group 0;", "", "overwritten while in use: .*cp.async"),
+        (sm80, r", 16, ignore", ", 16", "out of bounds"),
+        (sm80, r"\.trans", "", None),
+        (fp64, "wait_group 4", "wait_group 5", "read before it arrived: .*cp.async"),
+        (fp64, LAST_BARRIER, r"\1", "read before it arrived|overwritten while in use"),
+        (sm75, FIRST_BARRIER, r"\1", "read before it arrived"),
+        (sm75, LAST_BARRIER, r"\1", "read before it arrived"),
     ],
 )
 def test_a_mistake_in_a_kernel_built_from_tiles(kernel, pattern, replacement, report, mutate):
     mutate(pattern, replacement)
     with ng.emulate("sm_80"), pytest.raises(emulator.Fault if report else AssertionError, match=report or "not equal"):
-        check(*operands(72, 72, 264, F64 if kernel is dmma else F16), config=kernel.CONFIGS[-1])
+        check(*operands(72, 72, 264, F64 if kernel is fp64 else F16), config=kernel.CONFIGS[-1])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from support import check, operands
 
 import numbagemm as ng
 from numbagemm import emulator
-from numbagemm.kernels.tcgen05 import Config
+from numbagemm.kernels.sm100 import Config
 
 pytestmark = pytest.mark.xdist_group("broken tcgen05")  # so that the kernels are compiled once
 WAIT = r"\{ \.reg \.pred done;.*\n"

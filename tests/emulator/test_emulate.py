@@ -9,7 +9,8 @@ from numba import cuda
 from support import F16, F32, assert_equal, integers, poison, without_gpu
 
 import numbagemm as ng
-from numbagemm import cli, emulator, notices
+from numbagemm import cli, emulator
+from numbagemm.core import notices
 from numbagemm.runtime import devices
 
 A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)

@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ... import dtypes
+from ...collective import split_k
+from ...collective.group_scheduler import GroupScheduler
+from ...collective.requirements import sums_fit_int32
+from ...core import dtypes
+from ...core.chip import Chip
+from ...core.launch import Launch
+from ...core.problem import Operand, Problem
+from ...epilogue.fusion import Epilogue
 from ...jit import int32, int64
-from ...launch import Launch
-from ...parts import split
-from ...parts.elements import codec, strided
-from ...parts.epilogue import Epilogue
-from ...parts.groups import GroupScheduler
-from ...parts.requirements import sums_fit_int32
-from ...parts.terms import factor
-from ...problem import Chip, Operand, Problem
-from .plain import Block, Loader, Plain, Work
+from ...tensors.codecs import codec
+from ...tensors.strided import strided
+from ...tensors.terms import factor
+from .kernel import Block, Loader, Simt, SimtParams
 
 MAX_BLOCKS = 2**31 - 1
 LONGEST_NARROW = 2**30  # of any size or offset that is counted in int32
@@ -45,7 +47,7 @@ COSTS = {
 }
 STEP_LATENCY, TILE_LATENCY, SPLIT_COST = 510, 3800, 4800
 CACHED_BYTES = 2**25  # of inputs, past which a step waits for memory and not for L2
-SCRATCH_COST = 5000  # a share of what any scratch memory costs the host
+WORKSPACE_COST = 5000  # a share of what any scratch memory costs the host
 
 
 class Sharing(NamedTuple):
@@ -76,14 +78,14 @@ def fastest(problem: Problem, chip: Chip, tile: int | None = None) -> Sharing:
 
 def _cycles(problem: Problem, block: Block, parts: int, chip: Chip) -> float:
     blocks, steps = -(-_tiles(problem.evened, block) * parts // chip.sm_count), -(-problem.k // (parts * block.depth))
-    number = _sum_type(problem)
+    number = _acc_type(problem)
     step, tile = (cost * number.itemsize / 4 * (1.5 if number.kind == "c" else 1) for cost in COSTS[block])
-    latency = STEP_LATENCY * (2 if problem.batches * _input_bytes(problem) > CACHED_BYTES else 1)
+    latency = STEP_LATENCY * (2 if problem.batch_count * _input_bytes(problem) > CACHED_BYTES else 1)
     waves = -(-blocks // _resident(problem, block))
     return (
         max(blocks * (steps * step + tile), waves * steps * latency)
         + TILE_LATENCY
-        + (SPLIT_COST + SCRATCH_COST) * (parts > 1)
+        + (SPLIT_COST + WORKSPACE_COST) * (parts > 1)
     )
 
 
@@ -93,24 +95,24 @@ def _input_bytes(problem: Problem) -> int:
 
 
 def _resident(problem: Problem, block: Block) -> int:
-    return RESIDENT_THREADS[_sum_type(problem).itemsize] // block.threads
+    return RESIDENT_THREADS[_acc_type(problem).itemsize] // block.threads
 
 
 def _tiles(problem: Problem, block: Block) -> int:
-    return problem.batches * -(-problem.m // block.tile) * -(-problem.n // block.tile)
+    return problem.batch_count * -(-problem.m // block.tile) * -(-problem.n // block.tile)
 
 
 def _parts(problem: Problem, block: Block, chip: Chip) -> int:
     """Of K: enough to fill the chip once, if their sums take no more memory than the inputs."""
-    floats = _sum_type(problem) == problem.accumulator and problem.accumulator.kind in "fc"
+    floats = _acc_type(problem) == problem.accumulator and problem.accumulator.kind in "fc"
     if not floats or problem.offsets or problem.blocked or not chip.runs_ptx:
         return 1
     places = chip.sm_count * _resident(problem, block)
     room = _input_bytes(problem) // max(problem.m * problem.n * problem.accumulator.itemsize, 1)
-    return split.count(problem, min(places // max(_tiles(problem, block), 1), room), block.depth)
+    return split_k.count(problem, min(places // max(_tiles(problem, block), 1), room), block.depth)
 
 
-def _sum_type(problem: Problem) -> dtypes.DType:
+def _acc_type(problem: Problem) -> dtypes.DType:
     """Short integers are summed exactly and real numbers as such, whatever the epilogue then makes of them."""
     short = all(dtypes.is_whole(x.dtype) and x.dtype.itemsize <= 2 for x in (problem.a, problem.b))
     if not short or dtypes.is_whole(problem.accumulator) or problem.blocked:
@@ -121,7 +123,7 @@ def _sum_type(problem: Problem) -> dtypes.DType:
 
 def _integer(problem: Problem, tiles: int) -> Any:
     def reach(x: Operand, rows: int, cols: int) -> int:
-        axes = zip((*problem.stack, rows, cols), (*x.stack_strides, x.row_stride, x.col_stride), strict=True)
+        axes = zip((*problem.batch, rows, cols), (*x.batch_strides, x.row_stride, x.col_stride), strict=True)
         return sum(extent * max(abs(stride), 1) for extent, stride in axes)
 
     m, n, k = problem.m, problem.n, problem.k
@@ -133,21 +135,21 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     _, block, parts = fastest(problem, chip, config.tile)
     if parts == 1:
         return _launch(problem, block, chip, 0)
-    depth = split.depth(problem, parts, block.depth)
-    partial = split.partial_products(problem, parts, depth)
-    return split.summed(_launch(partial, block, chip, depth), problem, parts, chip)
+    depth = split_k.depth(problem, parts, block.depth)
+    partial = split_k.partial_products(problem, parts, depth)
+    return split_k.summed(_launch(partial, block, chip, depth), problem, parts, chip)
 
 
 def _launch(problem: Problem, block: Block, chip: Chip, part_depth: int) -> Launch:
     a, b, epilogue = problem.a, problem.b, Epilogue.of(problem, uses_ptx=False)
-    number, groups = _sum_type(problem), GroupScheduler(block.tile, block.tile, 1, 1) if problem.offsets else None
+    number, groups = _acc_type(problem), GroupScheduler(block.tile, block.tile, 1, 1) if problem.offsets else None
     tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
-    tiles = int(tiling.patches) if groups else _tiles(problem, block)
+    tiles = int(tiling.cluster_tiles) if groups else _tiles(problem, block)
     integer = _integer(problem, tiles)
-    program = Plain(
+    program = Simt(
         block,
         integer,
-        len(problem.stack),
+        len(problem.batch),
         Loader(block, codec(a.dtype), number, factor(problem.scale_a, number, blocked=True)),
         Loader(block, codec(b.dtype), number, factor(problem.scale_b, number, blocked=True)),
         a.dtype.kind == b.dtype.kind == "b",
@@ -156,6 +158,8 @@ def _launch(problem: Problem, block: Block, chip: Chip, part_depth: int) -> Laun
         groups,
     )
     arrays = strided(a), strided(b.transposed), strided(problem.out)
-    m, n, k, *stack = map(integer, (problem.m, problem.n, problem.k, *problem.stack))
-    work = Work(*arrays, tuple(stack), m, n, k, integer(part_depth), integer(tiles), epilogue.terms(problem), tiling)
-    return Launch(program, (work,), blocks=min(tiles, MAX_BLOCKS), resident=_resident(problem, block))
+    m, n, k, *batch = map(integer, (problem.m, problem.n, problem.k, *problem.batch))
+    params = SimtParams(
+        *arrays, tuple(batch), m, n, k, integer(part_depth), integer(tiles), epilogue.terms(problem), tiling
+    )
+    return Launch(program, (params,), blocks=min(tiles, MAX_BLOCKS), resident=_resident(problem, block))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ...views import View
+from ...core.views import View
 from ..device import Device
 from ..streams import capturing_stream
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import dtypes
-from ...views import View, dense
+from ...core import dtypes
+from ...core.views import View, dense
 from .. import dlpack, gpu
 from ..device import Device
 from ..streams import DEFAULT_STREAM, LEGACY_STREAM

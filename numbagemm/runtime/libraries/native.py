@@ -8,8 +8,8 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ... import checks, dtypes
-from ...views import CPU, View
+from ...core import checks, dtypes
+from ...core.views import CPU, View
 from ..device import Device
 from ..devices import EMULATED
 from ..emulated import EmulatedArray

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ...views import CPU, View
+from ...core.views import CPU, View
 from .. import dlpack, gpu
 from ..device import Device
 from ..devices import EMULATED

@@ -1,0 +1,121 @@
+"""`matmul` and `grouped_matmul`, and the memory of earlier calls that makes a repeated one cheap."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..core import checks
+from ..dispatch.call import CALL_MAKERS, Call
+from ..dispatch.dispatcher import ONE, dispatcher_for
+from ..dispatch.epilogue_arguments import identified
+from ..dispatch.matmul_call import fused_values
+from ..runtime.libraries.native import untraced
+
+NOTHING: Mapping[str, Any] = {}
+
+
+@untraced
+def matmul(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: complex = ONE,
+    beta: complex | None = None,
+    c: Any = None,
+    bias: Any = None,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    scale_out: Any = None,
+    amax: Any = None,
+    epilogue: Any = None,
+    epilogue_args: Any = (),
+    out_dtype: Any = None,
+    precision: str = "full",
+    kernel: str | None = None,
+    config: Any = None,
+    stream: Any = None,
+) -> Any:
+    """`x = epilogue(alpha * (scale_a * a) @ (scale_b * b) + beta * c + bias)` on the GPU. It stores `scale_out * x`.
+
+    Shapes are those of `numpy.matmul`. With no GPU, small NumPy arrays are multiplied by the same kernels in the
+    emulator.
+
+    Args:
+        a, b: Numba, CuPy, PyTorch, JAX or NumPy arrays, with any strides.
+        out: Where to store the result. By default it is a new array of the kind of `a`.
+        transpose_a, transpose_b: Swap the last two axes of that array and of its scale, with no copy.
+        alpha: Scales the product.
+        beta: Scales `c`. It defaults to 1 if `c` is given, else to 0, and then `c` is never read.
+        c: Broadcasts to the result, and defaults to `out`.
+        bias: Of shape (N,), (..., 1, N) or (..., M, 1).
+        scale_a: One number; or an array of one, of shape (M, 1), or for blocks (M, ceil(K / 128)).
+        scale_b: One number; or an array of one, of shape (1, N), or for blocks (ceil(K / 128), ceil(N / 128)).
+        scale_out: One number, or an array of one.
+        amax: A float32 array of one element, which is set to the largest `abs(x)`.
+        epilogue: "relu", "gelu", "gelu_tanh", "silu", or a function `f(x)` or `f(x, at, *epilogue_args)` that Numba can
+            compile. `at` has the element's `row`, `col` and `batch`.
+        epilogue_args: Arrays and numbers for that function.
+        out_dtype: The type of a new result. By default it is that of the inputs, or wider if they are FP8 or int8.
+        precision: "fast" lets float32 and complex64 be rounded to TF32, and leaves FP8's sums in the tensor cores.
+        kernel: "wgmma", "tcgen05", "mma", "mma_turing", "register_tile", "dmma" or "simt". By default the fastest.
+        config: Pins a Config of the kernel, such as `plan(...).config`.
+        stream: By default, the current stream of the arrays' own library.
+    """
+    function, more = None if epilogue is None else identified(epilogue), NOTHING
+    if not (
+        bias is scale_a is scale_b is scale_out is amax is None and type(epilogue_args) is tuple and not epilogue_args
+    ):
+        more = fused_values(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
+    dispatcher = dispatcher_for(transpose_a, transpose_b, out_dtype, kernel, config, function, precision)
+    return dispatcher.run(a, b, out, c, alpha, beta, stream, more)
+
+
+@untraced
+def grouped_matmul(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any) -> Any:
+    """Rows `offsets[g]:offsets[g + 1]` of `a` times `b[g]`, for every group in one launch.
+
+    Args:
+        a: Of shape (rows, K).
+        b: Of shape (groups, K, N).
+        offsets: One more integer than there are groups: a list, or an array on the host or the device.
+        out: Of shape (rows, N). Rows of no group are left as they are, and in a new result are zero.
+        options: Those of `matmul`. A bias or a scale may have a leading axis for the groups.
+    """
+    dispatcher, *values = unpacked("grouped_matmul", options, offsets=_as_array(offsets))
+    return dispatcher.run(a, b, out, *values)
+
+
+def unpacked(caller: str, options: Mapping[str, Any], **also: Any) -> tuple[Any, ...]:
+    """The Product for these keywords of `matmul`, and then what its `run` takes after `out`."""
+    defaults = inspect.unwrap(matmul).__kwdefaults__
+    if unknown := options.keys() - defaults.keys():
+        raise TypeError(f"{caller} has no argument {unknown.pop()!r}; it takes {', '.join(defaults)}")
+    given = defaults | dict(options)
+    function = None if given["epilogue"] is None else identified(given["epilogue"])
+    fixed = (given[name] for name in ("transpose_a", "transpose_b", "out_dtype", "kernel", "config"))
+    more = fused_values(*(given[name] for name in ("bias", "scale_a", "scale_b", "scale_out", "amax", "epilogue_args")))
+    dispatcher = dispatcher_for(*fixed, function, given["precision"])
+    return dispatcher, given["c"], given["alpha"], given["beta"], given["stream"], more | also
+
+
+def _as_array(offsets: Any) -> Any:
+    return np.array(checks.unmasked("offsets", offsets)) if isinstance(offsets, list | tuple | range) else offsets
+
+
+def _call(a: Any, b: Any, out: Any = None, **options: Any) -> Call:
+    """What `matmul` would run, for `tune`."""
+    dispatcher, *values = unpacked("matmul", options)
+    return dispatcher.prepare(a, b, out, *values)
+
+
+def _grouped_call(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any) -> Call:
+    dispatcher, *values = unpacked("grouped_matmul", options, offsets=_as_array(offsets))
+    return dispatcher.prepare(a, b, out, *values)
+
+
+CALL_MAKERS.update({matmul: _call, grouped_matmul: _grouped_call})

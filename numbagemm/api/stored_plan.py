@@ -1,0 +1,89 @@
+"""All that a plan knows, and the form in which it is pickled.
+
+That form names no class of ours, so that later releases can read it. A change to it, or to the fields of a Config,
+needs a new FORMAT and a migration in `of`.
+"""
+
+import pickle
+import sys
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from ..core.chip import Chip
+from ..core.dtypes import SUPPORTED
+from ..core.views import View
+from ..dispatch.matmul_call import Options, Signature
+from ..jit.snapshots import Snapshot, snapshot
+from ..planning.selection import KERNELS
+from ..planning.stored import plain, restored
+
+FORMAT = 4
+PYTHON = "{}.{}".format(*sys.version_info)
+AS_THEY_ARE = ("alpha", "beta", "has_c", "more", "registers", "copies", "why", "named")
+
+
+class PlanState(NamedTuple):
+    options: Options  # with the kernel, its Config and the result's type pinned
+    signature: Signature
+    chip: Chip
+    alpha: Any
+    beta: Any
+    has_c: bool
+    more: dict[str, Any]  # the further numbers by name, and None for each array
+    registers: int
+    copies: str
+    why: str
+    named: bool  # whether the caller asked for the kernel
+
+    def stored(self) -> dict[str, Any]:
+        options, signature, chip = self.options, self.signature, self.chip
+        function = options.function
+        return {name: getattr(self, name) for name in AS_THEY_ARE} | {
+            "format": FORMAT,
+            "transposes": options.transposes,
+            "out_dtype": str(options.out_dtype),
+            "kernel": options.kernel,
+            "config": plain(options.config),
+            "epilogue": (PYTHON, cloudpickle.dumps(function.plain())) if isinstance(function, Snapshot) else function,
+            "fast": options.fast,
+            "layouts": {name: (x.address, x.shape, x.strides, x.dtype.name) for name, x in signature.layouts.items()},
+            "writable": signature.writable,
+            "scaled": signature.scaled,
+            "whole": signature.whole,
+            "chip": (chip.name, chip.capability, chip.sm_count, chip.runs_ptx),
+        }
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "PlanState":
+        """It touches no GPU, and compiles nothing."""
+        if stored["format"] > FORMAT:
+            raise ValueError(f"the plan was pickled in format {stored['format']}, by a later numbagemm; upgrade")
+        if stored["format"] < 2:  # when a plan kept to its kernel in any case
+            stored = stored | {"named": True}
+        if stored["format"] < 4:  # when every epilogue took floats. Format 3 only gave a Config fields with defaults.
+            stored = stored | {"whole": False}
+        options = Options(
+            stored["transposes"],
+            SUPPORTED[stored["out_dtype"]],
+            stored["kernel"],
+            restored(KERNELS[stored["kernel"]].FORMS, stored["config"]),
+            _function(*stored["epilogue"]) if isinstance(stored["epilogue"], tuple) else stored["epilogue"],
+            stored["fast"],
+            scaled=stored["alpha"] is not None,
+        )
+        layouts = {name: _layout(*fields) for name, fields in stored["layouts"].items()}
+        signature = Signature(layouts, stored["writable"], stored["scaled"], stored["whole"])
+        return cls(options, signature, Chip(*stored["chip"]), *(stored[name] for name in AS_THEY_ARE))
+
+
+def _layout(address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> View:
+    return View(address, shape, strides, SUPPORTED[dtype])
+
+
+def _function(python: str, pickled: bytes) -> Snapshot:
+    if python != PYTHON:
+        raise ValueError(
+            f"the plan's epilogue is bytecode of Python {python}, and this is {PYTHON}; make the plan again"
+        )
+    return snapshot(pickle.loads(pickled))

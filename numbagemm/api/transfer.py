@@ -1,0 +1,66 @@
+"""`to_device` and `to_host`."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import checks, dtypes
+from ..core.views import CPU
+from ..runtime import devices, faults, gpu, memory
+from ..runtime.emulated import StandIn
+from ..runtime.libraries import LIBRARIES
+from ..runtime.libraries.exporters import Borrowed
+from ..runtime.libraries.native import untraced
+from ..runtime.libraries.numba_arrays import Numba, NumbaSimulator, exporting, numba_array
+from ..runtime.streams import DEFAULT_STREAM
+
+
+@untraced
+def to_device(array: Any) -> Any:
+    """A Numba device array: a copy of a host array, or a view of a device array. Any number type. It offers DLPack.
+
+    Inside `emulate`, the copy is a NumPy array.
+    """
+    library = LIBRARIES[type(array)]
+    if isinstance(library, NumbaSimulator):
+        return array
+    if isinstance(library, Numba):
+        return exporting(array, library.view(array))
+    if isinstance(array, list | tuple):
+        array = np.asarray(checks.unmasked("array", array))
+    elif not isinstance(array := library.settled("array", array, False), np.ndarray):
+        return _viewed(array)
+    host = np.asarray(array)
+    dtype = dtypes.checked("array", host.dtype)
+    host = np.asarray(host, dtype, order="F" if np.isfortran(host) else "C")
+    with devices.current() as device:
+        if isinstance(device, StandIn):
+            raise RuntimeError(f"{device.reason}. NumPy arrays need no GPU, nor does `with numbagemm.emulate():`")
+        copy = device.upload(host)
+    return to_device(copy) if isinstance(device, gpu.Gpu) else copy
+
+
+def _viewed(array: Any) -> Any:
+    library = LIBRARIES[type(array)]
+    view, stream_owner = library.view(array), library.stream_owner(array)
+    if view.device == CPU:
+        return to_device(to_host(array))
+    with gpu.get(view.device) as device:
+        if not isinstance(array, Borrowed):
+            return numba_array(view, array, stream_owner)
+        if view.stream:  # which nothing of ours can keep alive
+            device.order(view.stream, DEFAULT_STREAM)
+        return numba_array(view._replace(stream=DEFAULT_STREAM), device.lease(array))
+
+
+@untraced
+def to_host(array: Any) -> np.ndarray:
+    """A NumPy copy of a device array, once the work on its stream is done. Any type and strides."""
+    array = LIBRARIES[type(array)].settled("array", array, False)
+    if type(array) is np.ndarray:
+        return array.copy()
+    view = LIBRARIES[type(array)].view(array)
+    with devices.holding(view) as device:
+        copy = memory.download(device, view, view.stream)
+    faults.check()
+    return copy

@@ -1,0 +1,90 @@
+"""`tune`: times each Config of one call."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.notices import progress
+from ..dispatch.call import CALL_MAKERS, Call
+from ..runtime.device import Bound, Clock
+
+ROUNDS, BURST_SECONDS = 7, 0.002
+ROTATED_BYTES, MOST_SETS = 150e6, 64  # three times L2, so that no array is still there when its turn comes again
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `tune` measured. It prints as a table.
+
+    Attributes:
+        seconds: The time of a call with each Config, the fastest first.
+        default: The Config that the call has without tuning, stored or not.
+    """
+
+    seconds: dict[Any, float]
+    default: Any
+
+    @property
+    def config(self) -> Any:
+        """The fastest. Pass it as `config=`."""
+        return next(iter(self.seconds))
+
+    def __repr__(self) -> str:
+        width, best = max(len(str(config)) for config in self.seconds), self.seconds[self.config]
+        rows = (
+            f"{config!s:<{width}} {time * 1e6:10.1f} us {time / best:6.2f}x{'  default' * (config == self.default)}"
+            for config, time in self.seconds.items()
+        )
+        return "\n".join(rows)
+
+
+def tune(function: Callable[..., Any], /, *args: Any, **options: Any) -> Tuning:
+    """Time `function(*args, **options)` with each Config, on the GPU. It writes only to scratch memory.
+
+    `function` is `matmul`, `grouped_matmul` or an operator of `spectral`. To use what it finds, pass on the result's
+    `config`.
+    """
+    if not callable(function) or function not in CALL_MAKERS:
+        raise TypeError(
+            f"function={function!r} has no Configs; pass `matmul`, `grouped_matmul` or an operator of `spectral`"
+        )
+    return timed(CALL_MAKERS[function](*args, **options), "tuning")
+
+
+def timed(call: Call, activity: str) -> Tuning:
+    if 0 in call.result.shape:
+        raise ValueError(f"a result of shape {call.result.shape} takes no time; tune on arrays of the real size")
+    with call.device as device, device.clock() as clock, progress(activity) as show:
+        if device.capturing(call.stream):
+            raise RuntimeError("tuning waits for the GPU, and the stream is being captured; tune before the capture")
+        variants = call.job.variants(device.chip._replace(tuned=None))
+        sets = min(math.ceil(ROTATED_BYTES / call.footprint), MOST_SETS)
+        rehearse, bursts = call.rehearsal(sets, clock.stream), {}
+        for done, (config, job) in enumerate(variants.items()):
+            show(done / len(variants) / 2)
+            launches = rehearse(job)
+            device.synchronize(call.stream)  # on which their memory is made
+            bursts[config] = _burst(clock, launches)
+        configs = list(variants)
+        times: dict[Any, list[float]] = {config: [] for config in configs}
+        for turn in range(ROUNDS):
+            show((1 + turn / ROUNDS) / 2)
+            leader = turn % len(configs)
+            for config in configs[leader:] + configs[:leader]:
+                times[config].append(bursts[config]() / sets)
+    seconds = {config: statistics.median(times[config]) for config in configs}
+    return Tuning(dict(sorted(seconds.items(), key=lambda entry: entry[1])), configs[0])
+
+
+def _burst(clock: Clock, launches: list[Bound]) -> Callable[[], float]:
+    """Gives the seconds that the launches take, when they are repeated for about BURST_SECONDS."""
+
+    def work(repeats: int) -> None:
+        for launch in launches * repeats:
+            launch.run()
+
+    repeats = max(1, round(BURST_SECONDS / clock.timer(lambda: work(1))()))
+    timer = clock.timer(lambda: work(repeats))
+    return lambda: timer() / repeats

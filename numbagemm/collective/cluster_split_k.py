@@ -1,0 +1,178 @@
+"""Tiles whose K is shared out among the blocks of a cluster, which then add up their sums through shared memory.
+
+Only the last wave is shared: all of a small product, or the tiles of a large one that would leave most SMs idle. A
+block waits for none but those of its own cluster, which the GPU starts together, so it cannot hang.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numba import cuda
+
+from ..isa import barriers, clusters, moves
+from ..jit import device, int32, registers, unroll
+from ..tensors.indexing import Tile, divide
+from ..tiles.kinds import VECTOR_BYTES
+from .pipeline import BARRIER_BYTES
+from .tile_scheduler import TileScheduler, Tiling
+
+WARP_BYTES = 32 * 4  # a sum from each lane
+
+
+class Shares(NamedTuple):
+    whole: int  # the first patches, which are whole tiles. The rest are shares of one.
+    blocks: int  # in a cluster
+    parts: int  # of K for different clusters, which the first stack axis counts if they are several
+
+
+class SplitKScheduler(TileScheduler):
+    """The shares of a tile are consecutive patches, so they fall to one cluster, and are its last."""
+
+    @device
+    def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
+        whole, blocks, _ = tiling.shares
+        return self.tile(
+            tiling,
+            cluster_tile if cluster_tile < whole else int32(whole + divide(int32(cluster_tile - whole), blocks)[0]),
+            rank,
+        )
+
+    @device
+    def k_range(self, tiling: Tiling, cluster_tile: Any, tile: Tile, steps: int) -> tuple[int, int]:
+        whole, blocks, count = tiling.shares
+        share = tile.batch[0] if count > 1 else int32(0)
+        if cluster_tile >= whole:
+            share, count = int32(share * blocks + clusters.rank()), int32(count * blocks)
+        each, spare = divide(steps, count)
+        return int32(share * each + min(share, spare)), int32(each + (share < spare))
+
+
+@dataclass(frozen=True)
+class ClusterSplitK:
+    """The blocks take turns to finish a tile's strips. The other blocks' sums of a strip land where the stages were.
+
+    Each block has the mbarrier `drained`, at which every warp of the cluster says that it has read its last stage; and
+    `landed` for each warp, which counts the bytes that are sent to it.
+    """
+
+    warps: int
+    count: int  # of sums in a thread
+    number: Any
+    barriers_at: int
+    pairs: bool  # whether at most two blocks share a tile
+
+    @staticmethod
+    def barrier_bytes(warps: int) -> int:
+        return (1 + warps) * BARRIER_BYTES
+
+    @staticmethod
+    def landing_bytes(warps: int, count: int, blocks: int) -> int:
+        """The most that one block is sent."""
+        return -(-warps // blocks) * (blocks - 1) * count * WARP_BYTES
+
+    @property
+    def end(self) -> int:
+        return self.barriers_at + self.barrier_bytes(self.warps)
+
+    @property
+    def strip_bytes(self) -> int:
+        return self.count * WARP_BYTES
+
+    @property
+    def chunk(self) -> int:
+        """Of sums for which there are registers to spare."""
+        return self.count if self.count <= 64 else math.gcd(self.count, 16)
+
+    @device
+    def drained(self, shared: int) -> int:
+        return int32(shared + self.barriers_at)
+
+    @device
+    def landed(self, shared: int, warp: int) -> int:
+        return int32(shared + self.barriers_at + (1 + warp) * BARRIER_BYTES)
+
+    @device
+    def open(self, shared: int, tiling: Tiling) -> None:
+        """Every thread of the cluster calls this first."""
+        if cuda.threadIdx.x == 0:
+            barriers.init(self.drained(shared), self.warps * tiling.shares.blocks)
+            for warp in range(self.warps):
+                barriers.init(self.landed(shared, warp), 1)
+            barriers.fence_init()
+        clusters.sync()
+
+    @device
+    def reduce(self, acc: Any, shared: int, tiling: Tiling, cluster_tile: Any, warp: int) -> bool:
+        """Whether this warp now has the whole sums of its strip. If not, a peer has."""
+        whole, blocks, _ = tiling.shares
+        if cluster_tile < whole:
+            return True
+        lane, rank, (turn, owner) = barriers.lane(), clusters.rank(), divide(warp, blocks)
+        if lane < blocks:
+            clusters.release(self.drained(shared), lane)
+        clusters.acquire(self.drained(shared), 0)
+        first, landed = (
+            int32(shared + turn * (blocks - 1) * self.strip_bytes + lane * VECTOR_BYTES),
+            self.landed(shared, warp),
+        )
+        if rank != owner:
+            to = clusters.address_in(first + (rank - (rank > owner)) * self.strip_bytes, owner)
+            landed = int32(clusters.address_in(landed, owner))
+            for i in unroll(0, self.count, 4):
+                self.send(acc, i, to, landed)
+            return False
+        if lane == 0:
+            barriers.arrive_expect_tx(landed, (blocks - 1) * self.strip_bytes)
+        clusters.acquire(landed, 0)
+        # The shares are added in the order of K, so that a row's bits do not depend on which block owns it.
+        start = int32(0)
+        if not self.pairs:  # noqa: SIM102  (it is folded, and two shares commute)
+            if rank > 1:
+                start = rank
+                for i in unroll(0, self.count, self.chunk):
+                    self.add_earlier(acc, i, first, rank)
+        for slot in range(start, int32(blocks - 1)):
+            for i in unroll(0, self.count, 4):
+                self.add(acc, i, int32(first + slot * self.strip_bytes))
+        return True
+
+    @device
+    def send(self, acc: Any, i: int, to: int, landed: int) -> None:
+        vector = registers(4, self.number)
+        vector[0], vector[1], vector[2], vector[3] = acc[i], acc[i + 1], acc[i + 2], acc[i + 3]
+        clusters.send(vector, to + i * WARP_BYTES, landed)
+
+    @device
+    def add_earlier(self, acc: Any, i: int, first: int, rank: int) -> None:
+        """Adds up a batch of the shares before this block's, and only then adds that to its own."""
+        earlier = registers(self.chunk, self.number)
+        for j in unroll(self.chunk):
+            earlier[j] = -0.0
+        for slot in range(rank):
+            for j in unroll(0, self.chunk, 4):
+                self.add(earlier, j, int32(first + slot * self.strip_bytes + i * WARP_BYTES))
+        for j in unroll(self.chunk):
+            acc[i + j] += earlier[j]
+
+    @device
+    def add(self, acc: Any, i: int, source: int) -> None:
+        vector = registers(4, self.number)
+        moves.load(vector, source + i * WARP_BYTES, 1, "shared", "v4.b32")
+        for j in unroll(4):
+            acc[i + j] += vector[j]
+
+
+@dataclass(frozen=True)
+class NoSplitK:
+    """In place of an Exchange, where every tile is whole."""
+
+    end: int
+
+    @device
+    def open(self, shared: int, tiling: Tiling) -> None:
+        pass
+
+    @device
+    def reduce(self, acc: Any, shared: int, tiling: Tiling, cluster_tile: Any, warp: int) -> bool:
+        return True

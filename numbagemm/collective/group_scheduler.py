@@ -1,0 +1,104 @@
+"""The tiles of a grouped product, which blocks find by walking the offsets as they go."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from numba import cuda
+
+from ..core.chip import Chip
+from ..core.launch import Launch
+from ..core.problem import Problem
+from ..jit import device, int32, int64
+from ..tensors.indexing import Tile, divide
+from ..tensors.strided import Strided, strided
+from .tile_scheduler import TileScheduler, Tiling
+
+
+class GroupTile(NamedTuple):
+    number: int  # within its group
+    group: int
+    start: int  # the group's rows
+    stop: int
+
+
+class GroupScheduler(TileScheduler):
+    """Numbers the patches group after group. The host cannot know how many there are, so it gives a bound."""
+
+    @property
+    def height(self) -> int:
+        return self.tile_m * self.cluster_m
+
+    def tiling(self, problem: Problem, sm_count: int) -> Tiling:
+        assert problem.offsets
+        whole, groups = super().tiling(replace(problem, batch=(1, 1, 1)), sm_count), problem.batch_count
+        rows = min(problem.m, problem.m // self.height + groups) if groups else 0
+        batch = tuple(map(int32, problem.batch))
+        return whole._replace(cluster_tiles=int32(rows * whole.cols), batch=batch, offsets=strided(problem.offsets))
+
+    @device
+    def offset(self, tiling: Tiling, i: int, least: int) -> int:
+        """Offsets on the device are unchecked. Whatever they are, groups stay in order and inside the arrays."""
+        given = int64(tiling.offsets.data[i * tiling.offsets.row_stride])
+        return int32(min(max(given, int64(least)), int64(tiling.m)))
+
+    @device
+    def rows(self, start: int, stop: int) -> int:
+        return divide(int32(stop - start + (self.height - 1)), int32(self.height))[0]
+
+    @device
+    def numbered(self, tiling: Tiling, number: int) -> Any:
+        start = self.offset(tiling, int32(0), int32(0))
+        return self.skip(tiling, GroupTile(int32(0), int32(-1), start, start), number)
+
+    @device
+    def skip(self, tiling: Tiling, cluster_tile: Any, count: int) -> Any:
+        number, group, start, stop = (
+            int32(cluster_tile.number + count),
+            cluster_tile.group,
+            cluster_tile.start,
+            cluster_tile.stop,
+        )
+        while group < tiling.batch[2] and number >= self.rows(start, stop) * tiling.cols:
+            number, group, start = int32(number - self.rows(start, stop) * tiling.cols), int32(group + 1), stop
+            if group < tiling.batch[2]:
+                stop = self.offset(tiling, int32(group + 1), start)
+        return GroupTile(number, group, start, stop)
+
+    @device
+    def exists(self, tiling: Tiling, cluster_tile: Any) -> bool:
+        return cluster_tile.group < tiling.batch[2]
+
+    @device
+    def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
+        row, col = self.corner(tiling, self.rows(cluster_tile.start, cluster_tile.stop), cluster_tile.number, rank)
+        return Tile(int32(cluster_tile.start + row), col, (int32(0), int32(0), cluster_tile.group), cluster_tile.stop)
+
+
+def scheduler(problem: Problem, tile_m: int, tile_n: int, cluster: tuple[int, int] = (1, 1)) -> TileScheduler:
+    return (GroupScheduler if problem.offsets else TileScheduler)(tile_m, tile_n, *cluster)
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Sets the rows before the first group and after the last to zero, in a dense result. Mostly there are none."""
+
+    groups: GroupScheduler
+
+    name = "groups"
+
+    threads = 256
+
+    @device
+    def main(self, tiling: Tiling, out: Strided) -> None:
+        start = stop = self.groups.offset(tiling, int32(0), int32(0))
+        for group in range(tiling.batch[2]):
+            stop = self.groups.offset(tiling, int32(group + 1), stop)
+        thread, threads = cuda.blockIdx.x * self.threads + cuda.threadIdx.x, cuda.gridDim.x * self.threads
+        for i in range(thread, (start + tiling.m - stop) * out.row_stride, threads):
+            out.data[i if i < start * out.row_stride else i + (stop - start) * out.row_stride] = 0
+
+
+def zero_gaps(problem: Problem, chip: Chip) -> Launch:
+    groups = GroupScheduler(1, 1, 1, 1)
+    tiling = groups.tiling(replace(problem, n=1), chip.sm_count)
+    return Launch(Gaps(groups), (tiling, strided(problem.out)), chip.sm_count)

@@ -1,0 +1,1 @@
+"""What the kernels on `mma.sync` share. They are built from the public `tiles`."""

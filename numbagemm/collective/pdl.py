@@ -1,0 +1,31 @@
+"""Lets a small kernel start while the one before it ends, and the one after it while it does. It needs sm_90."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..core.launch import Launch
+from ..isa import clusters
+from ..jit import device
+
+
+@dataclass(frozen=True)
+class WithPdl:
+    program: Any
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
+    def threads(self) -> int:
+        return int(self.program.threads)
+
+    @device
+    def main(self, params: Any) -> None:
+        clusters.launch_dependents()
+        clusters.grid_dependency_wait()
+        self.program.main(params)
+
+
+def with_pdl(launch: Launch) -> Launch:
+    return replace(launch, program=WithPdl(launch.program), pdl=True)

@@ -1,0 +1,176 @@
+"""A block reads a tile in the order that it has in memory, and writes it from shared memory along K."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from numba import cuda
+
+from ...core.dtypes import DType
+from ...epilogue.complex import Rows
+from ...isa import moves
+from ...jit import device, int32, int64, pointer, registers, reinterpret, uint32, unroll
+from ...tensors.indexing import batch_coordinates, divide
+from ...tensors.strided import Strided, matrix_start
+from .. import pieces
+from ..pieces import PIECES, SLICE
+
+SIDE, WORDS = 128, 32  # of a tile: its rows, and the words in each. A word is four bytes, or one wider number.
+LINES = 16  # words that each thread reads
+
+
+class RepackParams(NamedTuple):
+    source: Strided
+    target: Any
+    batch: tuple[int, ...]
+    rows: int
+    k: int
+    words: int  # in a row of the target, which ends in zeros
+
+
+@dataclass(frozen=True)
+class Repack:
+    unit: DType  # of a word
+
+    name = "repack"
+
+    threads = WORDS * SIDE // LINES
+    written: ClassVar[int] = WORDS  # words of the target, for each row of a tile
+
+    @device
+    def main(self, params: RepackParams) -> None:
+        shared = pointer(cuda.shared.array(SIDE * (WORDS + 1), self.unit.type))
+        tiles_across = divide(int32(params.words + (self.written - 1)), int32(self.written))[0]
+        rest, across = divide(int32(cuda.blockIdx.x), tiles_across)
+        batch_index, down = divide(rest, divide(int32(params.rows + (SIDE - 1)), int32(SIDE))[0])
+        warp, lane = divide(int32(cuda.threadIdx.x), int32(WORDS))
+        top, start = int32(down * SIDE), matrix_start(params.source, batch_coordinates(batch_index, params.batch))
+        self.gather(shared, params, start, top, across, warp, lane)
+        cuda.syncthreads()
+        line, left = int32(warp * LINES), int32(across * self.written)
+        at = (int64(batch_index) * params.rows + top + line) * params.words + left
+        self.write(shared, params, at, line, lane, int32(params.rows - top - line), int32(params.words - left))
+
+    def gather(
+        self, shared: Any, params: RepackParams, start: int, top: int, across: int, warp: int, lane: int
+    ) -> None:
+        raise NotImplementedError
+
+    @device
+    def slot(self, row: int, word: int) -> int:
+        return uint32(row * (WORDS + 1) + word)
+
+    @device
+    def write(self, shared: Any, params: RepackParams, at: int, line: int, lane: int, rows: int, words: int) -> None:
+        """A warp's LINES rows, from `at` in the target. Only so many `rows` and `words` lie inside it."""
+        rows = rows if lane < words else int32(0)
+        for i in unroll(LINES):
+            if i < rows:
+                params.target[at + lane + i * params.words] = shared[self.slot(line + i, lane)]
+
+
+@dataclass(frozen=True)
+class Narrow(Repack):
+    """For numbers of 1 or 2 bytes, which are moved unchanged. The source's rows are the lines that it has in memory."""
+
+    size: int
+    transposes: bool = False  # whether the lines cross K, which only bytes need undone
+    by_words: bool = False  # whether they are made of whole, aligned ones
+
+    @property
+    def form(self) -> str:
+        return "b32" if self.by_words else f"u{8 * self.size}"
+
+    @device
+    def gather(
+        self, shared: Any, params: RepackParams, start: int, top: int, across: int, warp: int, lane: int
+    ) -> None:
+        start = reinterpret(params.source.data, int64) + start * self.size
+        left, line, place = int32(across * (SIDE // self.size)), int32(warp * LINES), int32(4 // self.size * lane)
+        if self.transposes:
+            words = self.read(params.source, start, int32(left + line), int32(top + place), params.k, params.rows)
+            for i in unroll(LINES):
+                word = column(words[i & -4], words[(i & -4) + 1], words[(i & -4) + 2], words[(i & -4) + 3], i % 4)
+                shared[self.slot(place + i % 4, warp * (LINES // 4) + i // 4)] = word
+        else:
+            words = self.read(params.source, start, int32(top + line), int32(left + place), params.rows, params.k)
+            for i in unroll(LINES):
+                shared[self.slot(line + i, lane)] = words[i]
+
+    @device
+    def slot(self, row: int, word: int) -> int:
+        """So that neither a row nor every fourth row of a column meets itself in a bank."""
+        return uint32(row * WORDS + (word ^ row >> 2))
+
+    @device
+    def read(self, source: Strided, start: int, line: int, place: int, lines: int, length: int) -> Any:
+        """A word from each of LINES lines. Past the edges they are zeros."""
+        start += (line * source.row_stride + place * source.col_stride) * self.size
+        lines, length = int32(lines - line), int32(length - place)
+        return tuple(
+            self.word(start + i * self.size * source.row_stride, source.col_stride, length if i < lines else int32(0))
+            for i in unroll(LINES)
+        )
+
+    @device
+    def word(self, address: int, stride: int, length: int) -> int:
+        loaded, word = registers(1, uint32), uint32(0)
+        for i in unroll(1 if self.by_words else 4 // self.size):
+            loaded[0] = 0
+            moves.load(loaded, address + i * self.size * stride, i < length, "global", self.form)
+            word = uint32(word | uint32(loaded[0] << 8 * self.size * i))
+        return word
+
+
+@device
+def column(a: int, b: int, c: int, d: int, i: int) -> int:
+    """Byte `i` of each of four words."""
+    a, b, c, d = int64(a) >> 8 * i, int64(b) >> 8 * i, int64(c) >> 8 * i, int64(d) >> 8 * i
+    return uint32(a & 0xFF | (b & 0xFF) << 8 | (c & 0xFF) << 16 | d << 24)
+
+
+@dataclass(frozen=True)
+class Floats(Repack):
+    rows: Rows
+
+    @device
+    def gather(
+        self, shared: Any, params: RepackParams, start: int, top: int, across: int, warp: int, lane: int
+    ) -> None:
+        source, left, numbers = params.source, int32(across * WORDS), registers(LINES, self.unit.type)
+        if abs(source.row_stride) < abs(source.col_stride) and params.rows > 1:
+            (k, row), down, along = divide(int32(cuda.threadIdx.x), int32(SIDE)), int32(0), int32(self.threads // SIDE)
+        else:
+            row, k, down, along = warp, lane, int32(self.threads // WORDS), int32(0)
+        start += self.rows.start(source, top + row) + (left + k) * source.col_stride
+        step = self.rows.start(source, down) + along * source.col_stride
+        rows, length = int32(params.rows - top - row), int32(params.k - left - k)
+        for i in unroll(LINES):
+            numbers[i] = self.read(source, start + i * step, int32(rows - i * down), int32(length - i * along))
+        for i in range(LINES):
+            shared[uint32(self.slot(row, k) + i * self.slot(down, along))] = numbers[i]
+
+    @device
+    def read(self, source: Strided, at: int, rows: int, length: int) -> Any:
+        return source.data[at] if min(rows, length) > 0 else self.unit.type(0)
+
+
+class Pieces(Floats):
+    written = PIECES * WORDS // 2
+
+    @device
+    def write(self, shared: Any, params: RepackParams, at: int, line: int, lane: int, rows: int, words: int) -> None:
+        """A lane takes half a slice, which makes a vector of each piece."""
+        for row in unroll(0, LINES, 8):
+            self.write_half(shared, params, at, line, row + (lane >> 2), lane & 3, rows, words)
+
+    @device
+    def write_half(
+        self, shared: Any, params: RepackParams, at: int, line: int, row: int, half: int, rows: int, words: int
+    ) -> None:
+        first, word = self.slot(line + row, half * 8), (half >> 1) * (PIECES * SLICE // 2) + (half & 1) * 4
+        pairs = tuple(pieces.split(shared[first + i], shared[first + i + 1]) for i in unroll(0, 8, 2))
+        address, vector = reinterpret(params.target, int64) + 4 * (at + row * params.words + word), registers(4, uint32)
+        for piece in unroll(PIECES):
+            vector[0], vector[1], vector[2], vector[3] = tuple(pairs[i][piece] for i in unroll(4))
+            inside = (row < rows) & (word + piece * SLICE // 2 < words)
+            moves.store(vector, address + piece * SLICE * 2, inside, "global", "v4.b32")

@@ -1,0 +1,53 @@
+"""What Configs must be, and what every tensor-core kernel asks of a product."""
+
+from typing import Any
+
+from ..core.chip import Chip
+from ..core.dtypes import COMPLEX64, FLOAT32, FP8, INT8, INT32, PTX_BYTES, PTX_TYPES, SINGLES
+from ..core.problem import BATCH_AXES, Problem
+
+DEEPEST_INT8 = 2**17 - 1
+
+
+def require(config: Any, field: str, allowed: Any, wanted: str) -> None:
+    if (value := getattr(config, field)) not in allowed:
+        raise ValueError(f"{field}={value!r} does not suit this {type(config).__name__}; use {wanted}")
+
+
+def sums_fit_int32(problem: Problem) -> bool:
+    return problem.a.dtype == problem.b.dtype == INT8 and problem.k <= DEEPEST_INT8
+
+
+def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:
+    """For the kernels that sum in 32 bits."""
+    a, b, out = problem.a.dtype, problem.b.dtype, problem.out.dtype
+    if chip.runs_ptx and not ((a == b and a in (*PTX_TYPES, INT8, *SINGLES)) or (a in FP8 and b in FP8)):
+        return f"it multiplies two float16, bfloat16, FP8, int8, float32 or complex64 arrays, not {a} and {b}"
+    if problem.is_complex and (out != COMPLEX64 or problem.offsets):
+        return "it takes no groups of complex64, and stores no other type for it"
+    if chip.runs_ptx and not problem.is_complex and out not in (*PTX_TYPES, *PTX_BYTES, FLOAT32, INT32):
+        return f"it stores float16, bfloat16, float32, FP8, int8 or int32, not {out}"
+    if a == INT8 and problem.accumulator != INT32 and problem.k > DEEPEST_INT8:
+        return f"it sums int8 in int32, which a K above {DEEPEST_INT8} could overflow"
+    if problem.blocked and (not problem.in_bytes or problem.accumulator != FLOAT32):
+        return f"it takes block scales for 8-bit types that it sums in float32, not {a} in {problem.accumulator}"
+    return size_refusal(problem) or tiling_refusal(problem, chip)
+
+
+def size_refusal(problem: Problem) -> str | None:
+    growth = 4 if problem.is_wide else 1  # at most, as they are repacked
+    if growth * max(problem.m, problem.n, problem.k) > 2**31 - 1024:
+        return f"it counts rows and columns in 32 bits, and {problem} has too many"
+    return None
+
+
+def tiling_refusal(problem: Problem, chip: Chip) -> str | None:
+    """For any kernel that is built on PTX and the scheduler."""
+    batch = problem.batch
+    if not chip.runs_ptx:
+        return f"it is built on PTX, which {chip.name} cannot run"
+    if len(batch) > BATCH_AXES:
+        return f"it takes up to {BATCH_AXES} stack axes that cannot be merged, not {len(batch)}"
+    if problem.batch_count * -(-problem.evened.m // 16) * -(-problem.n // 16) >= 2**30:
+        return f"it counts tiles in 32 bits, and a result of {(*batch, problem.m, problem.n)} has too many"
+    return None

@@ -1,0 +1,167 @@
+"""Tiles of `a` and `b` in shared memory: how TMA lays them out, and how tensor cores read them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from ..core.dtypes import FLOAT32
+from ..core.problem import Operand
+from ..isa import tcgen05, tma
+from ..isa.descriptors import SHARED_ADDRESS_MASK, matrix_descriptor
+from ..jit import device, int32, uint32, unroll
+from ..tensors.tma import L2_LINE, is_k_major, mapped, widest_swizzle
+
+DEPTH_BYTES = 128  # of K in one tile
+SLICE_BYTES = 32  # of K in one tensor-core instruction
+
+
+class OperandParams(NamedTuple):
+    """An operand as a kernel argument."""
+
+    map: Any
+    edge: Any  # a tensor map whose box has only the rows that are left at the end, or ()
+    length: int  # the rows of `a`, or the columns of `b`
+
+
+class Fetch(NamedTuple):
+    """What one block loads of a tile, at each step."""
+
+    map: int
+    start: int
+    boxes: int
+    landing: int  # the bytes that reach each block, from all the shares
+
+
+@dataclass(frozen=True)
+class OperandTile:
+    """`extent` rows of `a`, or columns of `b`, by 128 bytes of K.
+
+    It keeps the order that it has in global memory, cut into boxes one swizzle wide: a single box
+    if it is K-major, else several side by side. Blocks that need the same tile each fetch an equal
+    share of the rows of every box, and multicast it.
+
+    TMA takes three times as long to fill a row with zeros as to load one. So a tile is `trimmed` at the edge of the
+    result, and the stale numbers there reach only sums that are never stored.
+    """
+
+    extent: int
+    itemsize: int
+    k_major: bool
+    sharers: int = 1
+    trimmed: bool = False
+    cores: str = "wgmma"  # which read it
+    paired: bool = False  # whether they read it with the other block's half, and so wait on one barrier for both
+
+    @classmethod
+    def of(cls, operand: Operand, batch: tuple[int, ...], length: int, k: int, extent: int, **how: Any) -> Self:
+        """For `a` or the transpose of `b`: `length` rows by `k` columns."""
+        return cls(extent, operand.dtype.itemsize, is_k_major(operand, batch, length, k), **how)
+
+    def source(self, operand: Operand, batch: tuple[int, ...], length: int, k: int, streams: bool) -> OperandParams:
+        """One that few tiles read `streams` from memory, which is faster in runs of two whole lines."""
+        if not self.k_major:
+            return OperandParams(
+                mapped(operand.transposed, batch, k, length, (self.piece, self.box_cols)), (), int32(length)
+            )
+        fetch = L2_LINE * (2 if streams and operand.row_stride * self.itemsize % L2_LINE == 0 else 1)
+        whole, edge = (
+            mapped(operand, batch, length, k, (rows, self.box_cols), fetch=fetch, tf32=operand.dtype == FLOAT32)
+            for rows in (self.piece, length % self.piece or self.piece)
+        )
+        return OperandParams(whole, edge if self.trimmed else (), int32(length))
+
+    @property
+    def piece(self) -> int:
+        """The rows of a box that each block fetches."""
+        return self.box_rows // self.sharers
+
+    @property
+    def depth(self) -> int:
+        return DEPTH_BYTES // self.itemsize
+
+    @property
+    def size(self) -> int:
+        return self.extent * DEPTH_BYTES
+
+    @property
+    def swizzle(self) -> int:
+        return DEPTH_BYTES if self.k_major else widest_swizzle(self.extent * self.itemsize)
+
+    @property
+    def box_rows(self) -> int:
+        return self.extent if self.k_major else self.depth
+
+    @property
+    def box_cols(self) -> int:
+        return self.swizzle // self.itemsize
+
+    @property
+    def box_bytes(self) -> int:
+        return self.box_rows * self.swizzle
+
+    @property
+    def descriptor(self) -> int:
+        leading = 16 if self.k_major else self.box_bytes  # unused if K-major
+        return matrix_descriptor(leading, 8 * self.swizzle, self.swizzle, self.cores)
+
+    @property
+    def slice_step(self) -> int:
+        """What to add to a descriptor to reach the next instruction's slice of K."""
+        return (SLICE_BYTES if self.k_major else SLICE_BYTES // self.itemsize * self.swizzle) >> 4
+
+    @device
+    def prefetch_maps(self, source: OperandParams) -> None:
+        tma.prefetch_map(source.map)
+        if self.trimmed and self.k_major:
+            tma.prefetch_map(source.edge)
+
+    @device
+    def fetch(self, source: OperandParams, start: int, rank: int) -> Fetch:
+        """Of the tile that begins at row or column `start`."""
+        inside = int32(max(min(source.length - start, self.extent), 0) if self.trimmed else self.extent)
+        if self.k_major:
+            first = int32(self.piece * rank if self.sharers > 1 else 0)
+            tensor = (source.map if first + self.piece <= inside else source.edge) if self.trimmed else source.map
+            boxes = int32(first < inside if self.trimmed else 1)
+            return Fetch(tensor, int32(start + first), boxes, int32(inside * DEPTH_BYTES))
+        else:
+            boxes = int32(uint32(inside + (self.box_cols - 1)) // uint32(self.box_cols))
+            return Fetch(source.map, start, boxes, int32(boxes * self.box_bytes))
+
+    @device
+    def corner(self, fetch: Fetch, k: int, rank: int) -> tuple[int, int]:
+        """The row and column of its first box."""
+        if self.k_major:
+            return fetch.start, int32(k)
+        else:
+            return int32(k + rank * self.piece if self.sharers > 1 else k), fetch.start
+
+    @device
+    def load(self, target: int, barrier: int, fetch: Fetch, k: int, batch: tuple[int, ...], rank: int) -> None:
+        """One thread starts this block's share of the copy."""
+        row, col = self.corner(fetch, k, rank)
+        if self.sharers > 1:
+            target += rank * (self.box_bytes // self.sharers)
+        for box in unroll(self.size // self.box_bytes):
+            to, left = target + box * self.box_bytes, col + box * self.box_cols
+            if box >= fetch.boxes:
+                pass
+            elif self.sharers > 1:
+                tma.multicast(to, barrier, 2**self.sharers - 1, fetch.map, left, row, batch[2], batch[1], batch[0])
+            elif self.paired:
+                tcgen05.load_for_pair(to, barrier, fetch.map, left, row, batch[2], batch[1], batch[0])
+            else:
+                tma.load(to, barrier, fetch.map, left, row, batch[2], batch[1], batch[0])
+
+    @device
+    def prefetch(self, fetch: Fetch, batch: Any, rank: int, step: int, stop: int, stride: int) -> None:
+        """Into L2, at some steps along K."""
+        while step < stop:
+            row, col = self.corner(fetch, int32(step * self.depth), rank)
+            for box in range(fetch.boxes):
+                tma.prefetch(fetch.map, col + box * self.box_cols, row, batch[2], batch[1], batch[0])
+            step = int32(step + stride)
+
+    @device
+    def describe(self, address: int, first: int) -> int:
+        """The descriptor of the tile at `address`, from row or column `first`, a multiple of 64, or if K-major of 8."""
+        return self.descriptor | ((address + first * DEPTH_BYTES) & SHARED_ADDRESS_MASK) >> 4

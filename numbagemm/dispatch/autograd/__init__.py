@@ -1,0 +1,1 @@
+"""What PyTorch's autograd is told of a call. Nothing imports this until a tensor requires a gradient."""

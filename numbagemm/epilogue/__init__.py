@@ -1,0 +1,1 @@
+"""From accumulators to the result: the fused operations, and the stores."""

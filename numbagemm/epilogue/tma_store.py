@@ -1,0 +1,338 @@
+"""From tensor-core fragments to the result: the epilogue, shared memory, then global memory."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from numba import cuda
+
+from ..core.dtypes import DType
+from ..core.problem import Problem
+from ..core.tensor_map import TMA_ALIGNMENT
+from ..isa import barriers, moves, stmatrix, tma
+from ..jit import device, int32, int64, registers, reinterpret, uint32, unroll
+from ..tensors.codecs import Codec, codec
+from ..tensors.indexing import Tile, divide
+from ..tensors.packing import Packer
+from ..tensors.strided import index, matrix_start, strided
+from ..tensors.tma import mapped, tma_fault, widest_swizzle
+from .complex import Combiner
+from .fusion import Epilogue, Terms
+
+STRIP_ROWS = 16
+
+
+def suits_tma(problem: Problem) -> bool:
+    """TMA writes 16 bytes at a time, so it would overrun a row that ends in between."""
+    out, m, n = problem.out, problem.m, problem.n
+    return n * out.dtype.itemsize % TMA_ALIGNMENT == 0 and not tma_fault(out, problem.batch, m, n)
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Where a thread's sums lie in its warp's 16 rows, as runs of two."""
+
+    width: int
+
+    @property
+    def runs(self) -> int:
+        return self.width // 4
+
+    @device
+    def place(self, run: int) -> tuple[int, int]:
+        lane = barriers.lane()
+        return int32((lane >> 2) + 8 * (run & 1)), int32(8 * (run >> 1) + 2 * (lane & 3))
+
+
+class StoreParams(NamedTuple):
+    """A Store's run-time arguments."""
+
+    map: Any  # a tensor map of the result, and a Strided of it: each is () unless it is used
+    array: Any
+    last_col: int
+    terms: Terms
+
+
+@dataclass(frozen=True)
+class TmaStore:
+    """Stores one warp's strip of a tile: 16 rows by `width` columns.
+
+    `convert` turns the sums into 32-bit words of the result, which frees the accumulators. `send`
+    then passes the words on in chunks one swizzle wide, through `buffers` buffers in shared memory.
+    The warp has these to itself, so it never waits for another.
+    """
+
+    width: int
+    dtype: DType
+    epilogue: Epilogue
+    by_tma: bool  # else the warp empties each buffer itself, to any strides
+    grouped: bool = False  # as it then does for the strip in which a group ends
+    downwards: bool = False  # whether its lanes then run down the columns, which are contiguous
+    buffers: int = 1
+    held: int = 0  # the last chunks, which wait in registers until `send_held`
+
+    @classmethod
+    def of(cls, problem: Problem, width: int, shared_bytes: int) -> "TmaStore":
+        """With as many buffers as are useful and fit in `shared_bytes`."""
+        if problem.out.dtype.kind == "c":
+            return ComplexStore(width, problem.out.dtype, Epilogue.of(problem), by_tma=False)
+        store = cls(width, problem.out.dtype, Epilogue.of(problem), suits_tma(problem), bool(problem.offsets))
+        if store.by_tma:
+            return replace(store, buffers=min(store.chunks, shared_bytes // store.chunk_bytes))
+        return replace(store, downwards=problem.swapped and problem.out.row_stride == 1)
+
+    def holding(self, registers: int) -> "TmaStore":
+        """With as many chunks held as fit in so many spare registers."""
+        return replace(self, held=min(self.chunks, registers // self.chunk_words))
+
+    def argument(self, problem: Problem) -> StoreParams:
+        out, m, n = problem.out, problem.m, problem.n
+        tensor = mapped(out, problem.batch, m, n, (STRIP_ROWS, self.chunk_cols)) if self.by_tma else ()
+        array = strided(out) if self.grouped or not self.by_tma else ()
+        return StoreParams(tensor, array, int32(n - 1), self.epilogue.terms(problem))
+
+    @property
+    def run(self) -> int:
+        """The neighbours that a lane copies at once. What suits TMA is made of aligned vectors."""
+        return TMA_ALIGNMENT // self.dtype.itemsize if self.by_tma else 1
+
+    @property
+    def swath(self) -> tuple[int, int]:
+        """The rows and columns that the lanes copy at once."""
+        across = 32 // STRIP_ROWS if self.downwards else min(32, self.chunk_cols // self.run)
+        return 32 // across, across * self.run
+
+    @property
+    def form(self) -> str:
+        return "v4.b32" if self.by_tma else f"u{8 * self.dtype.itemsize}"
+
+    @property
+    def packer(self) -> Packer:
+        return Packer(self.dtype)
+
+    @property
+    def codec(self) -> Codec:
+        return codec(self.dtype)
+
+    @property
+    def reads_much(self) -> bool:
+        """Then a branch for each chunk keeps ptxas from starting more loads than it has registers for."""
+        return bool(self.epilogue.carry or self.epilogue.c or self.epilogue.users)
+
+    @property
+    def swizzle(self) -> int:
+        return widest_swizzle(self.width * self.dtype.itemsize)
+
+    @property
+    def chunk_cols(self) -> int:
+        return self.swizzle // self.dtype.itemsize
+
+    @property
+    def chunks(self) -> int:
+        return self.width // self.chunk_cols
+
+    @property
+    def chunk_bytes(self) -> int:
+        return STRIP_ROWS * self.swizzle
+
+    @property
+    def chunk_words(self) -> int:
+        """In each thread."""
+        return self.chunk_bytes // (32 * 4)
+
+    @property
+    def words(self) -> int:
+        return self.chunks * self.chunk_words
+
+    @property
+    def first_held(self) -> int:
+        return self.chunks - self.held
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.buffers * self.chunk_bytes
+
+    @property
+    def stores_since(self) -> tuple[int, ...]:
+        """For each chunk, how many stores have surely been made since its buffer's last one."""
+        spare = self.chunks % self.buffers  # these buffers both end one strip and begin the next
+        return tuple((spare if chunk < spare else self.buffers) - 1 for chunk in range(self.chunks))
+
+    @device
+    def prefetch(self, target: StoreParams, strip: Tile) -> None:
+        """What `convert` will read. Its loads would else wait for memory, one batch after another."""
+        if self.epilogue.needs_place:
+            lane = barriers.lane()
+            row = min(int32(strip.row + (lane & 15)), int32(strip.stop - 1))
+            self.epilogue.prefetch(target.terms, strip.batch, row, min(int32(strip.col + 8 * lane), target.last_col))
+
+    @device
+    def convert(self, acc: Any, words: Any, amax: Any, target: StoreParams, strip: Tile) -> None:
+        if not self.epilogue.needs_place:  # noqa: SIM114  (it is folded)
+            self.convert_strip(acc, words, amax, target, strip, False)
+        elif strip.row + STRIP_ROWS <= strip.stop and strip.col + self.width <= target.last_col + 1:
+            self.convert_strip(acc, words, amax, target, strip, False)
+        else:
+            self.convert_strip(acc, words, amax, target, strip, True)
+
+    @device
+    def convert_strip(self, acc: Any, words: Any, amax: Any, target: StoreParams, strip: Tile, padded: bool) -> None:
+        lane = barriers.lane()
+        first = Tile(int32(strip.row + (lane >> 2)), int32(strip.col + 2 * (lane & 3)), strip.batch, strip.stop)
+        for chunk in unroll(self.chunks):
+            if not (self.reads_much or padded) or strip.col + chunk * self.chunk_cols <= target.last_col:
+                self.convert_chunk(acc, words, amax, target, first, padded, chunk)
+            else:
+                self.clear_chunk(words, chunk)
+
+    @device
+    def convert_chunk(
+        self, acc: Any, words: Any, amax: Any, target: StoreParams, first: Tile, padded: bool, chunk: int
+    ) -> None:
+        for block in unroll(self.chunk_cols // 8):
+            self.convert_block(acc, words, amax, target, first, padded, chunk * (self.chunk_cols // 8) + block)
+
+    @device
+    def clear_chunk(self, words: Any, chunk: int) -> None:
+        for word in unroll(self.chunk_words):
+            words[chunk * self.chunk_words + word] = 0
+
+    @device
+    def convert_block(
+        self, acc: Any, words: Any, amax: Any, target: StoreParams, first: Tile, padded: bool, block: int
+    ) -> None:
+        """Eight columns, of which a thread has two in each of two rows. They make as many words as each has bytes."""
+        x = tuple(self.finish(acc, amax, target, first, padded, 4 * block + i) for i in unroll(4))
+        if self.dtype.itemsize == 1:
+            words[block] = self.packer.pack(x[0], x[1]) | self.packer.pack(x[2], x[3]) << 16
+        elif self.dtype.itemsize == 2:
+            words[2 * block], words[2 * block + 1] = self.packer.pack(x[0], x[1]), self.packer.pack(x[2], x[3])
+        else:
+            for i in unroll(4):
+                words[4 * block + i] = reinterpret(self.codec.encode(x[i]), uint32)
+
+    @device
+    def finish(self, acc: Any, amax: Any, target: StoreParams, first: Tile, padded: bool, i: int) -> Any:
+        """Sum `i` after the epilogue, `first` being the position of this thread's sum 0."""
+        row, col = index(first.row) + 8 * (i >> 1 & 1), index(first.col) + (8 * (i >> 2) + (i & 1))
+        inside = True
+        if padded:  # padding borrows a position at the edge: with no branch, a chunk's loads overlap
+            inside = (int32(row) < first.stop) & (int32(col) <= target.last_col)
+            row, col = index(min(int32(row), int32(first.stop - 1))), index(min(int32(col), target.last_col))
+        return self.epilogue.apply(acc[i], target.terms, amax, first.batch, row, col, inside)
+
+    @device
+    def send(self, words: Any, staging: int, target: StoreParams, strip: Tile) -> None:
+        for chunk in unroll(self.first_held):
+            if self.by_tma and barriers.elect():
+                tma.wait_for_stores(pending=self.stores_since[chunk])
+            self.send_chunk(words, staging + chunk % self.buffers * self.chunk_bytes, target, strip, chunk)
+
+    @device
+    def send_held(self, words: Any, staging: int, target: StoreParams, strip: Tile, start: int, stop: int) -> None:
+        """Those from `start` up to `stop`. They must all go, in order, after `send`."""
+        for chunk in unroll(self.first_held, self.chunks):
+            if start <= chunk - self.first_held and chunk - self.first_held < stop:
+                if self.by_tma and barriers.elect():
+                    tma.wait_for_stores(pending=self.stores_since[chunk])
+                self.send_chunk(words, staging + chunk % self.buffers * self.chunk_bytes, target, strip, chunk)
+
+    @device
+    def send_chunk(self, words: Any, buffer: int, target: StoreParams, strip: Tile, chunk: int) -> None:
+        barriers.sync_warp()
+        for word in unroll(0, self.chunk_words, 4):
+            self.stage(words, chunk * self.chunk_words + word, buffer, 8 * word)
+        left = int32(strip.col + chunk * self.chunk_cols)
+        if not self.by_tma:
+            self.copy_out(buffer, target, strip, left)
+        elif self.grouped:
+            if strip.row + STRIP_ROWS <= strip.stop:
+                self.start_store(buffer, target, strip, left)
+            else:
+                self.copy_out(buffer, target, strip, left)
+                if barriers.elect():
+                    tma.skip_store()
+        else:
+            self.start_store(buffer, target, strip, left)
+
+    @device
+    def start_store(self, buffer: int, target: StoreParams, strip: Tile, left: int) -> None:
+        barriers.fence_async_proxy()
+        barriers.sync_warp()
+        if barriers.elect():
+            tma.store(buffer, target.map, left, strip.row, strip.batch[2], strip.batch[1], strip.batch[0])
+
+    @device
+    def stage(self, words: Any, i: int, buffer: int, byte: int) -> None:
+        """Four words from each thread make 16 rows of 32 bytes, which start at `byte` in a row."""
+        lane = cuda.threadIdx.x & 31
+        if self.dtype.itemsize == 1:
+            for block in unroll(4):
+                address = buffer + self.swizzled(lane >> 2, byte + 8 * block + 2 * (lane & 3))
+                stmatrix.store_bytes(address, words[i + block])
+                stmatrix.store_bytes(address + 8 * self.swizzle, words[i + block] >> 16)
+        elif self.dtype.itemsize == 2:
+            address = buffer + self.swizzled(lane & 15, byte + (lane & 16))
+            stmatrix.store_four(address, words[i], words[i + 1], words[i + 2], words[i + 3])
+        else:
+            address = buffer + self.swizzled(lane >> 2, byte + 8 * (lane & 3))
+            stmatrix.store_pair(address, words[i], words[i + 1])
+            stmatrix.store_pair(address + 8 * self.swizzle, words[i + 2], words[i + 3])
+
+    @device
+    def copy_out(self, buffer: int, target: StoreParams, strip: Tile, left: int) -> None:
+        barriers.sync_warp()
+        out, (row, col) = target.array, divide(barriers.lane(), int32(32 // self.swath[0]))
+        col = int32(col * self.run)
+        first = matrix_start(out, strip.batch) + (strip.row + row) * out.row_stride + (left + col) * out.col_stride
+        rows, cols = int32(strip.stop - strip.row - row), int32(target.last_col + 1 - left - col)
+        for across in range(0, self.chunk_cols, self.swath[1]):
+            address = reinterpret(out.data, int64) + (first + across * out.col_stride) * self.dtype.itemsize
+            place = self.swizzled(row, int32((col + across) * self.dtype.itemsize))
+            self.copy_down(buffer, place, address, out.row_stride, int32(rows if across < cols else 0))
+
+    @device
+    def copy_down(self, buffer: int, place: int, address: int, stride: int, rows: int) -> None:
+        for down in unroll(0, STRIP_ROWS, self.swath[0]):  # the swizzle of a sum of distinct bits is their XOR
+            self.copy_run(int32(buffer + int32(place ^ self.swizzled(down, 0))), address, int32(down) < rows)
+            address += stride * (self.swath[0] * self.dtype.itemsize)
+
+    @device
+    def copy_run(self, source: int, address: int, wanted: bool) -> None:
+        words = registers(4 if self.by_tma else 1, uint32)
+        moves.load(words, source, 1, "shared", self.form)
+        moves.store(words, address, wanted, "global", self.form)
+
+    @device
+    def swizzled(self, row: int, byte: int) -> int:
+        offset = int32(row * self.swizzle + byte)
+        return int32(offset ^ ((offset >> 3) & (self.swizzle - 16)))
+
+    @device
+    def close(self) -> None:
+        """Shared memory must outlive the stores that read it."""
+        if self.by_tma and barriers.elect():
+            tma.wait_for_stores(pending=0)
+
+
+class ComplexStore(TmaStore):
+    """Elements go straight from the registers, as their products take so much longer than their stores."""
+
+    def holding(self, registers: int) -> TmaStore:
+        return self
+
+    @property
+    def combiner(self) -> Combiner:
+        return Combiner(Strip(self.width), self.epilogue)
+
+    @device
+    def prefetch(self, target: StoreParams, strip: Tile) -> None:
+        pass
+
+    @device
+    def convert(self, acc: Any, words: Any, amax: Any, target: StoreParams, strip: Tile) -> None:
+        self.combiner.store(acc, amax, target.array, target.terms, strip, int32(target.last_col + 1))
+        barriers.sync_warp()
+
+    @device
+    def send(self, words: Any, staging: int, target: StoreParams, strip: Tile) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""The kernels that multiply nothing: they copy, convert, reduce and quantize."""

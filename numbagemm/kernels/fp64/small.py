@@ -1,0 +1,77 @@
+"""Stacks of small float64 matrices, which are bound by memory. Nothing goes through shared memory.
+
+A warp multiplies a matrix on its tensor core, or if that would be mostly padding, a thread makes one element.
+Either way the sizes and strides of a matrix are compiled in.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from numba import cuda
+
+from ...collective.mma_sync.config import is_small_batch
+from ...core.chip import Chip
+from ...core.dtypes import FLOAT64, DType
+from ...core.launch import Launch, fixed
+from ...core.problem import Problem
+from ...epilogue.direct_store import Elements, Result
+from ...jit import device, int32
+from ...tensors.strided import Strided, matrix_start, strided
+from ..register_tile import EachWarp
+
+THREADS = 128
+LARGEST, LARGEST_CUBE = 64, 48  # past these, operands are reused enough to pay for a pipeline
+TINY = 4  # the most rows and columns at which plain multiply-adds win
+MOST_ELEMENTS = 2**31 - THREADS
+
+
+class ByWarp(EachWarp):
+    tag = "ByWarp"
+    accumulator: ClassVar[DType] = FLOAT64
+    sides: ClassVar[tuple[int, ...]] = (8, 16, 24, 32)
+
+
+@dataclass(frozen=True)
+class ByThread:
+    """Each thread makes one element, with plain multiply-adds."""
+
+    tag = "ByThread"
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        if max(size := problem.batch_count * problem.m * problem.n, problem.k) > MOST_ELEMENTS:
+            raise ValueError(f"config={self} counts elements in 32 bits, and {problem} has too many; leave it out")
+        result = Result.of(problem)
+        inputs, out = (strided(problem.a), strided(problem.b), int32(problem.k)), result.arguments(problem)
+        arguments = *fixed(inputs), fixed(out)._replace(size=out.size, batch=out.batch)
+        return Launch(Threads(result), arguments, -(-size // THREADS))
+
+
+@dataclass(frozen=True)
+class Threads:
+    result: Result
+
+    name = "small"
+
+    threads = THREADS
+
+    @device
+    def main(self, a: Strided, b: Strided, k: int, out: Elements) -> None:
+        element, total = int32(cuda.blockIdx.x * THREADS + cuda.threadIdx.x), 0.0
+        if element < out.size:
+            batch, row, col = self.result.locate(out, element)
+            a_start, b_start = matrix_start(a, batch) + row * a.row_stride, matrix_start(b, batch) + col * b.col_stride
+            for i in range(k):
+                total += a.data[a_start + i * a.col_stride] * b.data[b_start + i * b.row_stride]
+            self.result.store(total, out, batch, row, col)
+
+
+def choose(problem: Problem, chip: Chip) -> tuple[ByWarp | ByThread, str] | None:
+    m, n, k = problem.m, problem.n, problem.k
+    if not is_small_batch(problem, chip, LARGEST):
+        return None
+    if min(m, n, k) > LARGEST_CUBE and n % 2 == k % 2 == 0:  # whose rows a pipeline copies in vectors
+        return None
+    if max(m, n) <= TINY and problem.batch_count * m * n <= MOST_ELEMENTS:
+        return ByThread(), "the matrices are too small for a tensor core, so a thread makes each element"
+    rows = 16 if 16 < m <= 32 else ByWarp.side(m)  # two warps of a block then share `b` in L1
+    return ByWarp(rows, ByWarp.side(n), ByWarp.side(k)), "the matrices are small, so each warp has a tile of its own"

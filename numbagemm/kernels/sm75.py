@@ -1,0 +1,76 @@
+"""The Turing kernel: 128-bit loads, two stages in shared memory, ldmatrix and m16n8k8.
+
+sm_75 has no asynchronous copy, so the next stage waits in registers while this one is multiplied.
+"""
+
+from dataclasses import dataclass
+
+from numba import cuda
+
+from ..collective.mma_sync import config as blocking
+from ..collective.mma_sync.frame import Frame, MmaParams
+from ..collective.mma_sync.stages import Stages, shared_bytes
+from ..core.chip import Chip
+from ..core.launch import Launch
+from ..core.problem import Problem
+from ..jit import device, unroll
+from ..tiles.copies import deposit, fetch
+
+SLICE = 8
+
+
+@dataclass(frozen=True)
+class Config(blocking.Blocking):
+    tag = "Config"
+
+    @property
+    def shared_bytes(self) -> int:
+        return shared_bytes(self, stages=2)
+
+
+FORMS = (Config,)
+CONFIGS = (Config(128, 256, 32, (2, 4)), Config(128, 128, 32, (2, 2)), Config(64, 64, 32, (2, 2)))
+
+
+@dataclass(frozen=True)
+class Turing:
+    frame: Frame
+    stages: Stages
+
+    name = "mma_turing"
+
+    @property
+    def threads(self) -> int:
+        return self.frame.threads
+
+    @device
+    def main(self, params: MmaParams) -> None:
+        tile, a, b, out = self.frame.open(params)
+        stage = self.stages.at(0)
+        next_a, next_b = fetch(a[0, 0], stage[0]), fetch(b[0, 0], stage[1])
+        # Each slice is multiplied while the one after it loads. Before the first come zeros.
+        acc, operands = self.frame.config.acc.full(0), self.stages.zeros()
+        for step in range(a.shape[1]):
+            # All finished reading this stage, two steps ago, before they passed the last barrier.
+            stage = self.stages.at(step & 1)
+            deposit(next_a, stage[0])
+            deposit(next_b, stage[1])
+            next_a, next_b = fetch(a[0, step + 1], stage[0]), fetch(b[step + 1, 0], stage[1])
+            cuda.syncthreads()  # after the loads, or ptxas puts some off until just before their use
+            for i in unroll(self.stages.slices):
+                following = self.stages.load(stage, i)
+                acc, operands = self.frame.gemm(operands[0], operands[1], acc), following
+        acc = self.frame.gemm(operands[0], operands[1], acc)
+        self.stages.store(acc, params, tile, out)
+
+
+refusal = blocking.unpromoted_refusal
+
+
+def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
+    return blocking.choose(CONFIGS, problem, chip)
+
+
+def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
+    frame = Frame.of(problem := blocking.oriented(problem), config)
+    return frame.launch(Turing(frame, Stages(frame, SLICE)), problem, chip)

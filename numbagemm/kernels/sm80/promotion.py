@@ -1,0 +1,112 @@
+"""The main loops for sums that must not stay in the tensor cores, and are added to float32 ones as they are made."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ... import tiles
+from ...collective import pieces
+from ...collective.mma_sync.frame import MmaParams, place
+from ...collective.mma_sync.stages import Stages
+from ...collective.pieces import PIECES, PRODUCTS, NonFiniteFixup
+from ...core.problem import SCALE_BLOCK
+from ...epilogue.scaling import times_in_bytes
+from ...jit import device, float32, int32, registers, reinterpret, uint32, unroll
+from ...jit.generics import Lowering, generic
+from ...tensors.indexing import Tile
+from ...tensors.terms import Factor
+from .kernel import SLICE, Ampere
+
+
+@dataclass(frozen=True)
+class Promoting:
+    loop: Ampere
+
+    name = "mma"
+
+    @property
+    def threads(self) -> int:
+        return self.loop.threads
+
+
+@dataclass(frozen=True)
+class BlockPromotion(Promoting):
+    """For 8-bit types. Each stage's sums start afresh, and are then scaled and added to float32 ones."""
+
+    scale_a: Factor
+    scale_b: Factor
+
+    @property
+    def ending(self) -> Stages:
+        """What it stores are no longer sums of integers."""
+        return replace(self.loop.stages, frame=replace(self.loop.frame, types=()))
+
+    @device
+    def main(self, params: MmaParams) -> None:
+        tile, a, b, out = self.loop.frame.open(params)
+        self.loop.fill(a, b)
+        acc, current, spent = self.loop.frame.config.acc.full(0), int32(0), int32(self.loop.count - 1)
+        rows, cols = tiles.indices(acc, 0), tiles.indices(acc, 1)
+        for step in range(a.shape[1]):
+            self.loop.wait_for_stage()
+            partial, later = self.loop.frame.config.acc.full(0), step + (self.loop.count - 1)
+            for i in unroll(self.loop.stages.slices):
+                left, right = self.loop.stages.load(self.loop.stages.at(current), i)
+                self.loop.copy(a[0, later], b[later, 0], self.loop.stages.at(spent), i)
+                partial = self.loop.frame.gemm(left, right, partial)
+            tiles.commit()
+            block = step // (SCALE_BLOCK // (2 * self.loop.frame.config.tile_k))
+            acc = tiles.map(self.promoted, acc, partial, rows, cols, params, tile, block)
+            current, spent = self.loop.after(current), current
+        tiles.wait(0)
+        self.ending.store(acc, params, tile, out)
+
+    @device
+    def promoted(self, total: Any, partial: Any, row: int, col: int, params: MmaParams, tile: Tile, block: int) -> Any:
+        row, col = place(params, tile, row, col)
+        by_row = self.scale_a.read(params.terms.scale_a, tile.batch, row, block)
+        by_col = self.scale_b.read(params.terms.scale_b, tile.batch, col, block)
+        return total + times_in_bytes(float32(self.loop.frame.number(partial)), by_row, by_col)
+
+
+@dataclass(frozen=True)
+class PiecesPromotion(Promoting):
+    """For float32. A slice of the pipeline is the three pieces of one slice of K, whose sums are promoted at once."""
+
+    fixup: NonFiniteFixup
+
+    @property
+    def pieces(self) -> Stages:
+        return Stages(self.loop.frame, SLICE)
+
+    @device
+    def main(self, params: MmaParams) -> None:
+        tile, a, b, out = self.loop.frame.open(params)
+        self.loop.fill(a, b)
+        acc = partial = self.loop.frame.config.acc.full(0)
+        current, spent = int32(0), int32(self.loop.count - 1)
+        for step in range(int32(self.loop.count - 1), int32(a.shape[1] + self.loop.count - 1)):
+            self.loop.wait_for_stage()
+            for i in unroll(self.loop.stages.slices):
+                stage = self.loop.stages.at(current)
+                operands = tuple(self.pieces.load(stage, PIECES * i + piece) for piece in unroll(PIECES))
+                self.loop.copy(a[0, step], b[step, 0], self.loop.stages.at(spent), i)
+                for j in unroll(len(PRODUCTS)):
+                    partial = tiles.gemm(operands[PRODUCTS[j][0]][0], operands[PRODUCTS[j][1]][1], partial)
+                acc, partial = pieces.promoted(acc, partial)
+            tiles.commit()
+            current, spent = self.loop.after(current), current
+        tiles.wait(0)
+        self.loop.stages.store(self.mended(acc, params, tile), params, tile, out)
+
+    @generic
+    def mended(self, acc: Any, params: Any, tile: Any) -> Lowering:
+        return Lowering(self.mend, acc)
+
+    @device
+    def mend(self, acc: Any, params: MmaParams, tile: Tile, out: Any) -> None:
+        numbers = registers(self.fixup.count, float32)
+        for i in range(self.fixup.count):
+            numbers[i] = reinterpret(acc[i], float32)
+        self.fixup.finish(numbers, params.originals, tile, params.n)
+        for i in range(self.fixup.count):
+            out[i] = reinterpret(numbers[i], uint32)

@@ -1,0 +1,272 @@
+"""The Hopper kernel for sums that must not stay in the tensor cores: those of 8-bit types, and of pieces of float32.
+
+Partial sums are added to float32 ones as they are made. Two sets of sums fill the registers, so a tile is stored at
+once. While one warpgroup adds, the tensor cores work for the other.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numba import cuda
+
+from ...collective import pieces
+from ...collective.pieces import PIECES, PRODUCTS, NonFiniteFixup
+from ...collective.pipeline import PipelineState
+from ...collective.tma_mainloop import TmaParams
+from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
+from ...core.chip import Chip
+from ...core.dtypes import FLOAT32
+from ...core.problem import Problem
+from ...epilogue.scaling import Scaling, times_in_bytes
+from ...epilogue.tma_store import STRIP_ROWS, StoreParams
+from ...isa import barriers, wgmma
+from ...jit import device, float32, int32, registers, uint32, unroll
+from ...tensors.indexing import Tile
+from ...tensors.terms import Factor, One, Term
+from .kernel import WARPGROUP_ROWS, WARPGROUP_WARPS, Hopper
+
+SLICES = DEPTH_BYTES // SLICE_BYTES  # in a stage
+SCALING = Scaling(FLOAT32)
+
+
+@dataclass(frozen=True)
+class PingPong:
+    """Two warpgroups take turns to start products. Left alone they fall in step, and then both add at once.
+
+    Each waits at a barrier of its own, which the other passes when it has started its products.
+    """
+
+    taken: bool
+
+    threads = 2 * 32 * WARPGROUP_WARPS
+
+    @device
+    def open(self, warp: int) -> None:
+        if warp >= WARPGROUP_WARPS:
+            self.give(warp)
+
+    @device
+    def take(self, warp: int) -> None:
+        if self.taken:
+            barriers.bar_sync(1 + (warp >> 2), self.threads)
+
+    @device
+    def give(self, warp: int) -> None:
+        if self.taken:
+            barriers.bar_arrive(2 - (warp >> 2), self.threads)
+
+    @device
+    def close(self, warp: int) -> None:
+        if warp < WARPGROUP_WARPS:
+            self.take(warp)
+
+
+class Promoting(Hopper):
+    @property
+    def ping_pong(self) -> PingPong:
+        return PingPong(False)
+
+    @device
+    def consumer(self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, amax: Any) -> None:
+        acc, words = registers(self.b.extent // 2, float32), registers(self.store.words, uint32)
+        staging = shared + self.pipeline.size + warp * self.store.shared_bytes
+        cluster_tile = self.scheduler.first(params.tiling)
+        self.ping_pong.open(warp)
+        while self.scheduler.exists(params.tiling, cluster_tile):
+            strip = self.strip(params, cluster_tile, rank, warp)
+            self.store.prefetch(params.target, strip)
+            state = self.mainloop(
+                acc,
+                params,
+                shared,
+                state,
+                warp,
+                strip,
+                self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps),
+            )
+            if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp):
+                break
+            self.store.convert(acc, words, amax, params.target, strip)
+            self.store.send(words, staging, params.target, strip)
+            cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
+        self.ping_pong.close(warp)
+
+    def mainloop(
+        self, acc: Any, params: TmaParams, shared: int, state: PipelineState, warp: int, strip: Tile, k_range: Any
+    ) -> PipelineState:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class BlockPromotion(Promoting):
+    """A stage is one block of K, whose sums start afresh and are scaled. A wide tile is multiplied in parts."""
+
+    scale_a: Factor
+    scale_b: Factor
+    band: int  # columns that share a scale, unless each has its own
+
+    @property
+    def parts(self) -> int:
+        return self.b.extent // self.width
+
+    @property
+    def bands(self) -> int:
+        return self.b.extent // self.band
+
+    @property
+    def by_band(self) -> Factor:
+        return self.scale_b if self.scale_b.uniform else One(FLOAT32)
+
+    @property
+    def has_two_scales(self) -> bool:
+        return isinstance(self.scale_a, Term) and isinstance(self.scale_b, Term)
+
+    @device
+    def mainloop(
+        self, acc: Any, params: TmaParams, shared: int, state: PipelineState, warp: int, strip: Tile, k_range: Any
+    ) -> PipelineState:
+        partial = registers(self.width // 2, self.acc_type)
+        for i in range(self.b.extent // 2):
+            acc[i] = 0
+        step, stop, more = k_range[0], int32(k_range[0] + k_range[1]), True
+        by_row, by_band = self.scales(params.target, strip, step)
+        self.pipeline.consumer_wait(shared, state)
+        # Between its products a warpgroup should only add. All else is done while it would wait for them.
+        while more:
+            following, more = self.pipeline.advance(state), int32(step + 1) < stop
+            for part in unroll(self.parts):
+                self.mma_stage(partial, shared, state, warp, part * self.width, 0)
+                if part == 0:
+                    scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
+                    joined = self.are_normal(scales) if self.has_two_scales else True
+                    by_row, by_band = self.scales(params.target, strip, int32(step + more))
+                    if self.pipeline.stages > 1 and more:  # here, it also keeps ptxas from putting those loads off
+                        self.pipeline.consumer_wait(shared, following)
+                wgmma.wait(partial, pending=0)
+                if part == self.parts - 1:
+                    self.pipeline.consumer_release(shared, state)
+                if not self.scale_b.uniform:
+                    self.promote_apart(acc, partial, part, params.target, strip, step)
+                elif not self.has_two_scales:  # noqa: SIM114  (it is folded)
+                    self.promote(acc, partial, part, scales)
+                elif joined:
+                    self.promote(acc, partial, part, scales)
+                else:
+                    self.promote_apart(acc, partial, part, params.target, strip, step)
+            if self.pipeline.stages == 1 and more:
+                self.pipeline.consumer_wait(shared, following)
+            state, step = following, int32(step + 1)
+        return state
+
+    @device
+    def scales(self, target: StoreParams, strip: Tile, step: int) -> Any:
+        """Of this thread's two rows, and of each band."""
+        row, last_row, terms = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1), target.terms
+        rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
+        # Any column of the band would do. Given the same one by all lanes, ptxas waits for the load at once.
+        col = int32(strip.col + (cuda.threadIdx.x & 3))
+        cols = tuple(min(int32(col + i), target.last_col) for i in unroll(0, self.b.extent, self.band))
+        return (
+            tuple(self.scale_a.read(terms.scale_a, strip.batch, rows[i], step) for i in unroll(2)),
+            tuple(self.by_band.read(terms.scale_b, strip.batch, cols[i], step) for i in unroll(self.bands)),
+        )
+
+    @device
+    def are_normal(self, scales: Any) -> bool:
+        normal = True
+        for i in unroll(2 * self.bands):
+            normal &= SCALING.is_normal(scales[i // 2][i % 2])
+        return normal
+
+    @device
+    def promote(self, acc: Any, partial: Any, part: int, scales: Any) -> None:
+        """With one multiply-add a sum, by the product of its row's scale and its band's."""
+        for block in unroll(self.width // 8):
+            self.promote_block(acc, partial, part, block, scales)
+
+    @device
+    def promote_block(self, acc: Any, partial: Any, part: int, block: int, scales: Any) -> None:
+        """Eight columns, of which a thread has two in each of two rows."""
+        first = part * self.width + 8 * block
+        for i in unroll(4):
+            acc[first // 2 + i] += scales[first // self.band][i // 2] * float32(partial[4 * block + i])
+
+    @device
+    def promote_apart(self, acc: Any, partial: Any, part: int, target: StoreParams, strip: Tile, step: int) -> None:
+        """For columns that each have a scale, and for scales whose product is out of range."""
+        by_row = self.scales(target, strip, step)[0]
+        for block in unroll(self.width // 8):
+            self.promote_block_apart(acc, partial, part, block, by_row, target, strip, step)
+
+    @device
+    def promote_block_apart(
+        self, acc: Any, partial: Any, part: int, block: int, by_row: Any, target: StoreParams, strip: Tile, step: int
+    ) -> None:
+        first = part * self.width + 8 * block
+        for i in unroll(4):
+            col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), target.last_col)
+            by_col = self.scale_b.read(target.terms.scale_b, strip.batch, col, step)
+            acc[first // 2 + i] += times_in_bytes(float32(partial[4 * block + i]), by_row[i // 2], by_col)
+
+
+@dataclass(frozen=True)
+class PiecesPromotion(Promoting):
+    """Three stages hold four slices of K, each as its three pieces in turn."""
+
+    fixup: NonFiniteFixup
+    interval: int  # pieces from one promotion to the next: those of one slice, or of two
+
+    @property
+    def ping_pong(self) -> PingPong:
+        return PingPong(self.a.extent > WARPGROUP_ROWS)
+
+    def parameters(self, problem: Problem, chip: Chip) -> TmaParams:
+        params = super().parameters(problem, chip)
+        return params._replace(steps=int32(params.steps + -params.steps % PIECES))
+
+    @device
+    def mainloop(
+        self, acc: Any, params: TmaParams, shared: int, state: PipelineState, warp: int, strip: Tile, k_range: Any
+    ) -> PipelineState:
+        partial = registers(self.width // 2, float32)
+        for i in range(self.width // 2):
+            acc[i] = partial[i] = 0
+        for _ in range(int32(0), params.steps, int32(PIECES)):
+            second = self.pipeline.advance(state)
+            states = state, second, self.pipeline.advance(second)
+            stages = tuple(self.descriptors(shared, states[i], warp, 0) for i in unroll(PIECES))
+            for first in unroll(0, PIECES * SLICES, self.interval):
+                for stage in unroll(
+                    -(-first // SLICES), -(-(first + self.interval) // SLICES)
+                ):  # that it is first to need
+                    self.pipeline.consumer_wait(shared, states[stage])
+                self.ping_pong.take(warp)
+                self.start_pieces(partial, stages, first)
+                self.ping_pong.give(warp)
+                wgmma.wait(partial, pending=0)
+                for stage in unroll(first // SLICES, (first + self.interval) // SLICES):  # that it is last to need
+                    self.pipeline.consumer_release(shared, states[stage])
+                self.promote(acc, partial)
+            state = self.pipeline.advance(states[2])
+        self.fixup.finish(acc, params.originals, strip, int32(params.target.last_col + 1))
+        return state
+
+    @device
+    def start_pieces(self, partial: Any, stages: Any, first: int) -> None:
+        wgmma.fence()
+        for j in unroll(len(PRODUCTS)):
+            for i in unroll(0, self.interval, PIECES):
+                a = self.piece(stages, 0, first + i + PRODUCTS[j][0])
+                b = self.piece(stages, 1, first + i + PRODUCTS[j][1])
+                self.mma(partial, a, b, 1)
+        wgmma.commit()
+
+    @device
+    def piece(self, stages: Any, operand: int, i: int) -> int:
+        """The descriptor of slice `i` of the three stages."""
+        return stages[i // SLICES][operand] + i % SLICES * self.a.slice_step
+
+    @device
+    def promote(self, acc: Any, partial: Any) -> None:
+        for i in range(self.width // 2):
+            acc[i], partial[i] = pieces.promoted(acc[i], partial[i])

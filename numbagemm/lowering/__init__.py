@@ -1,0 +1,1 @@
+"""Passes from a Problem to simpler Problems and launches."""

@@ -1,0 +1,50 @@
+"""A stack times one matrix is one large product, if the stack's rows lie end to end. Its tiles then waste less."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..core.problem import BATCH_AXES, Fold, Operand, Problem
+
+
+def folded(problem: Problem) -> Problem:
+    """With the last axis of its stack folded into its rows, or else its columns; or as it is."""
+    if problem.offsets or problem.batch[-1] < 2:
+        return problem
+    if by_rows := _into_rows(problem):
+        return by_rows
+    return by_columns.transposed if (by_columns := _into_rows(problem.transposed)) else problem
+
+
+def _into_rows(problem: Problem) -> Problem | None:
+    m, count, scale_a, scale_b = problem.m, problem.batch[-1], problem.scale_a, problem.scale_b
+    stacked = {name: x for name in ("a", "out", "c", "bias") if (x := getattr(problem, name))}
+    if problem.b.batch_strides[-1] or (scale_b and scale_b.array.batch_strides[-1]):
+        return None
+    if not all(_continues(x, m) for x in stacked.values()):
+        return None
+    if scale_a and (m % scale_a.span or not _continues(scale_a.array, m // scale_a.span)):
+        return None
+    padding = int(len(problem.batch) == BATCH_AXES)
+
+    def shared(operand: Operand) -> Operand:
+        return replace(operand, batch_strides=(0,) * padding + operand.batch_strides[:-1])
+
+    def lengthened(operand: Operand) -> Operand:
+        return shared(replace(operand, row_stride=operand.batch_strides[-1]) if m == 1 else operand)
+
+    longer: dict[str, Any] = {name: lengthened(x) for name, x in stacked.items()}
+    return replace(
+        problem,
+        batch=(1,) * padding + problem.batch[:-1],
+        m=m * count,
+        b=shared(problem.b),
+        scale_a=scale_a and scale_a._replace(array=lengthened(scale_a.array)),
+        scale_b=scale_b and scale_b._replace(array=shared(scale_b.array)),
+        fold=Fold("columns" if problem.swapped else "rows", m, count),
+        **longer,
+    )
+
+
+def _continues(operand: Operand, rows: int) -> bool:
+    """Whether the rows of each matrix go on from those of the one before."""
+    return rows == 1 or operand.batch_strides[-1] == rows * operand.row_stride

@@ -1,1 +1,0 @@
-"""The parts that kernels are made of. Most are frozen dataclasses whose methods run on the device."""

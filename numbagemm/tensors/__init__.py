@@ -1,0 +1,1 @@
+"""How kernels address, decode and encode the elements of arrays."""

@@ -1,0 +1,31 @@
+"""Coordinates in the result, and the 32-bit divisions that find them."""
+
+from typing import Any, NamedTuple
+
+from ..jit import device, int32, uint32
+
+
+class Tile(NamedTuple):
+    """Where a tile starts. At the edge of an odd patch, it may lie wholly outside the result."""
+
+    row: int
+    col: int
+    batch: tuple[int, int, int]
+    stop: int  # the first row that is past its matrix, or its group
+
+
+@device
+def divide(dividend: int, divisor: int) -> tuple[int, int]:
+    """`divmod` in 32 unsigned bits. In 64 it is a call to a slow routine."""
+    quotient = int32(uint32(dividend) // uint32(divisor))
+    return quotient, int32(dividend - quotient * divisor)
+
+
+@device
+def batch_coordinates(batch_index: int, batch: Any) -> tuple[int, int, int]:
+    """Most stacks have one axis, and need no division."""
+    outer = middle = int32(0)
+    if batch_index >= batch[2]:
+        middle, batch_index = divide(batch_index, batch[2])
+        outer, middle = divide(middle, batch[1])
+    return outer, middle, batch_index

@@ -1,0 +1,38 @@
+"""Single elements of any type and stride, in plain Python that runs on any GPU and the simulator."""
+
+from typing import Any, NamedTuple
+
+from ..core.launch import Pointer
+from ..core.problem import Operand
+from ..jit import device, int64, uint32
+from .codecs import codec
+
+
+class Strided(NamedTuple):
+    """An `Operand` as a kernel argument."""
+
+    data: Any
+    batch_strides: tuple[int, ...]
+    row_stride: int
+    col_stride: int
+
+
+def strided(operand: Operand) -> Strided:
+    data = Pointer(operand.name, codec(operand.dtype).storage)
+    batch_strides = tuple(map(int64, operand.batch_strides))
+    return Strided(data, batch_strides, int64(operand.row_stride), int64(operand.col_stride))
+
+
+@device
+def matrix_start(array: Strided, batch: Any) -> int:
+    """The offset of the matrix whose coordinates in the stack are `stack`."""
+    start = 0
+    for axis in range(len(array.batch_strides)):
+        start += batch[axis] * array.batch_strides[axis]
+    return start
+
+
+@device
+def index(place: int) -> int:
+    """An int32 that is never negative. The compiler then makes an address of it in one instruction."""
+    return int64(uint32(place))

@@ -1,0 +1,43 @@
+"""Whether TMA can address an Operand, and the tensor map with which it does."""
+
+import math
+from typing import Any
+
+from ..core.launch import Mapped
+from ..core.problem import Operand
+from ..core.tensor_map import SWIZZLES, TMA_ALIGNMENT, TensorMap, addressing_fault
+
+L2_LINE = 128
+
+
+def _tensor(operand: Operand, batch: tuple[int, ...], rows: int, cols: int) -> tuple[tuple[int, ...], ...]:
+    """The shape and outer strides of a tensor map. An axis of length 1 may have had any stride."""
+    shape = (cols, rows, *reversed(batch))
+    strides = (operand.row_stride, *reversed(operand.batch_strides))
+    axes = zip(shape[1:], strides, strict=True)
+    return shape, tuple(stride * operand.dtype.itemsize if extent > 1 else 0 for extent, stride in axes)
+
+
+def tma_fault(operand: Operand, batch: tuple[int, ...], rows: int, cols: int) -> str | None:
+    """Why TMA cannot copy this operand row by row."""
+    if not operand.aligned:
+        return f"it does not start on a {TMA_ALIGNMENT}-byte boundary"
+    if operand.col_stride != 1 and cols > 1:
+        return "neither its rows nor its columns are contiguous"
+    return addressing_fault(*_tensor(operand, batch, rows, cols))
+
+
+def is_k_major(operand: Operand, batch: tuple[int, ...], length: int, k: int) -> bool:
+    """Whether TMA copies `a`, or the transpose of `b`, along K."""
+    return not tma_fault(operand, batch, length, k)
+
+
+def mapped(operand: Operand, batch: tuple[int, ...], rows: int, cols: int, box: tuple[int, int], **how: Any) -> Mapped:
+    """The kernel argument for copying boxes of `box` rows and columns."""
+    shape, strides = _tensor(operand, batch, rows, cols)
+    extents = (box[1], box[0]) + (1,) * len(batch)
+    return Mapped(operand.name, TensorMap(operand.dtype.itemsize, shape, strides, extents, **how))
+
+
+def widest_swizzle(row_bytes: int) -> int:
+    return math.gcd(row_bytes, max(SWIZZLES))

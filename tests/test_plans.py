@@ -1,0 +1,91 @@
+"""Plans in other processes, and in later releases."""
+
+import math
+import pickle
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pytest
+from numba import cuda
+from support import F16, F32, ROOT, assert_equal, integers, some, wide
+from wgmma_cases import SWAPPED
+
+import numbagemm as ng
+from numbagemm.api import stored_plan
+from numbagemm.kernels import register_tile
+from numbagemm.kernels.fp64 import small
+from numbagemm.runtime import compiler, devices
+
+pytestmark = pytest.mark.usefixtures("device")
+A, B, BIAS = integers((48, 64), F16, 1), integers((64, 40), F16, 2), np.ones(40, F16)
+SHIFT = 3
+
+
+@cuda.jit(device=True)
+def shifted(x):
+    return x + SHIFT
+
+
+def test_a_plan_comes_back_whole_with_no_device_or_compiler(monkeypatch):
+    plan = ng.plan(A, B)
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "of", None)
+        patch.setattr(compiler, "compiled", None)
+        copy = pickle.loads(pickle.dumps(plan))
+    assert (str(copy), copy.kernel, copy.config, copy.ptx) == (str(plan), plan.kernel, plan.config, plan.ptx)
+    assert_equal(copy(A[:8], B), A[:8] @ B)
+    with pytest.raises(ValueError, match="this plan is for row-major float16"):
+        copy(A.astype(F32), B.astype(F32))
+
+
+def test_an_epilogue_travels_with_the_values_that_were_planned(monkeypatch):
+    settings, table = types.ModuleType("settings"), np.arange(40, dtype=F32)
+    settings.gain = 2
+
+    def epilogue(x, at, step):
+        return settings.gain * shifted(math.floor(x)) + table[at.col] + step
+
+    a, b = A.astype(F32), B.astype(F32)
+    plan = ng.plan(a, b, alpha=2, epilogue=epilogue, epilogue_args=(5,))
+    expected = 2 * (2 * wide(A @ B) + 3) + table + 5
+    settings.gain, table[:] = 7, 0
+    monkeypatch.setitem(globals(), "SHIFT", 100)
+    script = "import pickle, sys; plan, *x = pickle.load(sys.stdin.buffer); pickle.dump(plan(*x), sys.stdout.buffer)"
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps((plan, a, b)), cwd=ROOT)
+    assert_equal(pickle.loads(printed), expected)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("config", [small.ByThread(), small.ByWarp(8, 8, 8)], ids=str)
+def test_each_form_of_a_config(config):
+    plan = ng.plan(wide(A), wide(B), config=config, epilogue=abs)
+    copy = pickle.loads(pickle.dumps(plan))
+    assert copy.config == config
+    assert_equal(copy(wide(A), wide(B)), abs(wide(A @ B)))
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("config", some([register_tile.ByWarp(32, 16, 32), SWAPPED]), ids=str)
+def test_the_forms_for_small_stacks_and_few_rows(config):
+    copy = pickle.loads(pickle.dumps(ng.plan(A, B, config=config)))
+    assert copy.config == config
+    assert_equal(copy(A, B), A @ B)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("format", range(1, stored_plan.FORMAT + 1))
+def test_a_plan_of_each_format_still_opens(format):
+    """`ng.plan(A, B, alpha=2, bias=BIAS, epilogue="relu")`, for an emulated sm_90a."""
+    plan = pickle.loads((ROOT / f"tests/stored/plan_{format}.pickle").read_bytes())
+    assert plan.kernel == "wgmma"
+    assert_equal(plan(A, B, bias=BIAS), np.maximum(2 * A @ B + 1, 0))
+
+
+def test_what_cannot_be_read_says_why():
+    stored = ng.plan(A, B).__getstate__()
+    with pytest.raises(ValueError, match="format 99, by a later numbagemm; upgrade"):
+        stored_plan.PlanState.of(stored | {"format": 99})
+    with pytest.raises(ValueError, match=r"bytecode of Python 3\.0, .* make the plan again"):
+        stored_plan.PlanState.of(stored | {"epilogue": ("3.0", b"")})
