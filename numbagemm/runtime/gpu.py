@@ -5,7 +5,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
@@ -14,6 +14,7 @@ from numba import cuda
 from ..core.chip import Chip
 from ..core.launch import Launch
 from . import clock, lifetimes, passes, pools, streams, winners
+from .context import Context
 from .device import Allocation, Clock, Device
 from .launcher import Kernel
 from .status import checked
@@ -58,12 +59,12 @@ def reaches(address: int) -> bool:
     return bool(checked(driver.cuPointerGetAttributes(1, [kind], address))[0])
 
 
-class Gpu(Device):
+class Gpu(Context, Device):
     """`with gpu:` makes its primary context current."""
 
     def __init__(self, ordinal: int) -> None:
         _start_driver()
-        self.ordinal, self.device = ordinal, checked(driver.cuDeviceGet(ordinal))
+        super().__init__(ordinal)
         major, minor, sm_count = (
             checked(
                 driver.cuDeviceGetAttribute(
@@ -78,23 +79,11 @@ class Gpu(Device):
             raise RuntimeError(f"{name} is {self.chip.arch}, and CUDA 13 needs a GPU of sm_75 or later")
 
     @functools.cached_property
-    def context(self) -> Any:
-        """Only when it is needed: on a GPU that takes one process at a time, it would shut out `check`'s children."""
-        return checked(driver.cuDevicePrimaryCtxRetain(self.device))
-
-    def __enter__(self) -> Self:
-        checked(driver.cuCtxPushCurrent(self.context))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        checked(driver.cuCtxPopCurrent())
-
-    @functools.cached_property
     def memory(self) -> pools.Pooled | pools.Unpooled:
         return pools.memory_of(self)
 
     def load(self, launch: Launch) -> Kernel:
-        return Kernel(self, launch)
+        return Kernel(self, self.chip, launch)
 
     def allocate(self, size: int, stream: int) -> Allocation:
         return self.memory.allocate(size, stream, stream)
@@ -153,9 +142,6 @@ class Gpu(Device):
     def owns(self, stream: int) -> bool:
         with self:
             return int(checked(driver.cuCtxGetDevice_v2(checked(driver.cuStreamGetCtx(stream))))) == int(self.device)
-
-    def hold(self, owner: object, stream: int) -> None:
-        lifetimes.follow(self, lifetimes.until_done(owner, stream))
 
     def keeper(self, stream: int) -> Callable[[object], bool]:
         return lifetimes.Keeper(self, stream).keep

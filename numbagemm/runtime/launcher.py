@@ -5,39 +5,38 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cuda.bindings import driver
 from cuda.bindings.driver import cuLaunchKernelEx
 
+from ..core.chip import Chip
 from ..core.launch import Launch
 from ..core.tensor_map import TensorMap, corrected
 from ..core.views import View
 from . import compiler
 from .arguments import Arguments, values_of
+from .context import Context
 from .status import checked
 from .streams import beside_captures
 
-if TYPE_CHECKING:
-    from .gpu import Gpu
-
-_functions: dict[tuple[Gpu, Any], Any] = {}  # never unloaded, as a graph may hold one
+_functions: dict[tuple[Context, Any], Any] = {}  # never unloaded, as a graph may hold one
 
 
-def _function(gpu: Gpu, launch: Launch) -> Any:
-    key = gpu, compiler.identity(launch)
+def _function(context: Context, chip: Chip, launch: Launch) -> Any:
+    key = context, compiler.identity(launch)
     if key not in _functions:
-        with gpu, beside_captures():
-            _functions.setdefault(key, _load(gpu, launch))
+        with context, beside_captures():
+            _functions.setdefault(key, _load(context, chip, launch))
     return _functions[key]
 
 
-def _load(gpu: Gpu, launch: Launch) -> Any:
-    cubin = compiler.compiled(launch, gpu.chip, "cubin")
+def _load(context: Context, chip: Chip, launch: Launch) -> Any:
+    cubin = compiler.compiled(launch, chip, "cubin")
     library = checked(driver.cuLibraryLoadData(cubin, None, None, 0, None, None, 0))
     kernel = checked(driver.cuLibraryGetKernel(library, compiler.entry_name(launch.program).encode()))
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    checked(driver.cuKernelSetAttribute(limit, launch.shared_bytes, kernel, gpu.device))
+    checked(driver.cuKernelSetAttribute(limit, launch.shared_bytes, kernel, context.device))
     return checked(driver.cuKernelGetFunction(kernel))
 
 
@@ -69,9 +68,9 @@ def _driver_version() -> int:
 
 
 class Kernel:
-    def __init__(self, gpu: Gpu, launch: Launch) -> None:
-        self.gpu, self.launch = gpu, launch
-        self.function = _function(gpu, launch)
+    def __init__(self, context: Context, chip: Chip, launch: Launch) -> None:
+        self.context, self.launch = context, launch
+        self.function = _function(context, chip, launch)
         self.attributes, self.arguments = _attributes(launch), Arguments(launch)
 
     @property
@@ -105,7 +104,7 @@ def _attributes(launch: Launch) -> list[Any]:
 class Bound:
     """The driver copies its arguments at each launch."""
 
-    __slots__ = ("_buffers", "_config", "_function", "_gpu", "_parameters")
+    __slots__ = ("_buffers", "_config", "_context", "_function", "_parameters")
 
     def __init__(self, kernel: Kernel, values: Mapping[str, Any], stream: int) -> None:
         packed = kernel.arguments.filled(values, encode)
@@ -116,11 +115,11 @@ class Bound:
         config.blockDimX, config.blockDimY, config.blockDimZ = launch.program.threads, 1, 1
         config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
         config.attrs, config.numAttrs = kernel.attributes, len(kernel.attributes)
-        self._gpu, self._config, self._function = kernel.gpu, config, kernel.function
+        self._context, self._config, self._function = kernel.context, config, kernel.function
         self._buffers, self._parameters = (packed, pointers), pointers.ctypes.data
 
     def run(self) -> None:
         """The driver refuses a function of another context than the current one, which is cheaper than to ask."""
         if cuLaunchKernelEx(self._config, self._function, self._parameters, 0)[0]:
-            with self._gpu:
+            with self._context:
                 checked(cuLaunchKernelEx(self._config, self._function, self._parameters, 0))

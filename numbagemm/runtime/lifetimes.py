@@ -11,6 +11,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from cuda.bindings import driver
@@ -57,7 +58,7 @@ def _until_released(_owner: object, lock: int) -> Iterator[None]:
 class Keeper:
     """Holds a call's arrays until its latest launch is done. Each launch has the same memory, so one set serves all."""
 
-    def __init__(self, context: Any, stream: int) -> None:
+    def __init__(self, context: AbstractContextManager[object], stream: int) -> None:
         self._context, self._stream, self._lock = context, driver.CUstream(stream), threading.Lock()
         self._event = self._arrays = None
 
@@ -94,12 +95,12 @@ def until_open(stream: int) -> Iterator[None]:
         yield
 
 
-def follow(context: Any, wait: Iterator[None]) -> None:
+def follow(context: AbstractContextManager[object], wait: Iterator[None]) -> None:
     """Has it stepped inside `with context:`. A finalizer may call this."""
     _arrivals().put((context, wait))
 
 
-def catch_up(context: Any) -> None:
+def catch_up(context: AbstractContextManager[object]) -> None:
     """Blocks until each wait that is over has dropped what it held."""
     reached = threading.Event()
     follow(context, iter(reached.set, None))
@@ -133,7 +134,7 @@ def _step_all(arrivals: queue.SimpleQueue[Any]) -> None:
         waits = [each for each in waits if _goes_on(*each)]
 
 
-def _goes_on(context: Any, wait: Iterator[None]) -> bool:
+def _goes_on(context: AbstractContextManager[object], wait: Iterator[None]) -> bool:
     # After a fault in a kernel, every call of the driver fails. The program hears of that from its own.
     with contextlib.suppress(StopIteration, RuntimeError), context, streams.beside_captures():
         next(wait)

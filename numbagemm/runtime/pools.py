@@ -7,16 +7,14 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cuda.bindings import driver
 
 from . import lifetimes, streams
+from .context import Context
 from .status import checked
 from .streams import DEFAULT_STREAM, beside_captures
-
-if TYPE_CHECKING:
-    from .gpu import Gpu
 
 MOST_DROPPED, MOST_DROPPED_BYTES = 16, 256 * 2**20  # of results, which the next product reclaims
 MOST_IDLE_BYTES = 2**30  # more are reclaimed at once, as another library may need them
@@ -34,14 +32,16 @@ class Block:
         self._end()
 
 
-def memory_of(gpu: Gpu) -> Pooled | Unpooled:
+def memory_of(context: Context) -> Pooled | Unpooled:
     properties = driver.CUmemPoolProps()
     properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-    properties.location.id = gpu.ordinal
+    properties.location.id = context.ordinal
     with beside_captures():
         made = driver.cuMemPoolCreate(properties)
-        return Unpooled(gpu) if made[0] == driver.CUresult.CUDA_ERROR_NOT_SUPPORTED else Pooled(gpu, checked(made))
+        if made[0] == driver.CUresult.CUDA_ERROR_NOT_SUPPORTED:
+            return Unpooled(context)
+        return Pooled(context, checked(made))
 
 
 class Pooled:
@@ -50,10 +50,10 @@ class Pooled:
     Any stream may still be reading a result that is dropped. So results return in batches, after all the GPU's work.
     """
 
-    def __init__(self, gpu: Gpu, pool: Any) -> None:
+    def __init__(self, context: Context, pool: Any) -> None:
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
-        self._gpu, self._pool = gpu, pool
+        self._context, self._pool = context, pool
         self._dropped: deque[tuple[int, int]] = deque()  # addresses and sizes
         self._dropped_bytes = 0
         self._reclaiming = threading.Lock()
@@ -70,7 +70,7 @@ class Pooled:
             self._captured_on = stream_owner
             with streams.aside() as idle:  # a graph that made memory and did not free it could run only once
                 block = Block(self._new(size, idle), self._drop, size)
-            self._gpu.hold(block, stream)
+            self._context.hold(block, stream)
             return block
         if len(self._dropped) >= MOST_DROPPED or self._dropped_bytes > MOST_DROPPED_BYTES:
             self.reclaim(blocking=not _is_alone())
@@ -89,9 +89,9 @@ class Pooled:
             yield from lifetimes.until_open(stream)
             self._free(address, stream, False)
 
-        with self._gpu, beside_captures():
+        with self._context, beside_captures():
             if streams.barred(stream) and not in_graph:
-                lifetimes.follow(self._gpu, later())
+                lifetimes.follow(self._context, later())
             elif address:
                 checked(driver.cuMemFreeAsync(address, stream))
 
@@ -100,7 +100,7 @@ class Pooled:
             self._dropped.append((address, size))
             self._dropped_bytes += size
         if self._dropped_bytes > MOST_IDLE_BYTES:
-            with self._gpu:
+            with self._context:
                 self.reclaim()
 
     def reclaim(self, blocking: bool = True) -> None:
@@ -132,7 +132,7 @@ class Pooled:
         if blocking:
             checked(driver.cuMemFree(checked(driver.cuMemAlloc(1))))
         else:
-            checked(driver.cuCtxRecordEvent(self._gpu.context, self._freed))
+            checked(driver.cuCtxRecordEvent(self._context.handle, self._freed))
             checked(driver.cuStreamWaitEvent(self._stream, self._freed, 0))
 
 
@@ -144,15 +144,15 @@ def _is_alone() -> bool:
 class Unpooled:
     """For Windows in TCC mode, and many virtual GPUs. A plain free waits for all the GPU's work, as Numba's does."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
+    def __init__(self, context: Context) -> None:
+        self._context = context
 
     def allocate(self, size: int, made_on: int, freed_on: int) -> Block:
         with beside_captures():
             block = Block(int(checked(driver.cuMemAlloc(size))) if size else 0, self._free)
         if not streams.capturing(freed_on):
             return block
-        self._gpu.hold(block, freed_on)
+        self._context.hold(block, freed_on)
         return Block(block.address, lambda *_: None, block)  # which lasts for the graph, even if it is freed first
 
     def allocate_result(self, size: int, stream: int, stream_owner: object) -> Block:
@@ -164,7 +164,7 @@ class Unpooled:
             checked(driver.cuMemFree(address))
 
         if address:
-            lifetimes.follow(self._gpu, later())
+            lifetimes.follow(self._context, later())
 
     def reclaim(self) -> None:
         pass
