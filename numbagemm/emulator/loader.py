@@ -9,9 +9,10 @@ from typing import Any
 from . import syntax
 from .faults import Fault
 from .instructions import accumulators, decode
+from .layout import Register, Variable
 from .memory import DATA, GUARD_BYTES, LOCAL, PARAMETERS, SHARED_START
 from .numbers import TYPES, literal
-from .program import Instruction, Label, Program, Register, Variable
+from .program import Instruction, Label, Program
 from .syntax import Body, Statement
 
 Scope = ChainMap[str, Any]
@@ -33,6 +34,8 @@ def load(ptx: str) -> Program:
     for instruction in program.instructions:
         decode(instruction)
     accumulators.watch(program)
+    # An inlined routine is all on one line, and ends with its access.
+    program.statements = {each.statement.line: each.statement for each in program.instructions}
 
     starts = {0, len(program.instructions)}
     for index, instruction in enumerate(program.instructions):

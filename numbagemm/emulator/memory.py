@@ -1,22 +1,17 @@
 """The state spaces, and which of them an address falls in."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .clocks import PLAIN
+from .layout import RANK_SHIFT
 from .races import Ledger
-
-if TYPE_CHECKING:
-    from .threads import Block, Threads
+from .threads import Block, Cluster, Threads
 
 # Where each space lies among generic addresses. Global arrays have their host addresses, far below.
 SHARED, LOCAL, PARAMETERS, DATA = (window << 56 for window in (1, 2, 3, 4))
 SHARED_START = 1024  # as on the chips that keep the first kilobyte for themselves
-RANK_SHIFT = 24  # a shared address has its block's rank from this bit up
 GUARD_BYTES = 64  # after each shared variable, where no access may land
 PREVIOUS_GRID = "the previous grid"
 
@@ -72,12 +67,13 @@ class Local(Region):
 class Shared(Region):
     def __init__(self, block: Block) -> None:
         grid = block.cluster.grid
-        dynamic = grid.program.dynamic_shared.address
+        dynamic = grid.layout.dynamic_shared.address
         super().__init__(SHARED + (block.rank << RANK_SHIFT), poison(dynamic + grid.shared_bytes))
         self.block, self.ledger = block, Ledger(block, self.size)
         self.ledger.reserve(0, dynamic, "lies in no shared array")
-        for variable in grid.program.static_shared:
+        for variable in grid.layout.static_shared:
             self.ledger.free(variable.address, variable.address + variable.size)
+        block.closing.append(self.ledger.close)
 
     def read(self, threads: Threads, offsets: np.ndarray, size: int) -> np.ndarray:
         self.ledger.read(threads, self.ledger.cells(offsets, size))
@@ -92,18 +88,39 @@ class Shared(Region):
             raise threads.fault(f"overwritten while in use: several threads store different values to {place}", lost[0])
 
 
+class _Spaces:
+    """All the memory that the threads of a cluster can address."""
+
+    common: Sequence[Region]  # the regions that the whole grid shares: arrays, parameters and global variables
+    shared: list[Shared]  # by the block's rank
+    local: list[Local]  # by the block's rank
+
+
+def attach(cluster: Cluster, common: Sequence[Region]) -> None:
+    """Give a new cluster the grid's `common` regions, and each of its blocks fresh shared and local memory."""
+    spaces = cluster.state(_Spaces)
+    spaces.common = common
+    spaces.shared = [Shared(block) for block in cluster.blocks]
+    spaces.local = [Local(block.size, cluster.grid.layout.local_bytes) for block in cluster.blocks]
+
+
+def shared_memory(block: Block) -> Shared:
+    return block.cluster.state(_Spaces).shared[block.rank]
+
+
 def locate(threads: Threads, space: str | None, address: int, size: int) -> tuple[Region, int]:
     """The region that holds these bytes of the first thread's, and their offset in it."""
     block, generic = threads.block, space in (None, "param")
+    spaces = block.cluster.state(_Spaces)
     window = address >> 56 << 56 if generic else 0
     candidates: list[tuple[Region, int]]
     if window == SHARED or (space or "").startswith("shared"):
         peers = block.cluster.blocks if space in (None, "shared::cluster") else [block]
-        candidates = [(peer.shared, address - window - (peer.rank << RANK_SHIFT)) for peer in peers]
+        candidates = [(spaces.shared[peer.rank], address - window - (peer.rank << RANK_SHIFT)) for peer in peers]
     elif window == LOCAL or space == "local":
-        candidates = [(block.local, address - window)]
+        candidates = [(spaces.local[block.rank], address - window)]
     else:
-        candidates = [(region, address - region.address) for region in block.cluster.grid.regions]
+        candidates = [(region, address - region.address) for region in spaces.common]
     for region, offset in candidates:
         if 0 <= offset <= region.size - size:
             if isinstance(region, Shared) and not region.block.live:

@@ -1,48 +1,31 @@
-"""A kernel, ready to run: its instructions, the rows of its register file and the places of its variables."""
+"""A kernel that is ready to run, and the instructions that make it up."""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .layout import WARP, Layout, Register
 from .numbers import TYPES, literal
 from .syntax import Statement
+from .threads import Threads
 
-if TYPE_CHECKING:
-    from .threads import Threads
+Step = Callable[[Threads], None]
+Reader = Callable[[Threads], np.ndarray]
 
-Step = Callable[["Threads"], None]
-Reader = Callable[["Threads"], np.ndarray]
-
-WARP, WARPGROUP = 32, 128
-POISON = 2**64 - 1  # a NaN of every float type, and an address in no array
 _SPECIAL = re.compile(
     r"%(n?(tid|ctaid)\.[xyz]|laneid|lanemask_lt|dynamic_smem_size|cluster_n?ctarank|n?clusterid\.[xyz])"
 )
 
 
 @dataclass(eq=False)
-class Register:
-    """A name is not enough to tell one, as braces and inlined functions make scopes."""
-
-    is_predicate: bool = False
-
-
-@dataclass(eq=False)
 class Label:
     target: int = 0
-
-
-@dataclass(eq=False)
-class Variable:
-    space: str
-    address: int
-    size: int
 
 
 class Pending(NamedTuple):
@@ -53,35 +36,11 @@ class Pending(NamedTuple):
 
 
 @dataclass
-class Program:
-    """Literals, special registers and the addresses of variables have rows too, so every operand is read alike."""
+class Program(Layout):
+    """A kernel's Layout, with its decoded instructions."""
 
     instructions: list[Instruction] = field(default_factory=list)
-    rows: dict[Hashable, int] = field(default_factory=dict)
-    initial: list[int] = field(default_factory=list)  # of each row
-    specials: dict[str, int] = field(default_factory=dict)  # their rows
-    shared_rows: list[int] = field(default_factory=list)  # that hold the address of a shared variable
-    parameters: list[Variable] = field(default_factory=list)
-    data: bytearray = field(default_factory=bytearray)  # its global and constant variables
-    static_shared: list[Variable] = field(default_factory=list)
-    dynamic_shared: Variable = field(default_factory=lambda: Variable("shared", 0, 0))
-    carry: Register = field(default_factory=Register)
-    local_bytes: int = 0
-    fewest_threads: int = 1
-    most_threads: int = 1024
-    narrowest_store: int = 16  # to shared memory, so races are looked for in cells of this many bytes
     runs: dict[int, list[Instruction]] = field(default_factory=dict)  # straight lines of code, by their start
-
-    def row(self, meaning: Register | Variable | int | str) -> int:
-        if meaning not in self.rows:
-            self.rows[meaning] = row = len(self.rows)
-            value = meaning.address if isinstance(meaning, Variable) else meaning
-            self.initial.append(value if isinstance(value, int) else POISON)
-            if isinstance(meaning, str):
-                self.specials[meaning] = row
-            elif isinstance(meaning, Variable) and meaning.space == "shared":
-                self.shared_rows.append(row)
-        return self.rows[meaning]
 
 
 @dataclass(eq=False)

@@ -1,16 +1,12 @@
 """Who last wrote and read each cell of a block's shared memory, and whether the next access may follow them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .clocks import FENCED, NEVER, PLAIN, TICK
 from .faults import Fault
-
-if TYPE_CHECKING:
-    from .threads import Block, Threads
+from .threads import Block, Threads
 
 Cells = Any  # an array of indices, whose last axis runs over the threads if they each have their own
 NO_THREAD = -1
@@ -18,7 +14,7 @@ NO_THREAD = -1
 
 class Ledger:
     def __init__(self, block: Block, size: int) -> None:
-        self.block, self.clocks, self.cell = block, block.clocks, block.cluster.grid.program.narrowest_store
+        self.block, self.clocks, self.cell = block, block.clocks, block.cluster.grid.layout.narrowest_store
         cells = -(-size // self.cell)
         self.written = np.full(cells, -1, np.int64)  # stamps
         self.writers = np.zeros(cells, np.intp)
@@ -67,7 +63,7 @@ class Ledger:
         """One thread starts a write, which nobody can have heard of until it has `landed`."""
         self._follow_writes_async(threads, cells, "overwritten while in use")
         self._follow_reads(threads, cells, threads.agents)
-        self.written[cells] = NEVER + threads.block.instruction.statement.line
+        self.written[cells] = NEVER + threads.block.statement.line
         self.writers[cells], self.writing_threads[cells] = threads.agents[0], NO_THREAD
 
     def landed(self, threads: Threads, cells: Cells, agent: int) -> None:
@@ -75,7 +71,7 @@ class Ledger:
 
     def withhold(self, threads: Threads, cells: Cells) -> None:
         """Nobody may follow the write that these threads have just made, not even they, until they `deliver` it."""
-        self.written[cells] = NEVER + threads.block.instruction.statement.line
+        self.written[cells] = NEVER + threads.block.statement.line
 
     def deliver(self, threads: Threads, cells: Cells) -> None:
         self.written[cells] += self.clocks.now[threads.agents] - NEVER
@@ -89,7 +85,7 @@ class Ledger:
                 raise threads.fault(f"the block exits while its shared memory is in use: {reader} may still read it")
 
     def _stamps(self, threads: Threads, agents: Any) -> Any:
-        return self.clocks.now[agents] + threads.block.instruction.statement.line
+        return self.clocks.now[agents] + threads.block.statement.line
 
     def _unheard_writes(self, threads: Threads, cells: Cells) -> np.ndarray:
         return self.written[cells] >= self.clocks.known[threads.agents, PLAIN, self.writers[cells]]
@@ -139,6 +135,5 @@ class Ledger:
 
 def access(block: Block, agent: int, stamp: int) -> str:
     """Who made it, and where."""
-    instructions = block.cluster.grid.program.instructions[::-1]  # an inlined routine ends with its access
-    statement = next(each.statement for each in instructions if each.statement.line == stamp % TICK)
+    statement = block.cluster.grid.layout.statements[stamp % TICK]
     return f"{block.clocks.name(agent)} at {statement}"

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .faults import Fault
-from .memory import DATA, PARAMETERS, Region
-from .program import WARP, Instruction, Program
+from .layout import WARP
+from .memory import DATA, PARAMETERS, Region, attach
+from .program import Instruction, Program
 from .threads import ALL_LANES, Block, Cluster, Grid, Shape
 
 
@@ -43,11 +44,13 @@ def launch(
         )
     regions = [Region(array.ctypes.data, array) for array in arrays]
     regions += [_parameters(program, arguments), Region(DATA, np.array(program.data, np.uint8))]
-    common = Grid(program, grid, block, cluster, shared_bytes, regions, pdl)
+    common = Grid(program, grid, block, cluster, shared_bytes, pdl)
     count, chance = math.prod(grid) // cluster, random.Random(seed or 0)
     with np.errstate(all="ignore"):
         for done, index in enumerate(range(count) if seed is None else chance.sample(range(count), count)):
-            scheduler = _Scheduler(Cluster(common, index), chance, seeded=seed is not None)
+            running = Cluster(common, index)
+            attach(running, regions)
+            scheduler = _Scheduler(program, running, chance, seeded=seed is not None)
             while not scheduler.run_for_a_while():
                 progress(done / count)
             progress((done + 1) / count)
@@ -70,15 +73,15 @@ class _Scheduler:
     the rest after a branch. Now and then a random set takes the lead, so that no spinning loop starves it.
     """
 
-    def __init__(self, cluster: Cluster, chance: random.Random, seeded: bool) -> None:
-        self.cluster, self.chance, self.seeded = cluster, chance, seeded
+    def __init__(self, program: Program, cluster: Cluster, chance: random.Random, seeded: bool) -> None:
+        self.program, self.cluster, self.chance, self.seeded = program, cluster, chance, seeded
         self.leaders = cluster.blocks[0], 0
 
     def run_for_a_while(self) -> bool:
         """Whether the cluster has finished."""
         for _ in range(self.chance.randint(1, 32 if self.seeded else 256)):
             if chosen := self.choose():
-                _run(*chosen)
+                _run(self.program, *chosen)
             elif not self.wake() and not self.end_a_stall():
                 return True
         self.shuffle()
@@ -105,7 +108,7 @@ class _Scheduler:
     def wake(self) -> bool:
         waits, self.cluster.waits = self.cluster.waits, []
         for wait in waits:
-            wait.threads.block.instruction = wait.instruction
+            wait.threads.block.statement = wait.statement
             if wait.until():
                 wait.then()
                 wait.threads.block.schedule(wait.threads.mask, wait.onward)
@@ -119,21 +122,21 @@ class _Scheduler:
         if useful := [work for work in cluster.deferred if work.signals] or cluster.deferred:
             cluster.finish(self.chance.choice(useful) if self.seeded else useful[0])
             return True
-        stuck = [(wait.threads, wait.instruction, wait.why()) for wait in cluster.waits]
+        stuck = [(wait.threads, wait.statement, wait.why()) for wait in cluster.waits]
         for block in cluster.blocks:
             for start, mask in block.gathering.items():
-                instruction = cluster.grid.program.instructions[start]
+                instruction = self.program.instructions[start]
                 unit = "warp" if instruction.together == WARP else "warpgroup"
-                stuck.append((block.threads(mask), instruction, f"the rest of the {unit}"))
+                stuck.append((block.threads(mask), instruction.statement, f"the rest of the {unit}"))
         if stuck:
-            lines = (f"\n  {who}: waiting for {why}, at {where.statement}" for who, where, why in stuck)
+            lines = (f"\n  {who}: waiting for {why}, at {where}" for who, where, why in stuck)
             raise Fault(f"deadlock: no thread can go on{''.join(lines)}")
         return False
 
 
-def _run(block: Block, start: int, among: int) -> None:
+def _run(program: Program, block: Block, start: int, among: int) -> None:
     """Take threads that are ready at `start` through the straight line of code that begins there."""
-    mask, run = block.ready.pop(start), block.cluster.grid.program.runs[start]
+    mask, run = block.ready.pop(start), program.runs[start]
     block.schedule(mask & ~among, start)
     mask &= among
     if run[0].together:
@@ -144,7 +147,7 @@ def _run(block: Block, start: int, among: int) -> None:
     if mask:
         threads, block.going, block.onward = block.threads(mask), mask, start + len(run)
         for instruction in run:
-            block.instruction = instruction
+            block.statement = instruction.statement
             instruction.step(threads)
         block.schedule(block.going, block.onward)
 

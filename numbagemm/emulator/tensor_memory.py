@@ -4,19 +4,14 @@ An access is known by its agent's stamp, as in shared memory. But here it is not
 must have come through a pair of tcgen05's fences.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .clocks import PLAIN
 from .memory import poison
 from .races import access
-
-if TYPE_CHECKING:
-    from .threads import Block, Threads
+from .threads import Block, Threads
 
 LANES, COLUMNS = 128, 512
 BAND = 16  # lanes that are always accessed together
@@ -95,7 +90,7 @@ class TensorMemory:
     def _stamp(self, threads: Threads, area: Area, accesses: dict[int, np.ndarray], agent: int) -> None:
         if agent not in accesses:
             accesses[agent] = np.full(self.written_by.shape, -1)
-        accesses[agent][_bands(area)] = self.clocks.now[agent] + threads.block.instruction.statement.line
+        accesses[agent][_bands(area)] = self.clocks.now[agent] + threads.block.statement.line
 
     def _follow(
         self, threads: Threads, area: Area, accesses: dict[int, np.ndarray], known: np.ndarray, what: str

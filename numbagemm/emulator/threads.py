@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,9 +12,9 @@ import numpy as np
 
 from .clocks import Clocks
 from .faults import Fault
-from .memory import RANK_SHIFT, Local, Region, Shared
+from .layout import RANK_SHIFT, WARP, Layout
 from .numbers import TYPES
-from .program import WARP, Instruction, Program
+from .syntax import Statement
 
 State = TypeVar("State")
 Shape = tuple[int, ...]  # x, y and z
@@ -25,18 +25,17 @@ ALL_LANES = 2**WARP - 1
 class Grid:
     """What all blocks of a launch have in common."""
 
-    program: Program
+    layout: Layout
     shape: Shape
     block: Shape
     cluster: int  # blocks, along x
     shared_bytes: int
-    regions: Sequence[Region]
     pdl: bool  # it may overlap the grid before it
 
 
 class Wait(NamedTuple):
     threads: Threads
-    instruction: Instruction
+    statement: Statement
     onward: int
     until: Callable[[], bool]
     then: Callable[[], None]
@@ -47,7 +46,7 @@ class Deferred(NamedTuple):
     """Asynchronous work that the scheduler will finish."""
 
     threads: Threads
-    instruction: Instruction
+    statement: Statement
     finish: Callable[[], None]
     signals: bool  # whether that can end a wait
 
@@ -77,9 +76,9 @@ class Cluster(_HasState):
         if work in self.deferred:
             self.deferred.remove(work)
             block = work.threads.block
-            present, block.instruction = block.instruction, work.instruction
+            present, block.statement = block.statement, work.statement
             work.finish()
-            block.instruction = present
+            block.statement = present
 
 
 class _Registers(dict[str, np.ndarray]):
@@ -92,22 +91,21 @@ class _Registers(dict[str, np.ndarray]):
 class Block(_HasState):
     """A set of its threads is an int, with a bit for each."""
 
-    instruction: Instruction  # the one that it is at
+    statement: Statement  # the one that it is at
     onward: int  # the index of the one after this run
 
     def __init__(self, cluster: Cluster, rank: int) -> None:
         super().__init__()
-        grid, program = cluster.grid, cluster.grid.program
+        grid, layout = cluster.grid, cluster.grid.layout
         self.cluster, self.clocks, self.rank, self.size = cluster, cluster.clocks, rank, math.prod(grid.block)
         self.position = tuple(map(int, np.unravel_index(cluster.index * grid.cluster + rank, grid.shape, "F")))
         warps = [self.clocks.agent(f"warp {i} of {self}") for i in range(-(-self.size // WARP))]
         self.first_warp = warps[0]
-        self.shared, self.local = Shared(self), Local(self.size, program.local_bytes)
-        self.closing: list[Callable[[Threads], None]] = [self.shared.ledger.close]  # checks as its last threads exit
+        self.closing: list[Callable[[Threads], None]] = []  # checks as its last threads exit
 
-        file = np.repeat(np.array(program.initial, np.uint64)[:, None], self.size, axis=1)
-        file[program.shared_rows] += np.uint64(rank << RANK_SHIFT)
-        for name, row in program.specials.items():
+        file = np.repeat(np.array(layout.initial, np.uint64)[:, None], self.size, axis=1)
+        file[layout.shared_rows] += np.uint64(rank << RANK_SHIFT)
+        for name, row in layout.specials.items():
             file[row] = self._special(name)
         self.registers = _Registers(b64=file)
 
@@ -210,10 +208,10 @@ class Threads:
         if until():
             return then()
         block.going &= ~self.mask
-        block.cluster.waits.append(Wait(self, block.instruction, block.onward, until, then, why))
+        block.cluster.waits.append(Wait(self, block.statement, block.onward, until, then, why))
 
     def defer(self, finish: Callable[[], None], signals: bool) -> Deferred:
-        self.block.cluster.deferred.append(work := Deferred(self, self.block.instruction, finish, signals))
+        self.block.cluster.deferred.append(work := Deferred(self, self.block.statement, finish, signals))
         return work
 
     def __str__(self) -> str:
@@ -225,4 +223,4 @@ class Threads:
     def fault(self, what: str, culprit: int | None = None) -> Fault:
         """`culprit` counts within these threads."""
         who = self if culprit is None else self.block.threads(1 << int(self.ids[culprit]))
-        return Fault(f"{what}\n  in {who}, at {self.block.instruction.statement}")
+        return Fault(f"{what}\n  in {who}, at {self.block.statement}")

@@ -7,7 +7,8 @@ that keeps the rules this is the same as finishing at the wait, and any other is
 import numpy as np
 
 from ..clocks import PLAIN
-from ..program import WARP, WARPGROUP, Pending, Program, Step
+from ..layout import WARP, WARPGROUP
+from ..program import Pending, Program, Step
 from ..threads import Block, Threads
 
 TOUCHED, FENCED = -2, -1  # by another instruction since the last wgmma.fence, or not

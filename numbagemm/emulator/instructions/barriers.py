@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from ..clocks import no_news
-from ..program import WARP, Instruction, Step
+from ..layout import WARP
+from ..program import Instruction, Step
 from ..threads import ALL_LANES, Block, Threads
 from .table import opcode
 

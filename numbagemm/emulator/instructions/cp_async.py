@@ -5,7 +5,7 @@ The bytes move when a copy starts, and the ledger then withholds them until its 
 
 import numpy as np
 
-from ..memory import Shared, places, require_aligned
+from ..memory import Shared, places, require_aligned, shared_memory
 from ..program import Instruction, Step
 from ..races import Cells
 from ..threads import Block, Threads
@@ -68,7 +68,7 @@ def _land(block: Block, waiting: Threads, pending: int) -> None:
     for threads, cells, groups in earlier:
         done = groups < limits[threads.at]
         if landed := threads.where(done):
-            block.shared.ledger.deliver(landed, cells[..., done])
+            shared_memory(block).ledger.deliver(landed, cells[..., done])
         if rest := threads.where(~done):
             copies.pending.append((rest, cells[..., ~done], groups[~done]))
 

@@ -6,8 +6,9 @@ matrix's rows, and so on.
 
 import numpy as np
 
+from ..layout import WARP
 from ..memory import places
-from ..program import WARP, Instruction, Step
+from ..program import Instruction, Step
 from ..threads import Threads
 from .moves import gather, scatter
 from .table import opcode

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ..layout import WARP
 from ..numbers import FP8, TYPES, accumulated, factors
-from ..program import WARP, Instruction, Step
+from ..program import Instruction, Step
 from ..threads import Threads
 from .floats import library_fma
 from .table import opcode

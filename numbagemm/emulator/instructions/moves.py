@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..clocks import no_news
-from ..memory import LOCAL, RANK_SHIFT, SHARED, Region, Shared, places
+from ..layout import RANK_SHIFT
+from ..memory import LOCAL, SHARED, Region, Shared, places
 from ..numbers import NUMBER, TYPES, flushed
 from ..program import Instruction, Step, extended
 from ..threads import Threads

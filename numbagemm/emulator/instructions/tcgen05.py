@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..memory import in_blocks
+from ..memory import in_blocks, shared_memory
 from ..numbers import accumulated
 from ..program import Instruction, Step
 from ..tensor_memory import LANES
@@ -77,8 +77,8 @@ def multiply(op: Instruction, blocks: str, kind: str) -> Step:
         def halves(row: int, extent: int, side: Side) -> list[np.ndarray]:
             width = _width(thread, descriptor := thread.get(row, "b64").item())
             return [
-                side.sign * matrix(thread, agent, block.shared, descriptor, width, extent, side.k_major, side.type)
-                for block in group
+                side.sign * matrix(thread, agent, memory, descriptor, width, extent, side.k_major, side.type)
+                for memory in map(shared_memory, group)
             ]
 
         right, at = np.concatenate(halves(b_row, n // len(group), b_side)), address(thread).item()

@@ -5,8 +5,9 @@ import functools
 import numpy as np
 
 from ..clocks import no_news
-from ..memory import RANK_SHIFT, locate_shared
-from ..program import WARP, Instruction, Pending, Step
+from ..layout import RANK_SHIFT, WARP
+from ..memory import locate_shared
+from ..program import Instruction, Pending, Step
 from ..tensor_memory import COLUMNS, Area, TensorMemory
 from ..threads import Block, Threads
 from . import accumulators

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..program import WARP, Instruction, Reader, Step
+from ..layout import WARP
+from ..program import Instruction, Reader, Step
 from ..threads import ALL_LANES, Threads
 from .table import opcode
 

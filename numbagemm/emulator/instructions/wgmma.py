@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from ..layout import WARPGROUP
+from ..memory import shared_memory
 from ..numbers import FP8, TYPES, accumulated
-from ..program import WARPGROUP, Instruction, Step
+from ..program import Instruction, Step
 from ..threads import Threads
 from . import accumulators
 from .descriptors import UNIT, matrix
@@ -20,7 +22,8 @@ def _matrix(group: Threads, row: int, extent: int, k_major: bool, type: str) -> 
     if np.count_nonzero(descriptors != descriptor):
         raise group.fault("the threads of a warpgroup give different matrix descriptors")
     width = (UNIT, 128, 64, 32)[descriptor >> 62]
-    return matrix(group, accumulators.agent(group), group.block.shared, descriptor, width, extent, k_major, type)
+    agent, memory = accumulators.agent(group), shared_memory(group.block)
+    return matrix(group, agent, memory, descriptor, width, extent, k_major, type)
 
 
 MULTIPLY = r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)"
