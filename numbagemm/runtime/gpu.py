@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
+from cuda.core import Device as CoreDevice
 from numba import cuda
 
 from ..core.chip import Chip
@@ -17,7 +18,7 @@ from . import clock, lifetimes, passes, pools, streams, winners
 from .context import Context
 from .device import Allocation, Clock, Device
 from .launcher import Kernel
-from .status import checked
+from .status import checked, driver_version
 from .streams import DEFAULT_STREAM, beside_captures
 
 OLDEST_CAPABILITY = (7, 5)
@@ -33,7 +34,7 @@ def _start_driver() -> None:
             f"numbagemm found no CUDA GPU ({str(error).splitlines()[0]}); "
             "check that `nvidia-smi` lists one and that CUDA_VISIBLE_DEVICES does not hide it"
         ) from None
-    if (version := checked(driver.cuDriverGetVersion())) < OLDEST_DRIVER:
+    if (version := driver_version()) < OLDEST_DRIVER:
         raise RuntimeError(
             f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, "
             "and numbagemm needs 13.0; install driver 580 or later"
@@ -65,16 +66,10 @@ class Gpu(Context, Device):
     def __init__(self, ordinal: int) -> None:
         _start_driver()
         super().__init__(ordinal)
-        major, minor, sm_count = (
-            checked(
-                driver.cuDeviceGetAttribute(
-                    getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self.device
-                )
-            )
-            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
-        )
-        name = checked(driver.cuDeviceGetName(256, self.device)).partition(b"\0")[0].decode()
-        self.chip = winners.recalled(passes.recalled(Chip(name, (major, minor), sm_count)))
+        described = CoreDevice(ordinal)  # which makes no context
+        name, (major, minor) = described.name, described.compute_capability
+        chip = Chip(name, (major, minor), described.properties.multiprocessor_count)
+        self.chip = winners.recalled(passes.recalled(chip))
         if self.chip.capability < OLDEST_CAPABILITY:
             raise RuntimeError(f"{name} is {self.chip.arch}, and CUDA 13 needs a GPU of sm_75 or later")
 

@@ -17,7 +17,7 @@ from ..core.views import View
 from . import compiler
 from .arguments import Arguments, values_of
 from .context import Context
-from .status import checked
+from .status import checked, driver_version
 from .streams import beside_captures
 
 _functions: dict[tuple[Context, Any], Any] = {}  # never unloaded, as a graph may hold one
@@ -59,12 +59,7 @@ def encode(layout: TensorMap, address: int) -> bytes:
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )
-    return corrected(ctypes.string_at(encoded.getPtr(), compiler.TENSOR_MAP.size), layout, _driver_version())
-
-
-@functools.cache
-def _driver_version() -> int:
-    return int(checked(driver.cuDriverGetVersion()))
+    return corrected(ctypes.string_at(encoded.getPtr(), compiler.TENSOR_MAP.size), layout, driver_version())
 
 
 class Kernel:
