@@ -39,9 +39,12 @@ def load(ptx: str) -> Program:
 
     starts = {0, len(program.instructions)}
     for index, instruction in enumerate(program.instructions):
-        starts |= {index + 1} if instruction.steers else set()
-        starts |= {index} if instruction.together else set()
-        starts |= {instruction.target or 0}
+        if instruction.steers:
+            starts.add(index + 1)
+        if instruction.together:
+            starts.add(index)
+        if instruction.target is not None:
+            starts.add(instruction.target)
     program.runs = {start: program.instructions[start:end] for start, end in itertools.pairwise(sorted(starts))}
     return program
 
@@ -125,8 +128,8 @@ class _Loader:
 
         home = {"const": "global", "param": "local"}.get(space, space)  # a call's parameters are each thread's own
         address = _aligned(self.ends[home], max(alignment, 16) if home == "shared" else alignment)
-        self.ends[home] = address + size + GUARD_BYTES * (home == "shared")
-        scope[match["name"]] = variable = Variable(home, address + LOCAL * (space == "param"), size)
+        self.ends[home] = address + size + (GUARD_BYTES if home == "shared" else 0)
+        scope[match["name"]] = variable = Variable(home, address + (LOCAL if space == "param" else 0), size)
         if home == "shared":
             program.static_shared.append(variable)
         elif home == "global":

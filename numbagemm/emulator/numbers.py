@@ -63,9 +63,9 @@ def factors(data: np.ndarray, type: str) -> np.ndarray:
     return widened((data.view(np.uint32) & TF32_BITS if type == "tf32" else data).view(TYPES[type]))
 
 
-def accumulated(sums: np.ndarray, type: str) -> np.ndarray:
+def accumulated(acc: np.ndarray, type: str) -> np.ndarray:
     """float64 `sums` as a tensor core keeps them. Integers wrap."""
-    return (sums.astype(np.int64) if type == "s32" else sums).astype(TYPES[type])
+    return (acc.astype(np.int64) if type == "s32" else acc).astype(TYPES[type])
 
 
 def flushed(values: np.ndarray) -> np.ndarray:

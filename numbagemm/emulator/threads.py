@@ -218,7 +218,7 @@ class Threads:
         warps = (self.warps - self.block.first_warp).tolist()
         if len(self.ids) == 1:
             return f"warp {warps[0]} (thread {self.ids[0]}) of {self.block}"
-        return f"warp{'s' * (len(warps) > 1)} {', '.join(map(str, warps))} of {self.block}"
+        return f"{'warps' if len(warps) > 1 else 'warp'} {', '.join(map(str, warps))} of {self.block}"
 
     def fault(self, what: str, culprit: int | None = None) -> Fault:
         """`culprit` counts within these threads."""

@@ -40,7 +40,7 @@ class InstructionDescriptor:
     def bits(self) -> int:
         codes = {"f16": 0, "bf16": 1, "e4m3": 0, "e5m2": 1}
         return _packed(
-            sums_are_float32=(4, 1),
+            acc_is_float32=(4, 1),
             a_type=(7, codes[self.a_type]),
             b_type=(10, codes[self.b_type]),
             a_transposed=(15, not self.a_k_major),

@@ -52,11 +52,14 @@ class Snapshot:
 
     def with_changes_passed(self) -> "Snapshot":
         """The first values of a form stay compiled in. With any others, all that have ever differed are passed."""
-        first, changing = _history(self.form).setdefault("seen", (self.digests, set()))
+        history = _history(self.form)
+        first = history.first
+        if first is None:
+            first = history.first = self.digests
         if self.digests == first:
             return self
-        changing.update(i for i, digest in enumerate(self.digests) if digest != first[i])
-        return replace(self, digests=tuple(None if i in changing else x for i, x in enumerate(self.digests)))
+        history.changed.update(i for i, digest in enumerate(self.digests) if digest != first[i])
+        return replace(self, digests=tuple(None if i in history.changed else x for i, x in enumerate(self.digests)))
 
     def restore(self) -> Guest:
         """As a device function."""
@@ -67,9 +70,17 @@ class Snapshot:
         return self.rebuild(_Builder(_plain, self.values))
 
 
+@dataclass(slots=True)
+class _History:
+    """The captured values that have been seen in the snapshots of one form."""
+
+    first: tuple[str | None, ...] | None = None  # the digests of the first snapshot
+    changed: set[int] = field(default_factory=set)  # the indices of the values that have ever differed from the first
+
+
 @functools.lru_cache(maxsize=1024)
-def _history(form: Hashable) -> dict[str, tuple[tuple[str | None, ...], set[int]]]:
-    return {}
+def _history(form: Hashable) -> _History:
+    return _History()
 
 
 @functools.lru_cache(maxsize=64)

@@ -95,8 +95,10 @@ def users_ptx(kernel: Any, types: tuple[Any, ...], chip: Chip) -> str:
 
 
 def _link(objects: Sequence[ObjectCode], chip: Chip, target: Target, *more: str) -> tuple[bytes, str]:
-    options = f"-arch={chip.arch}", "-lto", "-verbose", "-no-cache", *["-ptx"] * (target == "ptx"), *more
-    return nvjitlink.link(objects, options)
+    options = [f"-arch={chip.arch}", "-lto", "-verbose", "-no-cache"]
+    if target == "ptx":
+        options.append("-ptx")
+    return nvjitlink.link(objects, [*options, *more])
 
 
 def _cc(chip: Chip) -> tuple[Any, ...]:

@@ -36,7 +36,8 @@ def raise_for(code: int, source: str = "the epilogue") -> None:
         return
     kind, message, place = _raises.get(code, Raise("", "", ""))
     found = {class_name(each): each for each in _family(BaseException)}.get(kind, RuntimeError)
-    error = found.__new__(found, *[message] * bool(message))  # its `__init__` may want other arguments
+    arguments = (message,) if message else ()
+    error = found.__new__(found, *arguments)  # its `__init__` may want other arguments
     error.add_note(f"It was raised by {source}, whose result is incomplete.\n  {place}".rstrip())
     raise error
 

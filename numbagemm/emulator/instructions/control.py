@@ -33,8 +33,9 @@ def leave(op: Instruction) -> Step:
         while block.gathering:  # they may have waited for these
             start, mask = block.gathering.popitem()
             block.schedule(mask, start)
-        for close in () if block.live else block.closing:
-            close(threads)
+        if not block.live:
+            for close in block.closing:
+                close(threads)
 
     op.steers = True
     return step

@@ -42,7 +42,7 @@ def start(op: Instruction, space: str) -> Step:
     op.stores(size, space)
 
     def step(threads: Threads) -> None:
-        lengths = size * ~given(threads) if ignoring else given(threads)
+        lengths = np.where(given(threads), 0, size) if ignoring else given(threads)
         data, copies = _fetched(threads, of(threads), lengths, size), threads.block.state(_Copies)
         for part, region, offsets in places(threads, space, to(threads), size):
             assert isinstance(region, Shared)

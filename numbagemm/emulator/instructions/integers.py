@@ -145,6 +145,7 @@ def dot_product(op: Instruction, half: str | None, left: str, right: str) -> Ste
 
     def dot(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
         x, y = parts(a, f"{left}{16 if half else 8}"), parts(b, f"{right}8")
-        return ((x * y[:, 2 * (half == "hi") :][:, : x.shape[1]]).sum(axis=1) + c).astype(np.uint32)
+        first = 2 if half == "hi" else 0
+        return ((x * y[:, first : first + x.shape[1]]).sum(axis=1) + c).astype(np.uint32)
 
     return op.computes(dot, "b32", "b32", "b32", "b32")

@@ -108,7 +108,10 @@ def arrive(op: Instruction, expects: str | None, relaxed: str | None, space: str
         each = [fenced[warp] for warp in threads.agents] if relaxed else [threads.block.clocks.release(threads.warps)]
         barrier.coming = np.maximum.reduce([barrier.coming, *each])
         for _ in threads.ids:
-            barrier.signal(threads, *((1, count) if expects else (count, 0)))
+            if expects:
+                barrier.signal(threads, arrivals=1, bytes=count)
+            else:
+                barrier.signal(threads, arrivals=count)
 
     return _for_each(op, space, op.operands[1:], action)
 

@@ -10,8 +10,8 @@ from .floats import library_fma
 from .table import opcode
 
 
-def _form(shapes: str, sums: str, a: str, b: str) -> str:
-    return f"mma.sync.aligned.{shapes}.row.col.(?P<type>{sums}).(?P<a_type>{a}).(?P<b_type>{b}).{sums}"
+def _form(shapes: str, acc: str, a: str, b: str) -> str:
+    return f"mma.sync.aligned.{shapes}.row.col.(?P<type>{acc}).(?P<a_type>{a}).(?P<b_type>{b}).{acc}"
 
 
 @opcode(_form("m(?P<m>16)n8k(?P<k>8|16)", "f32", "b?f16", "(?P=a_type)"))
@@ -37,8 +37,8 @@ def multiply(op: Instruction, m: str, k: str, type: str, a_type: str, b_type: st
         right = numbers(threads, b, b_type).reshape(runs, -1, 8, run).transpose(1, 0, 3, 2)
         product = left.reshape(-1, 8 * down, depth) @ right.reshape(-1, depth, 8)
         product = product.reshape(-1, down, 8, 4, 2).transpose(1, 4, 0, 2, 3).reshape(len(d), -1)
-        for row, sums in zip(d, accumulated(product + numbers(threads, c, type), type), strict=True):
-            threads.set(row, type, sums)
+        for row, acc in zip(d, accumulated(product + numbers(threads, c, type), type), strict=True):
+            threads.set(row, type, acc)
 
     return step
 
@@ -53,13 +53,13 @@ def multiply_doubles(op: Instruction, m: str, k: str) -> Step:
 
     def step(threads: Threads) -> None:
         threads.require_whole(WARP)
-        left, right, sums = (threads.block.registers["f64"][rows][:, threads.at] for rows in (a, b, c))
+        left, right, acc = (threads.block.registers["f64"][rows][:, threads.at] for rows in (a, b, c))
         # The axes of the sums are (eights of rows, half, warp, group, thread).
-        left, sums = left.reshape(depth, down, 1, -1, 8, 1, 4), sums.reshape(down, 2, -1, 8, 4)
+        left, acc = left.reshape(depth, down, 1, -1, 8, 1, 4), acc.reshape(down, 2, -1, 8, 4)
         right = right.reshape(depth, -1, 1, 4, 2, 4).transpose(0, 4, 1, 2, 3, 5)
         for four, i in np.ndindex(depth, 4):
-            sums = library_fma("f64")(left[four, ..., i], right[four, ..., i], sums)
-        for row, values in zip(d, sums.reshape(len(d), -1), strict=True):
+            acc = library_fma("f64")(left[four, ..., i], right[four, ..., i], acc)
+        for row, values in zip(d, acc.reshape(len(d), -1), strict=True):
             threads.set(row, "f64", values)
 
     return step

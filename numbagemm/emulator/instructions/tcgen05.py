@@ -66,8 +66,8 @@ def _by_thread(action: Callable[[Threads], None]) -> Step:
 @opcode(f"tcgen05.mma.{GROUP}.kind::(?P<kind>{'|'.join(OPERAND_TYPES)})")
 def multiply(op: Instruction, blocks: str, kind: str) -> Step:
     """With both operands in shared memory, and no lane disabled."""
-    d, a, b, instruction, keep = op.operands
-    address, keeps = op.address(d, "tensor"), op.reader(keep, "pred")
+    d, a, b, instruction, use_acc = op.operands
+    address, uses_acc = op.address(d, "tensor"), op.reader(use_acc, "pred")
     a_row, b_row, instruction_row = map(op.row, (a, b, instruction))
 
     def action(thread: Threads) -> None:
@@ -85,8 +85,8 @@ def multiply(op: Instruction, blocks: str, kind: str) -> Step:
         for block, left in zip(group, halves(a_row, LANES, a_side), strict=True):
             memory = tensor_memory(block)
             memory.write(thread, area := memory.area(thread, at, LANES, n), agent, pipeline=(agent, at, n))
-            sums = memory.words[area].view(np.float32)
-            sums[...] = accumulated(left @ right.T + (sums if keeps(thread).item() else 0), "f32")
+            acc = memory.words[area].view(np.float32)
+            acc[...] = accumulated(left @ right.T + (acc if uses_acc(thread).item() else 0), "f32")
 
     return _by_thread(action)
 

@@ -72,7 +72,7 @@ def match_values(op: Instruction, mode: str, type: str) -> Step:
         own, present = values(threads), members(threads) & _ballot(threads)
         alike = present & sum(_ballot(threads, own == value) * (own == value) for value in np.unique(own))
         threads.set(all_same, "pred", alike == present)
-        threads.set(d, "b32", alike if mode == "any" else alike * (alike == present))
+        threads.set(d, "b32", alike if mode == "any" else np.where(alike == present, alike, 0))
 
     return step
 

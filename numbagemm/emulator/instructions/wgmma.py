@@ -35,10 +35,10 @@ MULTIPLY = r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)"
 @opcode(f"{MULTIPLY}k32.(?P<type>s32).(?P<a_type>[su]8).(?P<b_type>[su]8)")
 def multiply(op: Instruction, n: str, type: str, a_type: str, b_type: str) -> Step:
     """Sums of FP8 keep all the bits of a float32 here, and fewer on the chip."""
-    fragment, a, b, keep, *immediates = op.operands
+    fragment, a, b, use_acc, *immediates = op.operands
     absent = [1, 1, 0, 0] if type == "s32" else [0, 0] if TYPES[a_type].itemsize != 2 else []
     a_sign, b_sign, a_transposed, b_transposed = *map(int, immediates), *absent
-    d, a_row, b_row, keeps = op.vector(fragment), op.row(a), op.row(b), op.reader(keep, "pred")
+    d, a_row, b_row, uses_acc = op.vector(fragment), op.row(a), op.row(b), op.reader(use_acc, "pred")
     op.accumulates, op.pending = d, accumulators.PRODUCTS
 
     def action(group: Threads) -> None:
@@ -49,8 +49,8 @@ def multiply(op: Instruction, n: str, type: str, a_type: str, b_type: str) -> St
         )
         # A row is (warp, half, lane / 4) and a column (block, lane % 4, pair). A register is (block, half, pair).
         product = (a_sign * b_sign * left @ right.T).reshape(4, 2, 8, -1, 4, 2)
-        sums, registers = product.transpose(3, 1, 5, 0, 2, 4).reshape(len(d), -1), group.block.registers[type]
-        registers[d, group.at] = accumulated(sums + registers[d, group.at] if keeps(group)[0] else sums, type)
+        acc, registers = product.transpose(3, 1, 5, 0, 2, 4).reshape(len(d), -1), group.block.registers[type]
+        registers[d, group.at] = accumulated(acc + registers[d, group.at] if uses_acc(group)[0] else acc, type)
 
     return op.by_whole(WARPGROUP, action)
 

@@ -105,4 +105,6 @@ def _call_assembly(
         side_effect=True,
     )
     call = builder.call(function, [value for _, value in inputs], attrs=("convergent",))
-    return cgutils.unpack_tuple(builder, call) if len(fields) > 1 else [call][: len(fields)]
+    if len(fields) > 1:
+        return cgutils.unpack_tuple(builder, call)
+    return [call] if fields else []
