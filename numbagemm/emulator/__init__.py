@@ -1,4 +1,4 @@
-"""Runs PTX on the CPU, strictly. It is written from the PTX manual, and knows nothing of our kernels.
+"""A strict interpreter of PTX on the CPU. It is written from the PTX manual, and knows nothing of our kernels.
 
 `load` turns text into a Program, whose instructions `launch` runs with NumPy on many threads at once.
 """

@@ -1,8 +1,8 @@
 """What each warp knows to have happened, as vector clocks.
 
-An agent is a warp, or whatever works asynchronously for one. Each stamps its accesses with its own
-time. Barriers carry news of these times from warp to warp, and an access is safe only after those
-whose stamps its warp has heard of. So a race shows whichever way the threads happened to run.
+An agent is a warp, or a unit that works asynchronously for a warp. Each agent stamps its accesses with its own time.
+Barriers carry these times, called news, from warp to warp. An access may follow an earlier one only if its warp has
+heard of the earlier one's stamp. So a race shows whichever way the threads happened to run.
 """
 
 import numpy as np
@@ -21,10 +21,12 @@ def no_news() -> np.ndarray:
 
 class Clocks:
     def __init__(self, warps: int) -> None:
-        self.agents: dict[str, int] = {}  # by name, the warps first
+        self.agents: dict[str, int] = {}  # each agent's number by its name; the warps come first
         self.now = np.full(MOST_AGENTS, TICK, np.int64)
-        self.known = np.zeros((warps, *no_news().shape), np.int64)  # each warp has heard of the stamps below these
-        self.ordered = np.zeros((warps, MOST_AGENTS), np.int64)  # and uses tensor memory after those below these
+        # Each warp has heard of all the stamps below these times.
+        self.known = np.zeros((warps, *no_news().shape), np.int64)
+        # Each warp's uses of tensor memory follow all the stamps below these times.
+        self.ordered = np.zeros((warps, MOST_AGENTS), np.int64)
 
     def agent(self, name: str) -> int:
         if self.agents.setdefault(name, len(self.agents)) >= MOST_AGENTS:
@@ -58,7 +60,7 @@ class Clocks:
         self.now[agent] += TICK
 
     def groups_done(self, agent: int, pending: int = 0) -> np.ndarray:
-        """News of all but its last `pending` groups."""
+        """News that `agent` has finished all but its last `pending` groups of work."""
         news = no_news()
         news[:, agent] = self.now[agent] - pending * TICK
         return news

@@ -1,4 +1,4 @@
-"""What the emulator raises."""
+"""The exception that the emulator raises."""
 
 
 class Fault(RuntimeError):

@@ -1,4 +1,4 @@
-"""From PTX text to a Program: names get their meanings, calls are inlined, and instructions decoded."""
+"""Turns PTX text into a Program: names get their meanings, calls are inlined, and instructions are decoded."""
 
 import itertools
 import math
@@ -96,7 +96,7 @@ class _Loader:
                     instructions.append(instruction)
 
     def inline(self, call: Instruction) -> bool:
-        """False unless it is a plain call of a function that is defined here and not yet entered."""
+        """Inline an unguarded, non-recursive call of a function that the module defines. Returns False for all else."""
         name = next((operand for operand in call.operands if isinstance(operand, str)), None)
         if not call.opcode.startswith("call") or call.guard or name not in self.functions:
             return False

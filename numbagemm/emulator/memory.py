@@ -11,20 +11,20 @@ from .threads import Block, Cluster, Threads
 
 # Where each space lies among generic addresses. Global arrays have their host addresses, far below.
 SHARED, LOCAL, PARAMETERS, DATA = (window << 56 for window in (1, 2, 3, 4))
-SHARED_START = 1024  # as on the chips that keep the first kilobyte for themselves
-GUARD_BYTES = 64  # after each shared variable, where no access may land
+SHARED_START = 1024  # as on the chips that reserve the first kilobyte of shared memory
+GUARD_BYTES = 64  # the gap after each shared variable, where no access may land
 PREVIOUS_GRID = "the previous grid"
 
 
 class Region:
-    """Bytes at an address."""
+    """A range of memory: its address and its bytes."""
 
     def __init__(self, address: int, data: np.ndarray) -> None:
         self.address, self.data, self.size = address, data, len(data)
         self._words: dict[int, np.ndarray] = {}
 
     def words(self, size: int) -> np.ndarray:
-        """The `size` bytes that start at each offset."""
+        """A view whose element i is the `size` bytes that start at offset i."""
         if size not in self._words:
             self._words[size] = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))
         return self._words[size]
@@ -51,7 +51,7 @@ def poison(size: int) -> np.ndarray:
 
 
 class Local(Region):
-    """A frame for each thread."""
+    """A block's local memory, with a frame for each thread."""
 
     def __init__(self, threads: int, size: int) -> None:
         super().__init__(LOCAL, poison(threads * size))
@@ -109,7 +109,7 @@ def shared_memory(block: Block) -> Shared:
 
 
 def locate(threads: Threads, space: str | None, address: int, size: int) -> tuple[Region, int]:
-    """The region that holds these bytes of the first thread's, and their offset in it."""
+    """The region that holds the `size` bytes at `address`, and their offset in it. A fault blames the first thread."""
     block, generic = threads.block, space in (None, "param")
     spaces = block.cluster.state(_Spaces)
     window = address >> 56 << 56 if generic else 0
@@ -170,5 +170,5 @@ def in_blocks(address: int, ranks: int) -> list[int]:
 
 
 def swizzled(addresses: np.ndarray, width: int) -> np.ndarray:
-    """Where 16-byte units lie in rows of 32, 64 or 128 bytes: bits 7 and up flip bits 4 and up. 16 leaves them."""
+    """The addresses after a swizzle of `width` 32, 64 or 128: bits 7 and up flip bits 4 and up. 16 means no swizzle."""
     return addresses ^ (addresses >> 7 & (width // 16 - 1)) << 4

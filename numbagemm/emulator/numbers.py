@@ -26,7 +26,7 @@ ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {"rn": np.rint, "rz": np.trunc
 
 
 def literal(text: str, type: str) -> int:
-    """Its 64 bits. `type` matters only to a decimal fraction."""
+    """The 64 bits of a PTX literal. `type` matters only to a decimal fraction."""
     if re.fullmatch("0[fFdD][0-9a-fA-F]+", text):
         return int(text[2:], 16)
     if "." in text:
@@ -64,15 +64,15 @@ def factors(data: np.ndarray, type: str) -> np.ndarray:
 
 
 def accumulated(acc: np.ndarray, type: str) -> np.ndarray:
-    """float64 `sums` as a tensor core keeps them. Integers wrap."""
+    """The float64 values `acc` as a tensor core's accumulator of `type` holds them. Integers wrap."""
     return (acc.astype(np.int64) if type == "s32" else acc).astype(TYPES[type])
 
 
 def flushed(values: np.ndarray) -> np.ndarray:
-    """With subnormals as zeros, for `.ftz`."""
+    """`values` with subnormals flushed to zero, for `.ftz`."""
     return np.where(abs(values) < ml_dtypes.finfo(values.dtype).smallest_normal, np.copysign(0, values), values)
 
 
 def saturated(values: np.ndarray) -> np.ndarray:
-    """From 0 to 1, for `.sat`."""
+    """`values` clamped to the range from 0 to 1, for `.sat`."""
     return np.where(values > 0, np.minimum(values, 1), 0).astype(values.dtype)

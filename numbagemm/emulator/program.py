@@ -31,7 +31,7 @@ class Label:
 class Pending(NamedTuple):
     """The rule for registers that are written asynchronously."""
 
-    done_before: Reader  # for each warp, the time before which it has waited for such writes
+    done_before: Reader  # gives each warp's time before which it has waited for all such writes
     complaint: str
 
 
@@ -45,7 +45,10 @@ class Program(Layout):
 
 @dataclass(eq=False)
 class Instruction:
-    """The semantics of its opcode decode the operands with these methods, and give its `step`."""
+    """One PTX instruction.
+
+    The semantics of its opcode decode the operands with these methods, and return its `step`.
+    """
 
     program: Program
     scope: Mapping[str, Any]
@@ -54,13 +57,13 @@ class Instruction:
     opcode: str
     operands: list[Any]
     step: Step = field(init=False)
-    rows: list[int] = field(default_factory=list)  # all that it names, in the order decoded
-    accumulates: list[int] = field(default_factory=list)  # those that it writes asynchronously
-    pending: Pending = field(init=False)  # if there are any
+    rows: list[int] = field(default_factory=list)  # the rows of all the operands, in the order decoded
+    accumulates: list[int] = field(default_factory=list)  # the rows that the instruction writes asynchronously
+    pending: Pending = field(init=False)  # the rule for `accumulates`, set only if there are such rows
     steers: bool = False  # whether some threads may not go straight on
-    target: int | None = None  # where they may go
-    together: int = 0  # threads come to it by whole warps or warpgroups, of this size
-    members: int | None = None  # the row of a mask that excuses some lanes from that
+    target: int | None = None  # the index of the instruction that threads may jump to
+    together: int = 0  # threads reach the instruction by whole warps or warpgroups, of this size
+    members: int | None = None  # the row of the member mask, which names the lanes that must come together
 
     def row(self, operand: str) -> int:
         if operand in self.scope:
@@ -95,7 +98,7 @@ class Instruction:
         return lambda threads: threads.get(row, type) + displacement
 
     def computes(self, function: Callable[..., np.ndarray], result: str, *sources: str) -> Step:
-        """The step that sets the first operand to `function` of the others. The strings are their types."""
+        """The step that sets the first operand to `function` of the others. `result` and `sources` are types."""
         d, *rows = map(self.row, self.operands)
         match list(zip(rows, sources, strict=True)):  # spelt out, as these run more often than all else
             case [(a, a_type)]:

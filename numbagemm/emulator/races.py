@@ -16,7 +16,7 @@ class Ledger:
     def __init__(self, block: Block, size: int) -> None:
         self.block, self.clocks, self.cell = block, block.clocks, block.cluster.grid.layout.narrowest_store
         cells = -(-size // self.cell)
-        self.written = np.full(cells, -1, np.int64)  # stamps
+        self.written = np.full(cells, -1, np.int64)  # the stamp of each cell's last write
         self.writers = np.zeros(cells, np.intp)
         self.writing_threads = np.full(cells, NO_THREAD, np.int16)
         self.reads = np.full((len(self.clocks.known), cells), -1, np.int64)  # a row for each agent that has read
@@ -45,7 +45,10 @@ class Ledger:
         self.reads[threads.agents, cells] = self._stamps(threads, threads.agents)
 
     def write(self, threads: Threads, cells: Cells, changes: np.ndarray) -> None:
-        """Several warps may store one value, so only those that make `changes` clash with a write."""
+        """Check and record a write.
+
+        Warps may store the same value, so only a thread that `changes` a cell can clash.
+        """
         unheard = self._unheard_writes(threads, cells) & (changes | (self.written[cells] >= NEVER))
         self._refuse_unless_own(threads, cells, unheard, "overwritten while in use")
         self._follow_reads(threads, cells, threads.agents)
@@ -60,7 +63,7 @@ class Ledger:
         self.reads[self.reader_rows[agent], cells] = self._stamps(threads, agent)
 
     def write_async(self, threads: Threads, cells: Cells) -> None:
-        """One thread starts a write, which nobody can have heard of until it has `landed`."""
+        """One thread starts an asynchronous write, which no warp can hear of until it has `landed`."""
         self._follow_writes_async(threads, cells, "overwritten while in use")
         self._follow_reads(threads, cells, threads.agents)
         self.written[cells] = NEVER + threads.block.statement.line
@@ -70,14 +73,14 @@ class Ledger:
         self.written[cells], self.writers[cells] = self._stamps(threads, agent), agent
 
     def withhold(self, threads: Threads, cells: Cells) -> None:
-        """Nobody may follow the write that these threads have just made, not even they, until they `deliver` it."""
+        """Hide the write that these threads have just made, even from themselves, until they `deliver` it."""
         self.written[cells] = NEVER + threads.block.statement.line
 
     def deliver(self, threads: Threads, cells: Cells) -> None:
         self.written[cells] += self.clocks.now[threads.agents] - NEVER
 
     def close(self, threads: Threads) -> None:
-        """`threads` are the last of their block to exit, and its shared memory goes with them."""
+        """Check that nothing still reads the block's shared memory as its last `threads` exit."""
         known = self.clocks.release(self.block.threads(2**self.block.size - 1).warps)[PLAIN]
         for agent, row in self.reader_rows.items():
             if (stamp := self.reads[row].max(initial=-1)) >= known[agent]:
@@ -134,6 +137,6 @@ class Ledger:
 
 
 def access(block: Block, agent: int, stamp: int) -> str:
-    """Who made it, and where."""
+    """The agent and the statement that made the access with this stamp, for a report."""
     statement = block.cluster.grid.layout.statements[stamp % TICK]
     return f"{block.clocks.name(agent)} at {statement}"

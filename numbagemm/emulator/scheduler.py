@@ -30,12 +30,12 @@ def launch(
     """Run a kernel to its end, or raise a Fault.
 
     Args:
-        grid, block: Their extents along x, y and z.
+        grid, block: The extents along x, y and z.
         arguments: The kernel's parameters end to end, with no padding.
-        arrays: All the global memory that it may touch, as arrays of bytes. Pointers are host addresses.
-        early: Whether the grid may start before the previous one has ended.
+        arrays: All the global memory that the kernel may touch, as arrays of bytes. Pointers are host addresses.
+        pdl: Whether the grid may start before the previous one has ended.
         seed: Makes the order of all work random. Without it, asynchronous work ends as late as it can.
-        progress: Is often told the share of the blocks that are done.
+        progress: Called often, with the share of the blocks that are done.
     """
     if not program.fewest_threads <= math.prod(block) <= program.most_threads or grid[0] % cluster:
         raise Fault(
@@ -67,7 +67,9 @@ def _parameters(program: Program, arguments: bytes) -> Region:
 
 
 class _Scheduler:
-    """The first block runs until none of its threads can, then the next, and only then does a copy land.
+    """Chooses which threads of a cluster go next.
+
+    The first block runs until none of its threads can, then the next, and only then does a copy land.
 
     In a block, the threads that are furthest back in the code go first, which lets them catch up with
     the rest after a branch. Now and then a random set takes the lead, so that no spinning loop starves it.
@@ -78,7 +80,7 @@ class _Scheduler:
         self.leaders = cluster.blocks[0], 0
 
     def run_for_a_while(self) -> bool:
-        """Whether the cluster has finished."""
+        """Run a random number of steps, and tell whether the cluster has finished."""
         for _ in range(self.chance.randint(1, 32 if self.seeded else 256)):
             if chosen := self.choose():
                 _run(self.program, *chosen)
@@ -117,7 +119,7 @@ class _Scheduler:
         return len(waits) > len(self.cluster.waits)
 
     def end_a_stall(self) -> bool:
-        """No thread can run. False if that is because all is done."""
+        """When no thread can run, finish some deferred work or report a deadlock. Returns False if all is done."""
         cluster = self.cluster
         if useful := [work for work in cluster.deferred if work.signals] or cluster.deferred:
             cluster.finish(self.chance.choice(useful) if self.seeded else useful[0])
@@ -153,7 +155,7 @@ def _run(program: Program, block: Block, start: int, among: int) -> None:
 
 
 def _complete(block: Block, arrived: int, instruction: Instruction) -> int:
-    """Those threads whose companions have all arrived too."""
+    """The threads among `arrived` whose warp, warpgroup or member mask has arrived in full."""
     absent, size, threads = block.live & ~arrived, instruction.together, block.threads(arrived)
     if not absent:
         return arrived

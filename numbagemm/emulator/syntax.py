@@ -30,7 +30,7 @@ class Statement(NamedTuple):
 
 
 Body = list["Statement | Body"]
-"""What stands between two braces."""
+"""The statements and nested bodies between two braces."""
 
 
 def parse(ptx: str) -> Body:

@@ -1,7 +1,7 @@
 """A Blackwell block's tensor memory: its columns, who holds them, and whether an access may follow the last ones.
 
-An access is known by its agent's stamp, as in shared memory. But here it is not enough to have heard of it: the news
-must have come through a pair of tcgen05's fences.
+An access is known by its agent's stamp, as in shared memory. But in tensor memory it is not enough for a warp to have
+heard of an access: the news must have come through a pair of tcgen05's fences.
 """
 
 from collections.abc import Hashable
@@ -22,13 +22,13 @@ class TensorMemory:
     def __init__(self, block: Block) -> None:
         self.block, self.clocks = block, block.clocks
         self.words = poison(4 * LANES * COLUMNS).view(np.uint32).reshape(LANES, COLUMNS)
-        self.allocations: dict[int, int] = {}  # their widths, by their first columns
-        self.widest = COLUMNS  # that it may yet ask for
+        self.allocations: dict[int, int] = {}  # the width of each allocation, by its first column
+        self.widest = COLUMNS  # the most columns that the block may still allocate at once
         # For each band and column, the stamp of each agent's last access.
         self.writes: dict[int, np.ndarray] = {}
         self.reads: dict[int, np.ndarray] = {}
         self.pipelines: dict[Hashable, int] = {}
-        self.written_by = np.full((LANES // BAND, COLUMNS), -1)  # which of those
+        self.written_by = np.full((LANES // BAND, COLUMNS), -1)  # the number of the pipeline that last wrote there
         block.closing.append(self.close)
 
     @property
@@ -40,14 +40,20 @@ class TensorMemory:
         return held
 
     def vacancy(self, width: int) -> int | None:
-        """The last, so that a kernel which takes its address to be 0 fails."""
+        """The first column of the last free range of this width.
+
+        Taking the last range makes a kernel fail if it assumes that its address is 0.
+        """
         return next((at for at in range(COLUMNS - width, -1, -width) if not self.held[at : at + width].any()), None)
 
     def allocate(self, first: int, width: int) -> None:
         self.allocations[first], self.widest = width, min(self.widest, width)
 
     def require_idle(self, warp: Threads, first: int, width: int) -> None:
-        """Freeing is synchronous, so it needs no fence of its own."""
+        """Fault if the columns to be freed are still in use.
+
+        Freeing is synchronous, so it needs no fence of its own.
+        """
         known = np.maximum(self.clocks.ordered[warp.agents[0]], self.clocks.known[warp.agents[0], PLAIN])
         for accesses in self.writes, self.reads:
             self._follow(warp, np.s_[0:LANES, first : first + width], accesses, known, "freed while in use")
@@ -78,7 +84,7 @@ class TensorMemory:
         self._stamp(threads, area, self.reads, agent)
 
     def write(self, threads: Threads, area: Area, agent: int, pipeline: Hashable = None) -> None:
-        """Writes that have the same `pipeline` follow one another with no wait."""
+        """Check and record a write. Writes that have the same `pipeline` follow one another with no wait."""
         number = self.pipelines.setdefault(pipeline, len(self.pipelines))
         known = self.clocks.ordered[threads.agents[0]]
         if pipeline is None or (self.written_by[_bands(area)] != number).any():

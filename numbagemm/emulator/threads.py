@@ -28,9 +28,9 @@ class Grid:
     layout: Layout
     shape: Shape
     block: Shape
-    cluster: int  # blocks, along x
+    cluster: int  # the blocks in a cluster, along x
     shared_bytes: int
-    pdl: bool  # it may overlap the grid before it
+    pdl: bool  # whether PDL lets this grid overlap the one before it
 
 
 class Wait(NamedTuple):
@@ -48,7 +48,7 @@ class Deferred(NamedTuple):
     threads: Threads
     statement: Statement
     finish: Callable[[], None]
-    signals: bool  # whether that can end a wait
+    signals: bool  # whether finishing the work can end a wait
 
 
 class _HasState:
@@ -56,7 +56,7 @@ class _HasState:
         self._states: dict[Any, Any] = {}
 
     def state(self, kind: Callable[[], State]) -> State:
-        """What one family of instructions keeps here. It is made at its first use."""
+        """The state that one family of instructions keeps here, which `kind()` makes at its first use."""
         if kind not in self._states:
             self._states[kind] = kind()
         return self._states[kind]
@@ -72,7 +72,7 @@ class Cluster(_HasState):
         self.deferred: list[Deferred] = []
 
     def finish(self, work: Deferred) -> None:
-        """Unless it is finished already."""
+        """Finish deferred work, unless it is finished already."""
         if work in self.deferred:
             self.deferred.remove(work)
             block = work.threads.block
@@ -89,10 +89,10 @@ class _Registers(dict[str, np.ndarray]):
 
 
 class Block(_HasState):
-    """A set of its threads is an int, with a bit for each."""
+    """A running block. A set of its threads is an int, with a bit for each thread."""
 
-    statement: Statement  # the one that it is at
-    onward: int  # the index of the one after this run
+    statement: Statement  # the statement that the block is running
+    onward: int  # the index of the instruction after the present run
 
     def __init__(self, cluster: Cluster, rank: int) -> None:
         super().__init__()
@@ -101,7 +101,7 @@ class Block(_HasState):
         self.position = tuple(map(int, np.unravel_index(cluster.index * grid.cluster + rank, grid.shape, "F")))
         warps = [self.clocks.agent(f"warp {i} of {self}") for i in range(-(-self.size // WARP))]
         self.first_warp = warps[0]
-        self.closing: list[Callable[[Threads], None]] = []  # checks as its last threads exit
+        self.closing: list[Callable[[Threads], None]] = []  # the checks to run as the block's last threads exit
 
         file = np.repeat(np.array(layout.initial, np.uint64)[:, None], self.size, axis=1)
         file[layout.shared_rows] += np.uint64(rank << RANK_SHIFT)
@@ -110,9 +110,9 @@ class Block(_HasState):
         self.registers = _Registers(b64=file)
 
         self.live = 2**self.size - 1
-        self.ready = {0: self.live}  # by the index of their next instruction
-        self.gathering: dict[int, int] = {}  # likewise: those that wait for the rest of their warp or warpgroup
-        self.going = 0  # those of the present run that have not left it
+        self.ready = {0: self.live}  # the threads that can run, by the index of their next instruction
+        self.gathering: dict[int, int] = {}  # the threads that wait for their warp or warpgroup, by instruction
+        self.going = 0  # the threads that have not left the present run
         self.threads = functools.lru_cache(maxsize=1024)(functools.partial(Threads, self))
 
     def __str__(self) -> str:
@@ -137,13 +137,13 @@ class Block(_HasState):
         return values[name]["xyz".index(axis)] if axis else values[name]
 
     def schedule(self, mask: int, index: int) -> None:
-        """Threads that come to the same instruction join up here."""
+        """Make the threads of `mask` ready at instruction `index`, where they join any that are there already."""
         if mask:
             self.ready[index] = self.ready.get(index, 0) | mask
 
 
 class Threads:
-    """Some threads of a block. Values go in and out as arrays with an element for each."""
+    """Some threads of a block. Values go in and out as arrays with an element for each thread."""
 
     def __init__(self, block: Block, mask: int) -> None:
         self.block, self.mask, self._registers = block, mask, block.registers
@@ -161,7 +161,7 @@ class Threads:
 
     @functools.cached_property
     def warps(self) -> np.ndarray:
-        """`agents`, each once."""
+        """The distinct warps among `agents`."""
         return np.unique(self.agents)
 
     def get(self, row: int, type: str) -> np.ndarray:
@@ -178,7 +178,7 @@ class Threads:
         return self.block.threads(int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little"))
 
     def by(self, *values: np.ndarray) -> Iterable[tuple[Threads, tuple[int, ...]]]:
-        """Split into the sets that agree on `values`."""
+        """Split these threads into the sets that agree on `values`."""
         columns = [each.tolist() for each in values]
         if all(column.count(column[0]) == len(column) for column in columns):
             return [(self, tuple(column[0] for column in columns))]
@@ -188,12 +188,15 @@ class Threads:
         return [(self.block.threads(mask), key) for key, mask in masks.items()]
 
     def split(self, size: int) -> list[Threads]:
-        """Into single threads, warps or warpgroups."""
+        """Split these threads into groups of `size`: single threads, warps or warpgroups."""
         starts = dict.fromkeys((self.ids // size * size).tolist())
         return [self.block.threads(self.mask & (2**size - 1) << start) for start in starts]
 
     def require_whole(self, size: int) -> None:
-        """For `.aligned` instructions, which cannot do without the lanes that are masked off or gone."""
+        """Fault unless each warp or warpgroup is whole, as `.aligned` needs.
+
+        A masked or exited lane counts as absent.
+        """
         for part in self.split(size):
             if len(part.ids) < size:
                 raise part.fault(f"only {len(part.ids)} threads run an instruction that needs all {size}")
@@ -203,7 +206,7 @@ class Threads:
         self.block.schedule(self.mask, index)
 
     def wait(self, until: Callable[[], bool], then: Callable[[], None], why: Callable[[], str]) -> None:
-        """Stay at this instruction `until` something holds, and `then` finish it."""
+        """Keep these threads at this instruction `until` a condition holds, and `then` finish the instruction."""
         block = self.block
         if until():
             return then()
@@ -221,6 +224,6 @@ class Threads:
         return f"{'warps' if len(warps) > 1 else 'warp'} {', '.join(map(str, warps))} of {self.block}"
 
     def fault(self, what: str, culprit: int | None = None) -> Fault:
-        """`culprit` counts within these threads."""
+        """A Fault that names these threads and their statement. `culprit` picks one thread by its index among them."""
         who = self if culprit is None else self.block.threads(1 << int(self.ids[culprit]))
         return Fault(f"{what}\n  in {who}, at {self.block.statement}")

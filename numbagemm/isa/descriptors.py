@@ -1,4 +1,4 @@
-"""How TMA and the tensor cores are told where a matrix is: tensor maps and descriptors."""
+"""The descriptors that tell the tensor cores where a matrix is, and which product to compute."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,15 @@ SHARED_ADDRESS_MASK = (1 << 18) - 1  # in a cluster, the bits above hold the blo
 
 
 def _packed(**fields: tuple[int, int]) -> int:
-    """Each field is its first bit and its value."""
+    """Pack bit fields into one integer. Each field is given as its first bit and its value."""
     return sum(value << shift for shift, value in fields.values())
 
 
 def matrix_descriptor(leading_bytes: int, stride_bytes: int, swizzle: int, cores: str) -> int:
-    """For a matrix at shared address 0, as "wgmma" or "tcgen05" takes it. Add an address, over 16, to move it."""
+    """The descriptor of a matrix at shared address 0, for the `cores` "wgmma" or "tcgen05".
+
+    To describe a matrix at another address, add that address divided by 16.
+    """
     bits = _packed(
         leading=(16, leading_bytes >> 4),
         stride=(32, stride_bytes >> 4),
@@ -23,7 +26,7 @@ def matrix_descriptor(leading_bytes: int, stride_bytes: int, swizzle: int, cores
 
 @dataclass(frozen=True)
 class InstructionDescriptor:
-    """The shape and types of a dense tcgen05 product with float32 sums. Types have their PTX names."""
+    """The shape and types of a dense tcgen05 product with a float32 accumulator. Types have their PTX names."""
 
     m: int
     n: int

@@ -4,7 +4,7 @@ A routine is a PTX `.func` with `.reg` parameters. Two additions make it a templ
 
 - `.const name` is a parameter fixed at compile time, spelt `${name}` in the body.
 - `.reg .f32 name<>` is an array of `registers`, changed in place. `name` lists them all.
-  With no type, it takes registers of any.
+  Declared with no type, the array takes registers of any type.
 """
 
 import inspect

@@ -1,7 +1,7 @@
 """Captured values that reach a user's function at run time, where Numba would compile them in.
 
-Each of its functions gets a hidden first parameter, a tuple of them all. A rewrite turns each read of such a global,
-closure variable or module attribute into a read of that tuple.
+Each of the user's functions gets a hidden first parameter: a tuple of all those values. A rewrite turns each read of
+such a global, closure variable or module attribute into a read of that tuple.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ HIDDEN = "passed_to_the_epilogue"
 
 
 class Passed:
-    """Stands for item `index` of the hidden tuple. It has no value by which Numba could prune a branch."""
+    """A placeholder for item `index` of the hidden tuple. It has no value by which Numba could prune a branch."""
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -51,7 +51,7 @@ class Captures:
         self.type = types.BaseTuple.from_types(each)
 
     def given_to(self, function: FunctionType) -> FunctionType:
-        """A copy that takes the tuple. Numba reads a function's parameters from its signature."""
+        """A copy of `function` that takes the hidden tuple first. Numba reads the parameters from `__signature__`."""
         copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
         vars(copy).update(__signature__=with_hidden(copy), captures=self)
         return copy
@@ -62,7 +62,7 @@ class Captures:
         return self.type[value.index] if isinstance(value, Passed) else typeof(value)
 
     def hidden(self, context: Any, builder: Any) -> Any:
-        """The tuple, in the function that is being lowered."""
+        """The hidden tuple, as the function that is being lowered receives it."""
         return first_argument(context, builder, HIDDEN, self.type)
 
     def lowered(self, context: Any, builder: Any, hidden: Any, value: Any) -> Any:

@@ -20,7 +20,7 @@ KEPT_OPTIONS = ("fastmath", "launch_bounds", "lineinfo")
 
 
 def leaves(kernel: Any, arguments: Sequence[Any]) -> list[np.ndarray | np.generic]:
-    """The arrays and numbers that the kernel is passed, in order. Raises if it cannot be passed these."""
+    """The arrays and numbers that the kernel is passed, in order. Raises if the arguments do not suit it."""
     if not isinstance(kernel, cuda.dispatcher.CUDADispatcher) or kernel.targetoptions.get("device"):
         raise TypeError(f"kernel={kernel!r} is not a kernel; pass a function decorated with `@cuda.jit`")
     names = list(inspect.signature(kernel.py_func).parameters)
@@ -62,7 +62,10 @@ def types_of(arguments: Sequence[Any]) -> tuple[Any, ...]:
 
 @contextlib.contextmanager
 def as_if_on(cc: tuple[Any, ...]) -> Iterator[None]:
-    """A `@cuda.jit(device=True)` function asks for the GPU when it is first called, if only to label its IR."""
+    """Make Numba see a GPU of capability `cc`.
+
+    A `@cuda.jit(device=True)` function asks for the GPU when it is first called, if only to label its IR.
+    """
     device = SimpleNamespace(compute_capability=cc[:2])
     with global_compiler_lock, mock.patch.object(cuda.dispatcher, "get_current_device", lambda: device):
         yield

@@ -26,14 +26,14 @@ unroll = range
 def device(function: Function) -> Function:
     """Make a function, or a method of a frozen dataclass, callable from kernels and inlined there.
 
-    It compiles once for each set of argument types, with no GPU. Called from Python, as Numba's
-    simulator does, it runs as written.
+    The function compiles once for each set of argument types, with no GPU. Called from Python, as Numba's simulator
+    does, it runs as written.
     """
     return cast(Function, for_each_owner(_device_function, function))
 
 
 def for_each_owner(make: Callable[[Any], DeviceFunction], function: Callable[..., Any]) -> Any:
-    """`make(function)`. For a method, a property that makes one for each distinct `self`."""
+    """Give `make(function)`, or for a method, a property that calls `make` once for each distinct `self`."""
     if next(iter(inspect.signature(function).parameters), None) != "self":
         return make(function)
     return property(functools.cache(lambda owner: make(types.MethodType(function, owner))))

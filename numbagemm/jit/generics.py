@@ -25,7 +25,10 @@ from .functions import for_each_owner
 
 
 class Mismatch(TypeError):
-    """It ends with the line being compiled. Numba would bury an error of its own in a list of overloads."""
+    """A TypeError about arguments that do not go together, whose message ends with the line being compiled.
+
+    Numba would bury one of its own errors in a list of overloads.
+    """
 
     def __init__(self, complaint: str) -> None:
         places = (getattr(frame.f_locals.get("self"), "loc", None) for frame, _ in traceback.walk_stack(None))
@@ -33,11 +36,11 @@ class Mismatch(TypeError):
 
 
 class Kind:
-    """Subclasses are frozen dataclasses, whose `str` names the value in errors."""
+    """The compile-time description of a value. Subclasses are frozen dataclasses, whose `str` names it in errors."""
 
     @property
     def words(self) -> int:
-        """If not 0, the value is this many words, which device functions see as `registers`."""
+        """The number of words in the value, or 0. Device functions see a value made of words as `registers`."""
         return 0
 
     @property
@@ -59,28 +62,29 @@ class Plain:
 
     name: str
     constant: Any = None  # an int, a type's name, or for a tuple of integers, each one or None
-    dtype: str | None = None  # of a number or an array
-    ndim: int | None = None  # of an array
+    dtype: str | None = None  # set for a number or an array
+    ndim: int | None = None  # set for an array
     writable: bool = False
     callable: bool = False
-    holds_kinds: bool = False  # of a tuple
-    text: str | None = None  # of a literal string
+    holds_kinds: bool = False  # whether the argument is a tuple with a Kind inside
+    text: str | None = None  # set for a literal string
 
     def __str__(self) -> str:
         return self.name
 
 
 class Lowering(NamedTuple):
-    """`function` gets those arguments that its parameters name, without their Kinds.
+    """The code that a `@generic` function has chosen, and the Kind of its result.
 
-    It may also name `out`, the registers of the result, and `shared`, the address of `shared_bytes`
-    that are this call's own. With no function, the result is the first argument under another Kind.
+    `function` gets the arguments that its parameters name, without their Kinds. It may also name `out`, the registers
+    of the result, and `shared`, the address of `shared_bytes` that are this call's own. With no function, the result is
+    the first argument under another Kind.
     """
 
     function: Any
     result: Kind | None = None
     shared_bytes: int = 0
-    late_complaint: str = ""  # about a constant, which until all types are known may yet turn out to be a variable
+    late_complaint: str = ""  # raised only at lowering, as during typing a constant may yet turn out to be a variable
 
 
 class _Kinded(types.Type):
@@ -100,7 +104,7 @@ class _Model(models.PrimitiveModel):
 
 
 def generic(function: Callable[..., Lowering]) -> Any:
-    """Make a function, or a method of a frozen dataclass, callable from kernels."""
+    """Make a function that returns a Lowering, or such a method of a frozen dataclass, callable from kernels."""
     return for_each_owner(_device_function, function)
 
 
@@ -187,7 +191,7 @@ def _holds_kinds(argument: Any) -> bool:
 
 
 def _name(number_type: Any) -> str:
-    """NumPy's."""
+    """NumPy's name for a Numba number type."""
     return str(number_type).removeprefix("__nv_")
 
 
@@ -196,7 +200,7 @@ def _registers(kind: Kind) -> Registers:
 
 
 def _bare(argument: Any) -> Any:
-    """The type that a device function sees."""
+    """The Numba type of an argument without its Kind, which is the type that a device function sees."""
     if isinstance(argument, _Kinded):
         return _registers(argument.kind) if argument.kind.words else argument.payload
     if isinstance(argument, types.BaseAnonymousTuple):

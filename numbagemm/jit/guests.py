@@ -23,13 +23,16 @@ from .dispatchers import as_if_on
 class Raise(NamedTuple):
     """An exception that a function can raise."""
 
-    kind: str  # its `class_name`
+    kind: str  # the `class_name` of the exception
     message: str
-    place: str  # in the user's source, or empty if Numba's own code raises it
+    place: str  # the file and line in the user's source, or empty if Numba's own code raises it
 
     @property
     def code(self) -> int:
-        """The same in every process, and clear of Numba's own."""
+        """The number that a kernel stores for this exception.
+
+        The number is the same in every process, and above Numba's own codes.
+        """
         return zlib.crc32(repr(self).encode()) >> 2 | 2**30
 
 
@@ -38,7 +41,10 @@ def class_name(kind: type) -> str:
 
 
 class Uncompilable(TypeError):
-    """Numba lets it through, and would bury an error of its own under every function of ours that led to it."""
+    """The error for a user's function that cannot be compiled.
+
+    Numba lets a TypeError through, and would bury one of its own errors under every function of ours that led to it.
+    """
 
     def __init__(self, function: Any, reason: str, line: int | None = None) -> None:
         file, line = function.__code__.co_filename, line or function.__code__.co_firstlineno
@@ -47,19 +53,22 @@ class Uncompilable(TypeError):
 
 
 class Guests:
-    """The functions of one snapshot. What one of them raises passes up to the outermost, as a code."""
+    """The functions of one snapshot. An exception in any of them passes up to the outermost, as a code."""
 
     def __init__(self, passed: Sequence[Any]) -> None:
         self.captures = Captures(passed)
-        self.raises: set[Raise] = set()  # of all that have been compiled
+        self.raises: set[Raise] = set()  # the exceptions of all the functions compiled so far
 
     def wrap(self, function: FunctionType, original: Any, signatures: Sequence[Any]) -> "Guest":
-        """`function` is a copy of `original`. Given `signatures`, it is compiled for the one that fits best."""
+        """A Guest for `function`, a copy of `original`.
+
+        Given `signatures`, it is compiled for the one that fits best.
+        """
         return Guest(self, _with_pythons_extremes(function), original, signatures)
 
 
 class Guest(DeviceFunction):
-    """One of a user's functions, as the others call it."""
+    """One of a user's functions, as a device function that the user's other functions can call."""
 
     def __init__(self, guests: Guests, function: FunctionType, original: Any, signatures: Sequence[Any]) -> None:
         super().__init__(function, self._nested)
@@ -68,7 +77,10 @@ class Guest(DeviceFunction):
         self._compiled = functools.cache(self._compile)
 
     def catching(self, number: Any) -> DeviceFunction:
-        """As a kernel calls it: with the passed values first, to give 0 or an exception's code, and then a `number`."""
+        """This function in the form that a kernel calls, which takes the passed values first.
+
+        That form returns a pair: 0 or an exception's code, and the result. The result must suit the dtype `number`.
+        """
         kinds = (types.Number if number.kind == "c" else (types.Integer, types.Float), types.Boolean)
 
         def python(_passed: Any, *arguments: Any) -> tuple[int, Any]:
@@ -116,7 +128,7 @@ class Guest(DeviceFunction):
         return call_for_status(context, builder, compiled, values, {i: x.code for i, x in _raises(compiled).items()})
 
     def _compiled_for(self, arguments: tuple[Any, ...]) -> Any:
-        """Each argument is a Numba type, or the default that stands for one."""
+        """Compile the function for `arguments`, each of which is a Numba type or a parameter's default value."""
         try:
             with as_if_on((7, 5)):
                 return self._compiled(
@@ -124,7 +136,7 @@ class Guest(DeviceFunction):
                 )
         except Uncompilable:
             raise
-        except Exception as error:  # Numba's have no common base
+        except Exception as error:  # Numba's errors have no common base
             raise Uncompilable(self._function, _reason(error), _line(self._function, error)) from None
 
     def _compile(self, arguments: tuple[Any, ...]) -> Any:
@@ -151,10 +163,13 @@ def _as_called(compiled: Any, arguments: tuple[Any, ...]) -> list[Any]:
 
 
 def _line_of_a_forbidden_store(compiled: Any) -> int | None:
-    """Numba refuses to assign to a read-only array, but lets `flat`, an atomic or a store with a hint write it."""
+    """The line at which a function writes to a read-only array, if there is one.
+
+    Numba refuses to assign to such an array, but lets `flat`, an atomic or a store with a cache hint write it.
+    """
     typed = compiled.type_annotation
     for call, signature in typed.calltypes.items():
-        target = signature.args[0] if "target" in vars(call) else None  # of an assignment to an item
+        target = signature.args[0] if "target" in vars(call) else None  # set for an assignment to an item
         if isinstance(target, types.NumpyFlatType) and not target.array_type.mutable:
             return int(call.loc.line)
         if getattr(call, "op", None) == "call" and signature.args and not getattr(signature.args[0], "mutable", True):
@@ -165,7 +180,7 @@ def _line_of_a_forbidden_store(compiled: Any) -> int | None:
 
 
 def _like_python(builtin: Any) -> DeviceFunction:
-    """Numba's `max` and `min` of two floats skip NaN. Those of a tuple keep Python's rule."""
+    """`max` or `min` with Python's rule for NaN. Numba's keep that rule for a tuple, but skip NaN in two floats."""
 
     def python(*values: Any) -> Any:
         return builtin(*values)
@@ -203,21 +218,21 @@ def _raises(compiled: Any) -> dict[int, Raise]:
 
 
 def _numba_type(argument: Any) -> Any:
-    """Of an argument, or of the default that stands for it."""
+    """The Numba type of an argument, which is given as a type or as a parameter's default value."""
     if isinstance(argument, tuple):
         return types.BaseTuple.from_types(list(map(_numba_type, argument)), type(argument))
     return types.unliteral(argument) if isinstance(argument, types.Type) else _context().resolve_value_type(argument)
 
 
 def _context() -> Any:
-    from numba.cuda.descriptor import cuda_target  # which the simulator lacks
+    from numba.cuda.descriptor import cuda_target  # Numba's simulator lacks this module
 
     cuda_target.typing_context.refresh()
     return cuda_target.typing_context
 
 
 def _is_overloaded(function: Any) -> bool:
-    """Whether Numba has other code for it than its own, which is all that `register_jitable` gives."""
+    """Whether `function` has an `@overload` with other code than its own. `register_jitable` does not count."""
     templates = getattr(_context()._get_global_type(function), "templates", ())
     return any("register_jitable" not in repr(getattr(each, "_overload_func", None)) for each in templates)
 
@@ -230,7 +245,7 @@ def _reason(error: Exception) -> str:
 
 
 def _line(function: FunctionType, error: Exception) -> int | None:
-    """An error of Numba's own names it. Otherwise the part of Numba that was at work knows."""
+    """The line of `function` that caused `error`, from its message, or else from the compiler pass that was at work."""
     file = function.__code__.co_filename
     if named := re.search(rf'{re.escape(Path(file).name)}(?: \(|", line )(\d+)', str(error)):
         return int(named[1])

@@ -1,4 +1,4 @@
-"""Integer arguments that are worked out before typing. To Numba, `STAGES - 2` is a run-time value."""
+"""Folds integer arguments into literals before typing. To Numba, `STAGES - 2` is a run-time value."""
 
 import contextlib
 import inspect
@@ -11,11 +11,11 @@ from numba.cuda.core.rewrites import Rewrite, register_rewrite
 from .bridge.calls import DeviceFunction
 
 Folded = Annotated[Any, "an expression of globals arrives as a literal"]
-NOT_CONSTANT = (LookupError, AttributeError, TypeError, ArithmeticError)  # Numba reports those that are mistakes
+NOT_CONSTANT = (LookupError, AttributeError, TypeError, ArithmeticError)  # Numba itself reports real mistakes
 
 
 def constant_value(function: Any, variable: Any) -> Any:
-    """Of a variable or an expression in Numba's IR. It raises one of NOT_CONSTANT if that is not known."""
+    """The value of a variable or an expression in Numba's IR. Raises one of NOT_CONSTANT if it is not a constant."""
     source = function.get_definition(variable)
     if isinstance(source, ir.const_types + ir.global_types + ir.freevar_types):
         return source.value

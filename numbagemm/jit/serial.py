@@ -11,13 +11,16 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 T = TypeVar("T")
 COMPILING = threading.RLock()
 
-if hasattr(os, "register_at_fork"):  # a child would else inherit locks that none of its threads can release
-    for lock in global_compiler_lock, COMPILING:  # which are taken in the reverse order
+if hasattr(os, "register_at_fork"):  # otherwise a child would inherit locks that none of its threads can release
+    for lock in global_compiler_lock, COMPILING:  # a fork takes the locks in the reverse order
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def apart(work: Callable[[], T]) -> T:
-    """Numba leaves cycles that reach every frame of their thread, and would keep the caller's arrays alive."""
+    """Run `work` on a new thread, and return its result.
+
+    Numba leaves cycles that reach every frame of the compiling thread, and these would keep the caller's arrays alive.
+    """
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -27,7 +30,8 @@ def apart(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     try:
-        threading.Thread(target=run, name="numbagemm compiler").start()  # a pool refuses once the main thread has ended
-    except RuntimeError:  # and so does this, in Python 3.12.0 to 3.12.2
+        # Not a pool, which refuses work once the main thread has ended.
+        threading.Thread(target=run, name="numbagemm compiler").start()
+    except RuntimeError:  # in Python 3.12.0 to 3.12.2, no thread starts once the main one has ended
         return work()
     return outcome.result()

@@ -1,8 +1,8 @@
 """A user's function, with all that Numba would compile into it: its code, and the values that it captures.
 
-Python looks a global up at each call, and Numba only once. So each call of ours takes a snapshot. Equal ones share a
-kernel, and a kernel is compiled from its snapshot, whatever has changed since. A captured number or array that is seen
-to change is passed to the kernel from then on.
+Python looks a global up at each call, and Numba only once. So each call of ours takes a snapshot. Equal snapshots share
+a kernel, and a kernel is compiled from its snapshot, whatever has changed since. A captured number or array that is
+seen to change is passed to the kernel from then on.
 """
 
 import dis
@@ -23,9 +23,9 @@ from ..core.dtypes import FLOAT32, NARROW_FLOATS, SUPPORTED
 from .captures import Passed
 from .guests import Guest, Guests, class_name
 
-# What these hold never changes, and Numba knows it by identity.
+# The contents of these modules never change, and Numba knows them by identity.
 LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "ml_dtypes")
-LARGEST_CONSTANT = 60_000  # bytes of an array, as a kernel has 64 KiB for all
+LARGEST_CONSTANT = 60_000  # the bytes of one captured array, as a kernel has 64 KiB for all its constants
 
 
 class _Builder(NamedTuple):
@@ -35,14 +35,14 @@ class _Builder(NamedTuple):
 
 @dataclass(slots=True)
 class _Part:
-    form: Hashable  # of strings and tuples, so that its repr is the same in every process
+    form: Hashable  # made of strings and tuples, so that its repr is the same in every process
     rebuild: Callable[[_Builder], Any]
 
 
-@dataclass(slots=True, unsafe_hash=True)  # a frozen one is slower to make, and each call makes one
+@dataclass(slots=True, unsafe_hash=True)  # not frozen, as that is slower to make and each call makes one
 class Snapshot:
-    form: Hashable  # all but the values of its numbers and arrays
-    digests: tuple[str | None, ...]  # of those values, with None for each that is passed to the kernel
+    form: Hashable  # everything about the function but the values of its numbers and arrays
+    digests: tuple[str | None, ...]  # a digest of each of `values`, or None if it is passed to the kernel
     values: Sequence[Any] = field(compare=False, repr=False)
     rebuild: Callable[[_Builder], Any] = field(compare=False, repr=False)
 
@@ -51,7 +51,10 @@ class Snapshot:
         return [value for value, digest in zip(self.values, self.digests, strict=True) if digest is None]
 
     def with_changes_passed(self) -> "Snapshot":
-        """The first values of a form stay compiled in. With any others, all that have ever differed are passed."""
+        """This snapshot, with each value that has ever changed marked to be passed to the kernel.
+
+        The first values seen for a form are the exception: a snapshot that has exactly those keeps them compiled in.
+        """
         history = _history(self.form)
         first = history.first
         if first is None:
@@ -62,11 +65,14 @@ class Snapshot:
         return replace(self, digests=tuple(None if i in history.changed else x for i, x in enumerate(self.digests)))
 
     def restore(self) -> Guest:
-        """As a device function."""
+        """The user's function as a device function."""
         return _restored(self)
 
     def plain(self) -> Any:
-        """As Python with values of its own, and nothing of ours: it can be pickled, and given to `snapshot` again."""
+        """The user's function as plain Python, with its own copy of the captured values.
+
+        The result holds nothing of ours, so it can be pickled, and given to `snapshot` again.
+        """
         return self.rebuild(_Builder(_plain, self.values))
 
 
@@ -100,20 +106,20 @@ def _plain(function: FunctionType, _original: Any, signatures: Sequence[Any]) ->
 class _Code(NamedTuple):
     digest: str
     globals: tuple[str, ...]
-    names: tuple[str, ...]  # attributes among them
+    names: tuple[str, ...]  # all the names that the code uses, attributes included
 
 
 @dataclass(slots=True)
 class _Walk:
-    """Where a walk over the captured values has got to."""
+    """The state of a walk over a function's captured values."""
 
     values: list[Any]  # the numbers and arrays so far
-    attributes: tuple[str, ...] = ()  # all that can be used of a module
+    attributes: tuple[str, ...] = ()  # the names that the function could use of a module
     within: tuple[Any, ...] = ()  # the functions and modules that led here
 
 
 def snapshot(function: Any) -> Snapshot:
-    """Of a Python function, or one that Numba has wrapped."""
+    """Take a Snapshot of a Python function, or of one that Numba has wrapped."""
     whole = _function(function, walk := _Walk([]))
     return Snapshot(whole.form, tuple(map(_digest, walk.values)), walk.values, whole.rebuild)
 
@@ -158,7 +164,7 @@ def _of(value: Any, name: str, walk: _Walk) -> _Part:
         return _Part(repr((getattr(value, "_fields", ()), getattr(value, "_field_defaults", {}))), lambda _: value)
     if isinstance(value, type) and issubclass(value, BaseException):
         return _Part(class_name(value), lambda _: value)
-    refused = type(kind.__name__, (), {})  # by Numba, at the line that uses it
+    refused = type(kind.__name__, (), {})  # Numba refuses this stand-in, at the line that uses it
     return _Part(kind.__name__, lambda _: refused())
 
 
@@ -169,7 +175,7 @@ def _variable(form: Hashable, value: Any, walk: _Walk) -> _Part:
 
 
 def _home(value: Any) -> str:
-    if isinstance(value, FunctionType):  # whose `__module__` may be borrowed
+    if isinstance(value, FunctionType):  # a function's `__module__` may have been copied from another
         return value.__globals__.get("__name__") or ""
     return (
         value.__name__
@@ -196,7 +202,10 @@ def _module(module: ModuleType, walk: _Walk) -> _Part:
 
 
 def _function(given: Any, walk: _Walk) -> _Part:
-    """A dispatcher's own cache would keep old values, so only its source and any declared signatures are used."""
+    """The _Part for a Python function or a Numba dispatcher.
+
+    A dispatcher's own cache would keep old values, so only its source and any declared signatures are used.
+    """
     function = getattr(given, "py_func", given)
     signatures = () if getattr(given, "_can_compile", True) else tuple(given.nopython_signatures)
     within = [each for each in walk.within if not isinstance(each, ModuleType)]
@@ -209,7 +218,7 @@ def _function(given: Any, walk: _Walk) -> _Part:
         raise TypeError(f"the epilogue's {function.__name__} has a keyword-only parameter; make it an ordinary one")
     facts = _read(code)
     values = {name: scope[name] for name in facts.globals if name in scope}
-    # Dots keep these apart from the globals.
+    # Leading dots keep the names of closure variables and defaults apart from the globals.
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     values |= {f".{name}": cell.cell_contents for name, cell in cells}
     defaults = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
@@ -220,7 +229,7 @@ def _function(given: Any, walk: _Walk) -> _Part:
     def rebuild(builder: _Builder) -> Any:
         values = captured.rebuild(builder)
         cells = tuple(CellType(values[f".{name}"]) for name in code.co_freevars)
-        # Numba cannot fill in the default of a keyword-only parameter, so they become ordinary ones.
+        # Numba cannot fill in the default of a keyword-only parameter, so such parameters become ordinary ones.
         plain = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
         copy = FunctionType(plain, values | {"__name__": "epilogue"}, closure=cells)
         copy.__defaults__ = tuple(values[f"..{place}"] for place in places) or None
@@ -239,5 +248,5 @@ def _read(code: CodeType) -> _Code:
 
     loads = {x.argval for each in nested(code) for x in dis.get_instructions(each) if x.opname == "LOAD_GLOBAL"}
     names = {name for each in nested(code) for name in each.co_names}
-    # Later versions of the format depend on reference counts.
+    # Versions of marshal's format after 2 depend on reference counts.
     return _Code(hashlib.sha256(marshal.dumps(code, 2)).hexdigest(), tuple(sorted(loads)), tuple(sorted(names)))

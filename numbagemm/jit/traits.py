@@ -9,13 +9,16 @@ from .guests import Guest, Raise, Uncompilable
 
 
 class Traits(NamedTuple):
-    whole: bool  # whether it returns an integer or a bool
-    written: tuple[int, ...]  # the places of the arrays that it may write, among its parameters
+    whole: bool  # whether the function returns an integer or a bool
+    written: tuple[int, ...]  # the indices of the array parameters that the function may write
     raises: tuple[Raise, ...]
 
 
 def traits(function: Guest, parameters: tuple[Any, ...]) -> Traits | None:
-    """None if it cannot be compiled. The `parameters` are as for `compile_kernel`, with each array writable."""
+    """The function's Traits, or None if it cannot be compiled.
+
+    The `parameters` are as for `compile_kernel`, with each array writable.
+    """
 
     def result(read_only: list[int]) -> Any:
         given = (x._replace(writable=False) if i in read_only else x for i, x in enumerate(parameters))

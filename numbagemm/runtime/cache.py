@@ -24,7 +24,7 @@ def directory() -> Path:
 
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:
-    """What is stored under `key` for these sources and compilers, else what `build` gives."""
+    """The bytes stored under `key` for these sources and compilers. On a miss, `build` makes them."""
     key = toolchain() + key
     with contextlib.suppress(KeyError, OSError, zlib.error):  # zlib's checksum finds a damaged entry
         return zlib.decompress(FileStreamProgramCache(directory())[key])
@@ -36,7 +36,10 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
 
 @functools.cache
 def toolchain() -> str:
-    """A digest of our sources and the compilers' versions, which is quicker than loading them."""
+    """A digest of our sources and the compilers' versions.
+
+    To read the versions is quicker than to load the compilers.
+    """
     digest = hashlib.sha256()
     package = Path(__file__).parents[1]
     sources = set(package.rglob("*.py")) - set(package.glob("emulator/**/*.py"))

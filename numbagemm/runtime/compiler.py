@@ -1,4 +1,4 @@
-"""From a launch to PTX or machine code, with no GPU."""
+"""Compiles a Launch to PTX or machine code, with no GPU."""
 
 import functools
 import json
@@ -34,13 +34,13 @@ def require_compiler() -> None:
 
 
 def compiled(launch: Launch, chip: Chip, target: Target) -> bytes:
-    """From the disk cache if it is there."""
+    """The launch's PTX or cubin, from the disk cache if it is there."""
     with COMPILING:  # so that threads which want one kernel compile it once
         return cache.fetch(_key(launch, chip, target), lambda: link(launch, chip, target)[0])
 
 
 def registers(launch: Launch, chip: Chip) -> int:
-    """How many ptxas gives each thread."""
+    """The number of registers that ptxas gives each thread of the launch."""
     with COMPILING:
         log = cache.fetch(_key(launch, chip, "log"), lambda: link(launch, chip, "cubin")[1].encode())
     return int(re.findall(rb"[Uu]sed (\d+) registers", log)[0])
@@ -57,12 +57,12 @@ def _traits(function: Snapshot, parameters: tuple[Any, ...]) -> traits.Traits | 
 
 
 def traits_of(function: Snapshot, arguments: tuple[Any, ...]) -> traits.Traits | None:
-    """Of a user's function that is given these arguments of a Launch, or None if it cannot be compiled."""
+    """The Traits of a user's function for these arguments of a Launch, or None if it cannot be compiled."""
     return _traits(function, _parameters(arguments))
 
 
 def identity(launch: Launch) -> tuple[Any, Any, int]:
-    """All of a launch that shapes its code."""
+    """The parts of a launch that shape its compiled code."""
     return launch.program, _parameters(launch.arguments), launch.resident
 
 
@@ -71,7 +71,7 @@ def _key(launch: Launch, chip: Chip, product: str) -> str:
 
 
 def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
-    """The code, and what the linker and ptxas had to say.
+    """The launch's PTX or cubin, and the log of the linker and ptxas.
 
     The cubin too is linked from IR. Given PTX, the linker compiles it as one unit among others,
     and ptxas then ignores `setmaxnreg`.
@@ -83,12 +83,12 @@ def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
 
 @functools.lru_cache(maxsize=64)
 def users_ptx(kernel: Any, types: tuple[Any, ...], chip: Chip) -> str:
-    """For a `@cuda.jit` kernel."""
+    """The PTX of a user's `@cuda.jit` kernel. Raises if the kernel does not assemble for the chip."""
     with COMPILING:
         codes = dispatchers.compile_all(kernel, types, _cc(chip))
         objects = [code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(code) for code in codes]
         try:
-            _link(objects, chip, "cubin")  # it is ptxas that knows which instructions a chip has
+            _link(objects, chip, "cubin")  # only ptxas knows which instructions a chip has
         except nvjitlink.LinkError as error:
             raise RuntimeError(f"{kernel.__name__} does not assemble for {chip.arch}: {error}") from None
         return _link(objects, chip, "ptx", "-lineinfo")[0].decode()

@@ -9,16 +9,16 @@ from ..core.problem import Problem
 from ..core.views import CPU, View
 from .device import Device
 
-PADDING = 64  # a tile is computed whole, however little of it is wanted
-MOST_POINTS = 2**23  # of spectral elements, or of an array to quantize
+PADDING = 64  # sizes are rounded up to this, as a tile is computed whole however little of it is wanted
+MOST_POINTS = 2**23  # the most points in the elements of a spectral operator, or in an array to quantize
 
 
 class TooLarge(ValueError, RuntimeError):
-    """A bad argument for this device, and perhaps the want of a GPU."""
+    """The work is too large for the CPU: a ValueError for the argument, and a RuntimeError for the lack of a GPU."""
 
 
 class Poison:
-    """Host memory that holds NaN of every float type."""
+    """Host memory with every bit set, which is NaN in every float type."""
 
     def __init__(self, size: int) -> None:
         self._bytes = np.full(size + 15, 0xFF, np.uint8)
@@ -59,7 +59,7 @@ class Cpu(Device):
 
 
 def spanned(view: View, writable: bool) -> np.ndarray:
-    """The host bytes from its first to its last."""
+    """The host memory that `view` spans, from its first byte to its last."""
     start, end = view.span
     data = np.frombuffer((ctypes.c_uint8 * (end - start)).from_address(start), np.uint8)
     data.flags.writeable = writable

@@ -13,7 +13,7 @@ from ..core.views import View
 
 
 class Allocation(Protocol):
-    """Memory that lasts until it is freed, or this object is."""
+    """Memory that lasts until `free` is called, or this object is collected."""
 
     @property
     def address(self) -> int: ...
@@ -44,15 +44,18 @@ class Clock(Protocol):
     stream: int
 
     def timer(self, work: Callable[[], None]) -> Callable[[], float]:
-        """Records what `work` queues on the stream. Each call of the result replays that, and gives its seconds."""
+        """Record what `work` queues on the stream. The function returned replays that work, and gives its seconds."""
 
 
 class Device(ABC):
-    """Use its methods inside `with device:`. Those that have a body suit a device with no context or streams."""
+    """A place where calls run. Use its methods inside `with device:`.
+
+    The default methods suit a device that has no context and no streams.
+    """
 
     chip: Chip
     ordinal: int
-    reaches_host = False  # whether it uses NumPy arrays where they lie
+    reaches_host = False  # whether the device uses NumPy arrays in place
 
     def __enter__(self) -> Self:
         return self
@@ -65,11 +68,11 @@ class Device(ABC):
         return None
 
     def admit_points(self, name: str, shape: tuple[int, ...]) -> None:
-        """The same for work on each number of one array."""
+        """Raise if the array `name` has more elements than this device can work on."""
         return None
 
     def announce(self) -> None:
-        """Called as a product is about to run."""
+        """Tell the user anything that they should know of this device, just before a product runs."""
         return None
 
     @abstractmethod
@@ -77,10 +80,10 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, size: int, stream: int) -> Allocation:
-        """It is made, and later freed, in the order of `stream`."""
+        """New memory, which is allocated and later freed in the order of `stream`."""
 
     def allocate_result(self, size: int, stream: int, stream_owner: object) -> Allocation:
-        """The same, for memory that outlasts the call."""
+        """New memory for a result, which outlasts the call."""
         return self.allocate(size, stream)
 
     def reclaim(self) -> None:
@@ -88,18 +91,18 @@ class Device(ABC):
         return None
 
     def shared_word(self) -> ctypes.c_int32:
-        """A zero in host memory that kernels can write."""
+        """A word of host memory that kernels can write, set to zero."""
         return ctypes.c_int32()
 
     def receive(self, source: int, size: int, stream: int) -> Allocation:
-        """A copy of host memory, for use on `stream`. Outside a graph, the host may then change its own."""
+        """A device copy of host memory, for use on `stream`. Outside a graph, the host may then change the source."""
         memory = self.allocate(size, stream)
         self.copy(memory.address, source, size, stream)
         return memory
 
     @abstractmethod
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
-        """Either address may be on the host."""
+        """Copy `size` bytes in the order of `stream`. Either address may be on the host."""
 
     @abstractmethod
     def clear(self, address: int, size: int, stream: int) -> None:
@@ -116,7 +119,7 @@ class Device(ABC):
         raise RuntimeError(f"{self.chip.name} has no model of time; tune on a GPU")
 
     def order(self, first: int, second: int, fork: bool = False) -> bool:
-        """See `streams.order`."""
+        """Make later work on `second` wait for `first`, and tell if that took an event. See `streams.order`."""
         return False
 
     def capturing(self, stream: int) -> bool:
@@ -130,5 +133,8 @@ class Device(ABC):
         return None
 
     def keeper(self, stream: int) -> Callable[[object], bool]:
-        """The same as `hold` for a repeated call, and cheaper. It keeps nothing in a capture, and then gives False."""
+        """A function that does what `hold` does, more cheaply, for the arrays of a repeated call.
+
+        Amid a capture the function keeps nothing, and returns False.
+        """
         return lambda _: True

@@ -18,7 +18,7 @@ _SIMULATED = Simulated()
 
 
 def current() -> Device:
-    """The one for NumPy arrays."""
+    """The device for a call on NumPy arrays."""
     if SIMULATING:
         return _SIMULATED
     return EMULATED.get() or _stand_in() or gpu.get(gpu.current_ordinal())
@@ -38,7 +38,7 @@ def holding(view: View) -> Device:
 
 
 def of(views: Mapping[str, View]) -> Device:
-    """The one for a call that has these device arrays, by name."""
+    """The device for a call on these device arrays, which are keyed by their arguments' names."""
     if not views:
         return current()
     if EMULATED.get() and (name := next((name for name, view in views.items() if view.device != CPU), None)):

@@ -1,4 +1,4 @@
-"""DLPack capsules, read and written. `cuda.core` does neither for FP8."""
+"""Reads and writes DLPack capsules. `cuda.core` does neither for FP8."""
 
 import ctypes
 from typing import Any
@@ -11,7 +11,7 @@ from .streams import LEGACY_STREAM
 
 CUDA, PINNED, MANAGED = 2, 3, 13  # the kinds of memory that a GPU can reach
 READ_ONLY, IS_COPIED = 1, 2
-# Each type's code in dlpack.h. They go by NumPy's kind, but for its extensions.
+# The type codes of dlpack.h: by kind for NumPy's own types, and by dtype for those of ml_dtypes.
 KIND_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 OWN_CODES = {dtypes.BFLOAT16: 4, dtypes.FP8[0]: 10, dtypes.FP8[1]: 12}
 CODES = {x: OWN_CODES.get(x) or KIND_CODES[x.kind] for x in dtypes.SUPPORTED.values()}
@@ -43,7 +43,7 @@ class _Versioned(ctypes.Structure):
 
 
 def _contents(capsule: Any) -> tuple[Any, int]:
-    """The tensor and its flags."""
+    """The capsule's DLTensor and its flags."""
     address = _pointer(capsule, name := _name(capsule))
     if name == b"dltensor":
         return _Tensor.from_address(address), 0
@@ -52,21 +52,21 @@ def _contents(capsule: Any) -> tuple[Any, int]:
 
 
 def capsule_of(array: Any, stream: int) -> Any:
-    """The exporter makes `stream` wait for its own. The capsule keeps the memory alive."""
+    """A capsule of `array`, which keeps its memory alive. The exporter makes `stream` wait for the array's stream."""
     try:
         return array.__dlpack__(stream=stream or LEGACY_STREAM, max_version=(1, 0))
-    except TypeError:  # as the standard says, one that is older than versions
+    except TypeError:  # an exporter from before versioned capsules; the standard says to ask again
         return array.__dlpack__(stream=stream or LEGACY_STREAM)
 
 
 def is_copy(capsule: Any, again: Any) -> bool:
-    """From two capsules of one array, as an exporter that is older than the flag cannot say."""
+    """Whether an exporter hands over copies, from two capsules of one array. An old exporter sets no IS_COPIED flag."""
     (tensor, flags), (other, _) = _contents(capsule), _contents(again)
     return bool(flags & IS_COPIED) or tensor.data + tensor.offset != other.data + other.offset
 
 
 def read(name: str, capsule: Any) -> tuple[View, bool]:
-    """The view, and whether it is writable."""
+    """The View of a capsule's tensor, and whether the tensor is writable."""
     tensor, flags = _contents(capsule)
     kind = tensor.code, tensor.bits, tensor.lanes
     dtype = dtypes.checked(name, TYPES.get(kind, f"of DLPack code {tensor.code} and {tensor.bits} bits"))
@@ -77,7 +77,10 @@ def read(name: str, capsule: Any) -> tuple[View, bool]:
 
 
 def written(view: View, owner: object, **request: Any) -> Any:
-    """A capsule that keeps `owner` alive. NumPy makes it, as its deleter must be C; we then correct what it says."""
+    """A capsule of `view` that keeps `owner` alive.
+
+    NumPy makes the capsule, as its deleter must be a C function. We then correct its address, device and type.
+    """
     if view.dtype not in CODES:
         raise BufferError(f"DLPack has no type for {view.dtype}; use the CUDA array interface")
     stand_in = np.dtype("c16" if view.dtype.itemsize == 16 else f"u{view.dtype.itemsize}")

@@ -24,7 +24,7 @@ def shared_word(device: Device) -> View:
 
 
 def check() -> None:
-    """Raise what any kernel has stored in its device's word."""
+    """Raise the exception whose code a kernel has stored in a device's word, if there is one."""
     for word in WATCHED:
         if code := word.value:
             word.value = 0
@@ -37,7 +37,7 @@ def raise_for(code: int, source: str = "the epilogue") -> None:
     kind, message, place = _raises.get(code, Raise("", "", ""))
     found = {class_name(each): each for each in _family(BaseException)}.get(kind, RuntimeError)
     arguments = (message,) if message else ()
-    error = found.__new__(found, *arguments)  # its `__init__` may want other arguments
+    error = found.__new__(found, *arguments)  # the class's `__init__` may want other arguments
     error.add_note(f"It was raised by {source}, whose result is incomplete.\n  {place}".rstrip())
     raise error
 

@@ -42,7 +42,7 @@ def _start_driver() -> None:
 
 
 def current_ordinal() -> int:
-    """The GPU of this thread's context, else the first."""
+    """The ordinal of the GPU whose context is current on this thread, or 0 if there is none."""
     _start_driver()
     return int(checked(driver.cuCtxGetDevice())) if int(checked(driver.cuCtxGetCurrent())) else 0
 
@@ -55,13 +55,13 @@ def ordinal_of(address: int) -> int:
 
 
 def reaches(address: int) -> bool:
-    """Whether this host memory is pinned or managed."""
+    """Whether a GPU can reach the host memory at `address`, which it can if that is pinned or managed."""
     kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
     return bool(checked(driver.cuPointerGetAttributes(1, [kind], address))[0])
 
 
 class Gpu(Context, Device):
-    """`with gpu:` makes its primary context current."""
+    """The Device for a real GPU. `with gpu:` makes its primary context current."""
 
     def __init__(self, ordinal: int) -> None:
         _start_driver()
@@ -99,11 +99,11 @@ class Gpu(Context, Device):
     def receive(self, source: int, size: int, stream: int) -> Allocation:
         if streams.capturing(stream):
             return super().receive(source, size, stream)
-        if reaches(source):  # pinned, so a copy on the stream may still be filling it
+        if reaches(source):  # the source is pinned, so a copy on the stream may still be filling it
             memory = super().receive(source, size, stream)
             self.synchronize(stream)
             return memory
-        with streams.aside() as idle:  # on `stream`, the copy would block the host until its turn came
+        with streams.aside() as idle:  # on `stream`, the copy would block the host until earlier work had run
             memory = self.memory.allocate(size, idle, stream)
             self.copy(memory.address, source, size, idle)
         return memory
@@ -142,7 +142,7 @@ class Gpu(Context, Device):
         return lifetimes.Keeper(self, stream).keep
 
     def lease(self, owner: object) -> object:
-        """Keeps `owner` alive as long as it lives itself, and then for the work that is on the default stream."""
+        """A token that keeps `owner` alive while the token lives, and then for the work on the default stream."""
 
         def end() -> Iterator[None]:
             yield from lifetimes.until_open(DEFAULT_STREAM)

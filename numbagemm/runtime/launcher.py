@@ -20,7 +20,7 @@ from .context import Context
 from .status import checked, driver_version
 from .streams import beside_captures
 
-_functions: dict[tuple[Context, Any], Any] = {}  # never unloaded, as a graph may hold one
+_functions: dict[tuple[Context, Any], Any] = {}  # functions are never unloaded, as a graph may hold one
 
 
 def _function(context: Context, chip: Chip, launch: Launch) -> Any:
@@ -42,7 +42,7 @@ def _load(context: Context, chip: Chip, launch: Launch) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def encode(layout: TensorMap, address: int) -> bytes:
-    """The driver's 128 bytes for a tensor map. They hold nothing but these arguments."""
+    """The driver's 128-byte encoding of a tensor map, which depends only on `layout` and `address`."""
     element = "TFLOAT32" if layout.tf32 else f"UINT{8 * layout.itemsize}"
     encoded = checked(
         driver.cuTensorMapEncodeTiled(
@@ -97,7 +97,7 @@ def _attributes(launch: Launch) -> list[Any]:
 
 
 class Bound:
-    """The driver copies its arguments at each launch."""
+    """A kernel with its packed arguments and its stream. The driver copies the arguments at each launch."""
 
     __slots__ = ("_buffers", "_config", "_context", "_function", "_parameters")
 
@@ -114,7 +114,10 @@ class Bound:
         self._buffers, self._parameters = (packed, pointers), pointers.ctypes.data
 
     def run(self) -> None:
-        """The driver refuses a function of another context than the current one, which is cheaper than to ask."""
+        """Launch the kernel, and if the driver refuses, try again with the kernel's own context current.
+
+        The driver refuses a function of any context but the current one, and to try is cheaper than to ask first.
+        """
         if cuLaunchKernelEx(self._config, self._function, self._parameters, 0)[0]:
             with self._context:
                 checked(cuLaunchKernelEx(self._config, self._function, self._parameters, 0))

@@ -1,6 +1,7 @@
 """Keeps memory alive until the GPU is done with it, with no wait on the caller's thread.
 
-Each wait is a generator, which a thread of our own steps until it ends. What it holds is then dropped.
+Each wait is a generator, which a thread of our own steps until it ends. The objects that the generator holds are then
+dropped.
 """
 
 import atexit
@@ -23,7 +24,7 @@ from .status import checked
 THREAD = "numbagemm lifetimes"
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.5  # seconds from one round to the next
 
-# A graph tells of its end through a C function, which must not need Python. One that releases a lock will do.
+# A graph signals its destruction through a C function that must not need Python, so ours only releases a lock.
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
 _free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
@@ -31,7 +32,7 @@ _RELEASE = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).
 
 
 def until_done(owner: object, stream: int) -> Iterator[None]:
-    """Holds `owner` until what is now on the stream has run, or if that is captured, while the graph lives."""
+    """A wait that holds `owner` until the work now on `stream` has run, or amid a capture, while the graph lives."""
     if not streams.capturing(stream):
         return _until_event(owner, streams.mark(stream))
     status, _, _, graph, *_ = driver.cuStreamGetCaptureInfo(stream)
@@ -56,7 +57,10 @@ def _until_released(_owner: object, lock: int) -> Iterator[None]:
 
 
 class Keeper:
-    """Holds a call's arrays until its latest launch is done. Each launch has the same memory, so one set serves all."""
+    """Holds a repeated call's arrays until its latest launch is done.
+
+    Every launch uses the same memory, so one set of arrays serves them all.
+    """
 
     def __init__(self, context: AbstractContextManager[object], stream: int) -> None:
         self._context, self._stream, self._lock = context, driver.CUstream(stream), threading.Lock()
@@ -67,7 +71,7 @@ class Keeper:
             return False
         with self._lock:
             earlier, self._arrays = self._arrays, arrays
-            if earlier is None or cuEventRecord(self._event, self._stream)[0]:  # as it does in another context
+            if earlier is None or cuEventRecord(self._event, self._stream)[0]:  # recording fails in another context
                 self._mark(first=earlier is None)
         return True
 
@@ -84,24 +88,25 @@ class Keeper:
             with self._lock:
                 if driver.cuEventQuery(self._event)[0] != driver.CUresult.CUDA_ERROR_NOT_READY:
                     driver.cuEventDestroy(self._event)
-                    _dropped, self._arrays = self._arrays, None  # after the lock, as a finalizer may call anything
+                    # Dropped outside the lock, as a finalizer may call anything.
+                    _dropped, self._arrays = self._arrays, None
                     return
             yield
 
 
 def until_open(stream: int) -> Iterator[None]:
-    """Until no capture bars the stream."""
+    """A wait that ends when no capture bars `stream`."""
     while streams.barred(stream):
         yield
 
 
 def follow(context: AbstractContextManager[object], wait: Iterator[None]) -> None:
-    """Has it stepped inside `with context:`. A finalizer may call this."""
+    """Have the background thread step `wait`, inside `with context:`. A finalizer may call this."""
     _arrivals().put((context, wait))
 
 
 def catch_up(context: AbstractContextManager[object]) -> None:
-    """Blocks until each wait that is over has dropped what it held."""
+    """Block until every wait that is over has dropped what it held."""
     reached = threading.Event()
     follow(context, iter(reached.set, None))
     reached.wait(10 * LONGEST_PAUSE)
@@ -111,11 +116,11 @@ def catch_up(context: AbstractContextManager[object]) -> None:
 def _arrivals() -> queue.SimpleQueue[Any]:
     arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
     thread = threading.Thread(target=_step_all, args=(arrivals,), name=THREAD, daemon=True)
-    # Early releases of Python 3.12 start no thread once the main one has ended. All is then held to the end.
+    # Early releases of Python 3.12 start no thread once the main one has ended. Memory is then held until exit.
     with contextlib.suppress(RuntimeError):
         thread.start()
-        atexit.register(thread.join)  # to be killed as it frees an array could crash
-        atexit.register(arrivals.put, None)  # which runs first
+        atexit.register(thread.join)  # killing the thread while it frees an array could crash
+        atexit.register(arrivals.put, None)  # this runs before the join, and tells the thread to end
     return arrivals
 
 
@@ -125,7 +130,7 @@ def _step_all(arrivals: queue.SimpleQueue[Any]) -> None:
     while True:
         try:
             waits.append(arrivals.get(timeout=pause if waits else None))
-            time.sleep(pause := SHORTEST_PAUSE)  # to wake for each would slow the caller
+            time.sleep(pause := SHORTEST_PAUSE)  # to wake for each arrival would slow the caller
         except queue.Empty:
             pause = min(2 * pause, LONGEST_PAUSE)
         waits += [arrivals.get() for _ in range(arrivals.qsize())]
@@ -135,7 +140,7 @@ def _step_all(arrivals: queue.SimpleQueue[Any]) -> None:
 
 
 def _goes_on(context: AbstractContextManager[object], wait: Iterator[None]) -> bool:
-    # After a fault in a kernel, every call of the driver fails. The program hears of that from its own.
+    # After a fault in a kernel, every driver call fails. The program learns of that from its own calls.
     with contextlib.suppress(StopIteration, RuntimeError), context, streams.beside_captures():
         next(wait)
         return True

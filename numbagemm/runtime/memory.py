@@ -1,4 +1,4 @@
-"""Copies to, from and within a device that keep an array's layout."""
+"""Copies of an array to, from and within a device, which keep the array's layout."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from .device import Allocation, Device
 
 
 def compacted(array: np.ndarray) -> np.ndarray:
-    """An equal array with no gaps, in native byte order. Broadcast axes stay broadcast."""
+    """An array equal to `array`, with no gaps and in native byte order. Broadcast axes stay broadcast."""
     core = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
     if not (core.flags.forc and core.dtype.isnative):
         core = core.astype(core.dtype.newbyteorder("="), order="K")
@@ -31,7 +31,7 @@ def blank(device: Device, view: View, stream: int) -> tuple[View, Allocation]:
 
 def duplicate(device: Device, view: View, stream: int) -> tuple[View, Allocation]:
     start, end = view.span
-    if view.device == HOST:  # and compacted, so that it starts at its address
+    if view.device == HOST:  # a host array has been compacted, so its span starts at its address
         memory = device.receive(start, end - start, stream)
         return view._replace(address=memory.address, device=device.ordinal), memory
     copy, memory = blank(device, view, stream)
@@ -42,7 +42,7 @@ def duplicate(device: Device, view: View, stream: int) -> tuple[View, Allocation
 def duplicate_together(
     device: Device, views: Mapping[str, View], stream: int
 ) -> tuple[dict[str, View], list[Allocation]]:
-    """Of host arrays. Those that share memory there share it on the device."""
+    """Device copies of host arrays. Arrays that share memory on the host share it on the device too."""
     clusters: list[dict[str, View]] = []
     for name, view in sorted(views.items(), key=lambda item: item[1].span):
         if not clusters or view.span[0] >= max(each.span[1] for each in clusters[-1].values()):

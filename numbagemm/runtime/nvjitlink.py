@@ -35,13 +35,13 @@ def _version() -> str:
 
 
 def versions() -> str:
-    """NVVM's own interface tells only the version of its IR."""
+    """The versions of NVVM and nvJitLink. NVVM's is that of its package, as its own API gives only its IR's version."""
     nvvm = next((found.version for found in metadata.distributions(name="nvidia-nvvm")), "of the CUDA toolkit")
     return f"NVVM {nvvm}, nvJitLink {_version()}"
 
 
 def link(objects: Sequence[ObjectCode], options: Sequence[str]) -> tuple[bytes, str]:
-    """A cubin, or with the option `-ptx` PTX; and what the linker and ptxas had to say."""
+    """The linked cubin (or PTX, with the option `-ptx`), and the log of the linker and ptxas."""
     library, handle = _library(), ctypes.c_void_p()
 
     def call(name: str, *arguments: Any) -> None:
@@ -76,7 +76,7 @@ def _error(status: str, log: str) -> RuntimeError:
     )
 
 
-# Numba links a user's own kernels through the bindings. Their first use settles which library they call.
+# Numba links a user's own kernels through the bindings, whose first use settles which library they call.
 with contextlib.suppress(RuntimeError, OSError):
     _library()
     bindings.version()

@@ -1,4 +1,4 @@
-"""A GPU's memory: in the order of streams where it has pools, and else from the plain allocator."""
+"""A GPU's memory: from a stream-ordered pool if the GPU has pools, and else from the plain allocator."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from .context import Context
 from .status import checked
 from .streams import DEFAULT_STREAM, beside_captures
 
-MOST_DROPPED, MOST_DROPPED_BYTES = 16, 256 * 2**20  # of results, which the next product reclaims
-MOST_IDLE_BYTES = 2**30  # more are reclaimed at once, as another library may need them
+MOST_DROPPED, MOST_DROPPED_BYTES = 16, 256 * 2**20  # more dropped results are reclaimed by the next product
+MOST_IDLE_BYTES = 2**30  # more dropped bytes are reclaimed at once, as another library may need them
 
 
 class Block:
-    """Memory that `release` is given once it is freed, or this object is."""
+    """Device memory whose address goes to `release` when `free` is called, or this object is collected."""
 
     def __init__(self, address: int, release: Callable[..., None], *more: Any) -> None:
         self.address = address
@@ -45,7 +45,7 @@ def memory_of(context: Context) -> Pooled | Unpooled:
 
 
 class Pooled:
-    """It keeps freed memory for the next result, across synchronisations too.
+    """A stream-ordered pool, which keeps freed memory for the next result, across synchronisations too.
 
     Any stream may still be reading a result that is dropped. So results return in batches, after all the GPU's work.
     """
@@ -57,10 +57,11 @@ class Pooled:
         self._dropped: deque[tuple[int, int]] = deque()  # addresses and sizes
         self._dropped_bytes = 0
         self._reclaiming = threading.Lock()
-        self._stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))  # that frees them
+        # Dropped results are freed on this stream.
+        self._stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._freed = streams.mark(self._stream)
-        self._waiting: set[int] = set()  # the streams that wait for that event, and so can take the memory
-        self._captured_on: Any = None  # the stream, as its library has it, of the last result that was made in a graph
+        self._waiting: set[int] = set()  # the streams that wait for `_freed`, and so can reuse the memory
+        self._captured_on: Any = None  # the library's stream object on which a result was last captured
 
     def allocate(self, size: int, made_on: int, freed_on: int) -> Block:
         return Block(self._new(size, made_on), self._free, freed_on, streams.capturing(made_on))
@@ -83,7 +84,10 @@ class Pooled:
         return int(checked(driver.cuMemAllocFromPoolAsync(size, self._pool, stream))) if size else 0
 
     def _free(self, address: int, stream: int, in_graph: bool) -> None:
-        """The collector may run this amid a capture, in which CUDA frees only the graph's own memory."""
+        """Free memory in the order of `stream`, or once the capture that bars that stream has ended.
+
+        The garbage collector may run this amid a capture, in which CUDA frees only the graph's own memory.
+        """
 
         def later() -> Iterator[None]:
             yield from lifetimes.until_open(stream)
@@ -104,12 +108,12 @@ class Pooled:
                 self.reclaim()
 
     def reclaim(self, blocking: bool = True) -> None:
-        """A finalizer may call this. Amid a capture, it leaves them for later."""
+        """Return dropped results to the pool, or amid a capture leave them for later. A finalizer may call this."""
         if not self._dropped or self._sees_a_capture() or not self._reclaiming.acquire(blocking=False):
             return
         try:
             batch = [self._dropped.popleft() for _ in range(len(self._dropped))]
-            freed = sum(size for _, size in batch)  # apart, as a finalizer may add to the total meanwhile
+            freed = sum(size for _, size in batch)  # summed first, as a finalizer may add to the total meanwhile
             self._dropped_bytes -= freed
             with beside_captures():
                 self._follow_all_work(blocking)
@@ -121,14 +125,18 @@ class Pooled:
             self._reclaiming.release()
 
     def _sees_a_capture(self) -> bool:
-        with contextlib.suppress(TypeError, ValueError, RuntimeError):  # as the stream may be closed
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):  # the stream may have been closed
             if self._captured_on is not None and streams.capturing(streams.stream_handle(self._captured_on)):
                 return True
         self._captured_on = None
         return streams.barred(DEFAULT_STREAM) or bool(streams.capturing_stream())
 
     def _follow_all_work(self, blocking: bool) -> None:
-        """An event of the whole context would break a capture unknown to us. A plain free waits, and breaks none."""
+        """Make the pool's stream follow all the work that is on the GPU.
+
+        An event of the whole context would break a capture that we do not know of. `blocking` uses a plain free
+        instead, which makes the host wait and breaks no capture.
+        """
         if blocking:
             checked(driver.cuMemFree(checked(driver.cuMemAlloc(1))))
         else:
@@ -137,12 +145,15 @@ class Pooled:
 
 
 def _is_alone() -> bool:
-    """Whether no other thread could be capturing."""
+    """Whether this is the program's only thread, so that no other can be capturing."""
     return all(x is threading.current_thread() or x.name == lifetimes.THREAD for x in threading.enumerate())
 
 
 class Unpooled:
-    """For Windows in TCC mode, and many virtual GPUs. A plain free waits for all the GPU's work, as Numba's does."""
+    """Plain allocations, for a GPU with no pools: one in Windows' TCC mode, and many virtual ones.
+
+    A plain free waits for all the GPU's work, as Numba's does.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -153,7 +164,8 @@ class Unpooled:
         if not streams.capturing(freed_on):
             return block
         self._context.hold(block, freed_on)
-        return Block(block.address, lambda *_: None, block)  # which lasts for the graph, even if it is freed first
+        # The graph keeps `block`, even if this handle is freed first.
+        return Block(block.address, lambda *_: None, block)
 
     def allocate_result(self, size: int, stream: int, stream_owner: object) -> Block:
         return self.allocate(size, stream, stream)

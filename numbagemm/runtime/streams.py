@@ -12,18 +12,18 @@ from numba import cuda
 from ..jit.bridge import SIMULATING
 from .status import checked
 
-DEFAULT_STREAM, LEGACY_STREAM = 0, 1  # two handles of one stream. DLPack knows only the second.
+DEFAULT_STREAM, LEGACY_STREAM = 0, 1  # two handles of one stream; DLPack knows only LEGACY_STREAM
 
 
 def stream_handle(stream: Any) -> int:
-    if hasattr(stream, "cuda_stream"):  # PyTorch's, which before 2.10 has no protocol
+    if hasattr(stream, "cuda_stream"):  # a PyTorch stream, which before 2.10 lacks `__cuda_stream__`
         handle = int(stream.cuda_stream)
     elif hasattr(stream, "__cuda_stream__"):
         handle = int(stream.__cuda_stream__()[1])
     elif hasattr(stream, "ptr") and hasattr(stream, "wait_event"):  # CuPy before 14
         handle = int(stream.ptr)
     elif isinstance(stream, cuda.stream if SIMULATING else ()) or (isinstance(stream, int) and stream == 0):
-        handle = 0  # Numba's spelling of the default, and all that its simulator has
+        handle = 0  # Numba's spelling of the default stream, which is the only one in its simulator
     else:
         raise TypeError(f"stream={stream!r} is not a stream; pass one of Numba, CuPy, PyTorch or cuda.core")
     return DEFAULT_STREAM if handle == LEGACY_STREAM else handle
@@ -34,14 +34,14 @@ def capturing(stream: int) -> bool:
 
 
 def torch_capture() -> int:
-    """This thread's current stream in PyTorch, if that is being captured into a graph. Else 0."""
+    """This thread's current PyTorch stream if it is being captured into a graph, and else 0."""
     torch = sys.modules.get("torch")
     handle = torch._C._cuda_getCurrentRawStream(-1) if torch and torch.cuda._initialized else 0
     return handle if handle and cuStreamIsCapturing(handle)[1] else 0
 
 
 def cupy_capture() -> int:
-    """The same for CuPy."""
+    """This thread's current CuPy stream if it is being captured into a graph, and else 0."""
     cupy = sys.modules.get("cupy")
     handle = cupy.cuda.get_current_stream().ptr if cupy else 0
     return handle if handle and cuStreamIsCapturing(handle)[1] else 0
@@ -52,14 +52,14 @@ def capturing_stream() -> int:
 
 
 def barred(stream: int) -> bool:
-    """Whether a capture keeps ordinary work off it. That of any blocking stream does so for the default one."""
+    """Whether a capture keeps ordinary work off `stream`. Capturing a blocking stream also bars the default stream."""
     status, capture = driver.cuStreamIsCapturing(stream)
     return status == driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or bool(capture)
 
 
 @contextlib.contextmanager
 def beside_captures() -> Iterator[None]:
-    """For work that is no part of any graph, and that CUDA would otherwise refuse while one is being captured."""
+    """Relax this thread's capture mode, for work outside any graph that CUDA would refuse amid a capture."""
     mode = checked(driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
     try:
         yield
@@ -69,7 +69,10 @@ def beside_captures() -> Iterator[None]:
 
 @contextlib.contextmanager
 def aside() -> Iterator[int]:
-    """A stream for what must neither wait for the caller's work nor join a graph. All on it is done at the end."""
+    """A temporary stream, for work that must neither wait for the caller's work nor join a graph.
+
+    The end of the `with` block waits for that work.
+    """
     with beside_captures():
         stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         try:
@@ -80,7 +83,7 @@ def aside() -> Iterator[int]:
 
 
 def mark(stream: int) -> Any:
-    """An event after all that is on the stream. The caller destroys it."""
+    """A new event that follows all the work on `stream`. The caller destroys the event."""
     event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
     checked(driver.cuEventRecord(event, stream))
     return event
@@ -89,7 +92,8 @@ def mark(stream: int) -> Any:
 def order(first: int, second: int, fork: bool = False) -> bool:
     """Make later work on `second` wait for what is on `first`, and tell if that took an event.
 
-    A graph cannot wait for work outside it, nor such work for the graph. But `fork` draws `second` into it.
+    A graph cannot wait for work outside it, nor can such work wait for the graph. With `fork`, `second` joins the
+    capture that `first` is in.
     """
     inside = capturing(first)
     if inside != capturing(second) and not (inside and fork and second):

@@ -34,7 +34,7 @@ def recalled(chip: Chip) -> Chip:
 
 
 def read() -> dict[tuple[str, Workload], Any]:
-    """The entries as they are written, by GPU and workload. Raises ValueError if the file is there and of no use."""
+    """The file's raw entries, by GPU and workload. Raises ValueError if the file exists and cannot be used."""
     file, elsewhere = path(), f"or set {VARIABLE} to another file"
     try:
         stored = json.loads(file.read_bytes())
@@ -64,7 +64,7 @@ def record(chip: Chip, workload: Workload, winner: Winner, seconds: float, untun
 
 
 def _replace(file: Path, text: str) -> None:
-    """A reader, or a crash, meets all of the old file or all of the new."""
+    """Replace a file atomically, so that a reader, or a crash, meets all of the old text or all of the new."""
     draft = file.with_name(f"{file.name}.{uuid.uuid4().hex}")
     try:
         with draft.open("w", encoding="utf-8") as opened:
@@ -85,7 +85,10 @@ def _winner(entry: Any) -> Winner:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has lists for tuples. A float could pass a Config's checks, and fail only as it compiles."""
+    """A JSON value with its lists as tuples.
+
+    A float is refused, as it could pass a Config's checks and fail to compile.
+    """
     if isinstance(value, list):
         return tuple(map(_plain, value))
     if not isinstance(value, int | str):

@@ -1,4 +1,4 @@
-"""The semantics of PTX, one family of instructions to a module. Importing one enters its opcodes in the table."""
+"""The semantics of PTX, one family of instructions to a module. Importing a module adds its opcodes to the table."""
 
 from . import (
     barriers,

@@ -1,7 +1,7 @@
 """Watches the registers that wgmma, or a load from tensor memory, writes asynchronously.
 
-The work is done when it starts, and its registers are then closed until its wait. To a kernel
-that keeps the rules this is the same as finishing at the wait, and any other is stopped.
+The emulator does such work as soon as it starts, and then closes its registers until its wait. A kernel that keeps the
+rules cannot tell this from work that finishes at the wait, and any other kernel gets a Fault.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..layout import WARP, WARPGROUP
 from ..program import Pending, Program, Step
 from ..threads import Block, Threads
 
-TOUCHED, FENCED = -2, -1  # by another instruction since the last wgmma.fence, or not
+TOUCHED, FENCED = -2, -1  # whether another instruction has used a register since the last wgmma.fence
 
 
 class _States:
@@ -19,7 +19,7 @@ class _States:
 
 
 def _states(block: Block) -> np.ndarray:
-    """For each row and warp, one of the two above or the stamp of the work that last wrote it."""
+    """The state of each register row in each warp: TOUCHED, FENCED, or the stamp of the work that last wrote it."""
     states = block.state(_States)
     if states.array is None:
         states.array = np.full((len(block.registers["b64"]), -(-block.size // WARP)), TOUCHED)
@@ -70,7 +70,7 @@ def watch(program: Program) -> None:
         if instruction in renamings:
             instruction.step = _renaming(instruction.step, *instruction.rows)
         elif not instruction.accumulates and (rows := sorted(watched.intersection(instruction.rows))):
-            instruction.step = _checked(products[0].pending, instruction.step, rows)  # no chip has both kinds
+            instruction.step = _checked(products[0].pending, instruction.step, rows)  # no chip has wgmma and tcgen05
 
 
 def _renaming(step: Step, target: int, source: int) -> Step:

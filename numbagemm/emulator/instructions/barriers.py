@@ -13,7 +13,10 @@ from .table import opcode
 
 
 class Meeting:
-    """One use of a barrier. It needs `count` threads, else all of those `invited` that have not exited."""
+    """One use of a barrier.
+
+    It needs `count` threads, or if that is 0, all the `invited` threads that have not exited.
+    """
 
     def __init__(self, name: str, invited: dict[Block, int], count: int = 0) -> None:
         self.name, self.invited, self.count = name, invited, count
@@ -45,7 +48,7 @@ class Meeting:
 
 
 class Meetings(dict[Hashable, Meeting]):
-    """The latest at each barrier."""
+    """The latest Meeting at each barrier, by the barrier's name."""
 
     def current(self, name: str, invited: dict[Block, int], count: int = 0) -> Meeting:
         if name not in self or not self[name].missing():
@@ -70,7 +73,10 @@ def warp_barrier(op: Instruction) -> Step:
 
 @opcode("(bar|barrier)(.cta)?.(?P<action>sync|arrive|red.(popc|and|or))(.aligned)?(.u32|.pred)?")
 def block_barrier(op: Instruction, action: str) -> Step:
-    """It stands for tcgen05's fences too. The manual shows them around mbarriers, and Triton has none around this."""
+    """A block's barrier, which also counts as both of tcgen05's fences.
+
+    The manual shows those fences around mbarriers, and Triton emits none around a block's barrier.
+    """
     tallies: dict[str, Callable[[list[bool]], int]] = {"red.popc": sum, "red.and": all, "red.or": any}
     result, *operands, ballot = op.operands if action in tallies else ["_", *op.operands, "0"]
     d, votes, (name, count, *_) = op.row(result), op.reader(ballot, "pred"), op.vector([*operands, "0"])
@@ -103,7 +109,11 @@ def block_barrier(op: Instruction, action: str) -> Step:
 
 
 class Fences:
-    """By warp, the news that a relaxed arrival brings, and that which relaxed waits have left for a fence to take."""
+    """The news that passes between fences and relaxed barrier operations, by warp.
+
+    `released` is what a warp's relaxed arrival brings, and `seen` is what its relaxed waits have left for a fence to
+    acquire.
+    """
 
     def __init__(self) -> None:
         self.released: defaultdict[int, np.ndarray] = defaultdict(no_news)
@@ -112,8 +122,8 @@ class Fences:
 
 class ClusterBarrier:
     def __init__(self) -> None:
-        self.joined: dict[int, Meeting] = {}  # by warp
-        self.passed: set[int] = set()  # the warps that have waited at it, and so know that all its blocks run
+        self.joined: dict[int, Meeting] = {}  # the Meeting that each warp has arrived at
+        self.passed: set[int] = set()  # the warps that have waited here, and so know that all the blocks run
 
 
 @opcode("barrier.cluster.arrive(.release|(?P<relaxed>.relaxed))?(.aligned)?")

@@ -1,4 +1,4 @@
-"""Branches, the end of a thread, what orders one grid after another, and printing."""
+"""Branches, the end of a thread, PDL, and printing."""
 
 import re
 from typing import Any
@@ -23,14 +23,14 @@ def branch(op: Instruction) -> Step:
 
 @opcode("ret(.uni)?|exit")
 def leave(op: Instruction) -> Step:
-    if op.opcode != "exit" and "ret" in op.scope:  # of an inlined function
+    if op.opcode != "exit" and "ret" in op.scope:  # the return from an inlined function
         return _jump(op, op.scope["ret"])
 
     def step(threads: Threads) -> None:
         block = threads.block
         block.going &= ~threads.mask
         block.live &= ~threads.mask
-        while block.gathering:  # they may have waited for these
+        while block.gathering:  # gathering threads may have been waiting for the ones that exit
             start, mask = block.gathering.popitem()
             block.schedule(mask, start)
         if not block.live:
@@ -61,13 +61,13 @@ def wait_for_previous_grid(op: Instruction) -> Step:
 @opcode("cp.async.bulk.prefetch.tensor.[1-5]d.L2.global(.tile)?")
 @opcode("griddepcontrol.launch_dependents | nanosleep.u32 | prefetch(.global|.param|.const)?.(tensormap|L1|L2)")
 def hint(op: Instruction) -> Step:
-    """These change only how long a kernel takes."""
+    """Prefetches, sleeps and `launch_dependents` do nothing here, as they change only how long a kernel takes."""
     return lambda threads: None
 
 
 @opcode("call(.uni)?")
 def print_formatted(op: Instruction) -> Step:
-    """The loader has inlined every function that the module defines."""
+    """A call of `vprintf`, the only call left once the loader has inlined the functions that the module defines."""
     _, name, parameters = op.operands
     pointers = [op.scope[parameter].address for parameter in {"vprintf": parameters}[name]]
 
@@ -83,7 +83,7 @@ def print_formatted(op: Instruction) -> Step:
         for thread in threads.split(1):
             template, values = (read(thread, pointer, "i8") for pointer in pointers)
             text, arguments = string(thread, template), []
-            for i, kind in enumerate(re.findall("%(s|f|lld|llu)", text)):  # those that Numba's `print` uses
+            for i, kind in enumerate(re.findall("%(s|f|lld|llu)", text)):  # the formats that Numba's `print` uses
                 value = read(thread, values + 8 * i, {"f": "f8", "llu": "u8"}.get(kind, "i8"))
                 arguments.append(string(thread, value) if kind == "s" else value)
             print(re.sub("%ll[du]", "%d", text) % tuple(arguments), end="")

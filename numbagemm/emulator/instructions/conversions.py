@@ -16,7 +16,7 @@ COMPARISONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     **dict.fromkeys(["ge", "hs"], np.greater_equal),
     "eq": np.equal,
     "ne": lambda a, b: (a < b) | (a > b),
-    # These hold if either number is NaN.
+    # These unordered comparisons hold if either number is NaN.
     "neu": np.not_equal,
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "ltu": lambda a, b: ~(a >= b),

@@ -14,12 +14,12 @@ from .table import opcode
 
 class _Copies:
     def __init__(self) -> None:
-        self.committed = np.zeros(1024, np.int64)  # groups, by each thread
-        self.pending: list[tuple[Threads, Cells, np.ndarray]] = []  # with the group of each thread
+        self.committed = np.zeros(1024, np.int64)  # the number of groups that each thread has committed
+        self.pending: list[tuple[Threads, Cells, np.ndarray]] = []  # each copy, with the group of each of its threads
 
 
 def _fetched(threads: Threads, addresses: np.ndarray, lengths: np.ndarray, size: int) -> np.ndarray:
-    """For each thread of the block, `size` bytes, of which only the first `lengths` are read."""
+    """The `size` bytes that each thread of the block copies. Only the first `lengths` are read, and the rest are 0."""
     if np.count_nonzero(excess := lengths > size):
         raise threads.fault(f"a copy of {size} bytes is told to read {lengths.max()}", int(np.argmax(excess)))
     require_aligned(threads, addresses, size)
@@ -33,7 +33,7 @@ def _fetched(threads: Threads, addresses: np.ndarray, lengths: np.ndarray, size:
 
 @opcode("cp.async.c[ag].(?P<space>shared(::cta)?).global(.L2::(64|128|256)B)?")
 def start(op: Instruction, space: str) -> Step:
-    """A fourth operand is how many of the bytes to read, or a predicate that is true for none."""
+    """Start a copy. A fourth operand is the number of bytes to read, or a predicate that is true to read none."""
     target, source, whole, *rest = op.operands
     to, of, size = op.address(target, space), op.address(source, "global"), int(whole, 0)
     (limit,) = rest or [whole]

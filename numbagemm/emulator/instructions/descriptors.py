@@ -29,7 +29,7 @@ def _units(descriptor: int, width: int, extent: int, k_major: bool, itemsize: in
 def matrix(
     threads: Threads, agent: int, memory: Shared, descriptor: int, width: int, extent: int, k_major: bool, type: str
 ) -> np.ndarray:
-    """`extent` x K, which `agent` reads for `threads`. `width` is that of the swizzle, or 16 if there is none."""
+    """The `extent` x K matrix that `agent` reads for `threads`. `width` is the swizzle's, or 16 if there is none."""
     if descriptor >> 49 & 7:
         raise threads.fault(f"the emulator does not know a base offset, which the descriptor {descriptor:#x} has")
     units = _units(descriptor, width, extent, k_major, TYPES[type].itemsize)

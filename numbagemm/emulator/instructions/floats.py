@@ -14,7 +14,7 @@ Function = Callable[..., np.ndarray]
 
 
 def _extreme(choose: Function, negative: bool) -> Function:
-    """A number beats NaN, and -0 is less than 0."""
+    """PTX's `min` or `max`, in which a number beats NaN and -0 is less than 0."""
     return lambda a, b: np.where(a == b, np.where(np.signbit(a) == negative, a, b), choose(a, b))
 
 
@@ -60,14 +60,14 @@ def fused(op: Instruction, ftz: str | None, sat: str | None, type: str) -> Step:
 
 @opcode(f"(?P<name>add|sub|mul|fma).(?P<rounding>r[nzmp]){MODIFIERS}.(?P<type>b?f16|f32)")
 def rounded_once(op: Instruction, name: str, rounding: str, ftz: str | None, sat: str | None, type: str) -> Step:
-    """A product of these types is exact in float64."""
+    """Arithmetic in any rounding mode, done in float64 and rounded once. Products of these types are exact there."""
 
     def function(*operands: np.ndarray) -> np.ndarray:
         a, b, *c = map(widened, operands)
         if name == "mul":
             return narrowed(a * b, type, rounding)
         a, b = (a * b, c[0]) if name == "fma" else (a, b if name == "add" else -b)
-        # Only when rounding down is a sum that cancels -0.
+        # A sum that cancels is -0 only when rounding down.
         return narrowed(-_odd_sum(-a, -b) if rounding == "rm" else _odd_sum(a, b), type, rounding)
 
     return _modified(op, function, ftz, sat, type)
@@ -75,14 +75,14 @@ def rounded_once(op: Instruction, name: str, rounding: str, ftz: str | None, sat
 
 @functools.cache
 def library_fma(type: str) -> Function:
-    """NumPy has no fma, so this makes a ufunc of the C library's."""
+    """A ufunc of the C library's fused multiply-add, which NumPy lacks."""
     number, name = {"f32": (numba.float32, "fmaf"), "f64": (numba.float64, "fma")}[type]
     fma = numba.types.ExternalFunction(name, number(number, number, number))
     return numba.vectorize([fma.sig])(lambda a, b, c: fma(a, b, c)).ufunc
 
 
 def _odd_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The sum, with its last bit set if it is inexact. Rounding that to fewer bits is as good as rounding once."""
+    """`a + b`, with its last bit set if it is inexact. Rounding that to fewer bits is as good as rounding once."""
     total = a + b
     from_b = total - a
     error = (a - (total - from_b)) + (b - from_b)

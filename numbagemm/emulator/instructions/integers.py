@@ -34,7 +34,10 @@ def _bits(type: str) -> int:
 
 
 def _one_by_one(op: Instruction, function: Callable[..., int], result: str, *sources: str) -> Step:
-    """For rarer instructions: `function` takes Python's integers, which never overflow."""
+    """A step that calls `function` for each thread, on Python's integers, which never overflow.
+
+    For rare instructions.
+    """
 
     def each(*operands: np.ndarray) -> np.ndarray:
         values = map(function, *(operand.tolist() for operand in operands))
@@ -81,7 +84,7 @@ def with_carry(op: Instruction, name: str, carry_in: str | None, half: str, carr
 @opcode(f"sh(?P<direction>[lr]).(?P<type>{INTEGER})")
 def shift(op: Instruction, direction: str, type: str) -> Step:
     function, dtype, most = np.left_shift if direction == "l" else np.right_shift, TYPES[type], np.uint32(64)
-    if op.operands[2].isdecimal() and int(op.operands[2]) < _bits(type):  # as most are
+    if op.operands[2].isdecimal() and int(op.operands[2]) < _bits(type):  # most shifts are by a small constant
         return op.computes(function, type, type, type)
     return op.computes(lambda a, count: function(a, np.minimum(count, most).astype(dtype)), type, type, "u32")
 
@@ -138,7 +141,7 @@ def permute_bytes(op: Instruction) -> Step:
 
 @opcode("dp(4a|2a.(?P<half>lo|hi)).(?P<left>[us])32.(?P<right>[us])32")
 def dot_product(op: Instruction, half: str | None, left: str, right: str) -> Step:
-    """Of four bytes with four, or of two 16-bit numbers with one half of the bytes."""
+    """The dot product of four bytes with four, or of two 16-bit numbers with the low or high two bytes."""
 
     def parts(words: np.ndarray, type: str) -> np.ndarray:
         return np.ascontiguousarray(words).view(TYPES[type]).reshape(len(words), -1).astype(np.int64)

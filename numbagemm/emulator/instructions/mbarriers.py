@@ -17,7 +17,7 @@ SPACE = "(.(cta|cluster))?(.(?P<space>shared(::cta|::cluster)?))?"
 
 
 class MBarrier:
-    """It is an agent too: the copies that it counts are done when their phase is."""
+    """An mbarrier, which is also the agent of the copies that it counts: they are done when their phase is."""
 
     def __init__(self, threads: Threads, memory: Shared, offset: int, expected: int) -> None:
         self.name, self.clocks = f"the mbarrier at {offset:#x} of {memory.block}", memory.block.clocks
@@ -27,7 +27,7 @@ class MBarrier:
         self.expected = self.pending = expected
         self.phase = self.bytes = 0
         self.observed = True  # whether a wait has seen the last phase end
-        self.coming, self.news = no_news(), no_news()  # of this phase, and of those before
+        self.coming, self.news = no_news(), no_news()  # the news of this phase, and of all earlier phases
 
     def signal(self, threads: Threads, arrivals: int = 0, bytes: int = 0) -> None:
         """Count some arrivals, and expect more bytes, or fewer as they land."""
@@ -48,7 +48,7 @@ class MBarrier:
 
 
 class MBarriers(dict[int, MBarrier]):
-    """A block's, by their offsets."""
+    """A block's mbarriers, by their offsets in shared memory."""
 
 
 def find(threads: Threads, space: str | None, address: int) -> MBarrier:
@@ -101,7 +101,7 @@ def invalidate(op: Instruction, space: str | None) -> Step:
 
 @opcode(f"mbarrier.arrive(?P<expects>.expect_tx)?(.release|(?P<relaxed>.relaxed))?{SPACE}.b64")
 def arrive(op: Instruction, expects: str | None, relaxed: str | None, space: str | None) -> Step:
-    """Its first operand stays poisoned, as only a wait by parity is known."""
+    """An arrival. The state that it returns stays poisoned, as the emulator knows only the wait by parity."""
 
     def action(threads: Threads, address: int, count: int = 1) -> None:
         barrier, fenced = find(threads, space, address), threads.block.cluster.state(Fences).released
@@ -118,7 +118,7 @@ def arrive(op: Instruction, expects: str | None, relaxed: str | None, space: str
 
 @opcode(f"mbarrier.try_wait.parity(.acquire|(?P<relaxed>.relaxed))?{SPACE}.b64")
 def wait(op: Instruction, relaxed: str | None, space: str | None) -> Step:
-    """It never times out, so a loop around it that would spin for ever shows as a deadlock."""
+    """A wait that never times out, so that a loop around it that would spin for ever shows as a deadlock."""
     op.steers, done = True, op.row(op.operands[0])
 
     def action(threads: Threads, address: int, parity: int) -> None:

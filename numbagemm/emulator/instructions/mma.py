@@ -19,10 +19,13 @@ def _form(shapes: str, acc: str, a: str, b: str) -> str:
 @opcode(_form("m(?P<m>16)n8k(?P<k>16|32)", "f32", FP8, FP8))
 @opcode(_form("m(?P<m>8(?=n8k16)|16)n8k(?P<k>16|32)", "s32", "[su]8", "[su]8"))
 def multiply(op: Instruction, m: str, k: str, type: str, a_type: str, b_type: str) -> Step:
-    """A lane is (group, thread of four). Its group is its row of `a` and of the sums, and its column of `b`."""
+    """`mma.sync` on operands narrower than float64.
+
+    A lane is (group, thread of four). Its group is its row of `a` and of the accumulator, and its column of `b`.
+    """
     d, a, b, c = map(op.vector, op.operands)
     op.together, down, depth = WARP, int(m) // 8, int(k)
-    run = 16 // TYPES[a_type].itemsize  # of K, in one register of each of a group's threads
+    run = 16 // TYPES[a_type].itemsize  # the length of K that a group's threads hold in one register each
     runs = depth // run
     if list(map(len, (d, a, b, c))) != [2 * down, runs * down, runs, 2 * down]:
         raise ValueError(op.operands)
@@ -45,7 +48,10 @@ def multiply(op: Instruction, m: str, k: str, type: str, a_type: str, b_type: st
 
 @opcode("mma.sync.aligned.m(?P<m>8(?=n8k4)|16)n8k(?P<k>4|8|16).row.col(.rn)?.f64.f64.f64.f64")
 def multiply_doubles(op: Instruction, m: str, k: str) -> Step:
-    """Each sum is a chain of fused multiply-adds along K. A lane's thread of four is its place along K."""
+    """`mma.sync` on float64, where each element is a chain of fused multiply-adds along K.
+
+    A lane's place among the four threads of its group is its place along K.
+    """
     d, a, b, c = map(op.vector, op.operands)
     op.together, down, depth = WARP, int(m) // 8, int(k) // 4
     if list(map(len, (d, a, b, c))) != [2 * down, down * depth, depth, 2 * down]:
@@ -54,7 +60,7 @@ def multiply_doubles(op: Instruction, m: str, k: str) -> Step:
     def step(threads: Threads) -> None:
         threads.require_whole(WARP)
         left, right, acc = (threads.block.registers["f64"][rows][:, threads.at] for rows in (a, b, c))
-        # The axes of the sums are (eights of rows, half, warp, group, thread).
+        # The axes of the accumulator are (eights of rows, half, warp, group, thread).
         left, acc = left.reshape(depth, down, 1, -1, 8, 1, 4), acc.reshape(down, 2, -1, 8, 4)
         right = right.reshape(depth, -1, 1, 4, 2, 4).transpose(0, 4, 1, 2, 3, 5)
         for four, i in np.ndindex(depth, 4):

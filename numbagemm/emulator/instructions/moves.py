@@ -29,7 +29,7 @@ def move(op: Instruction, type: str) -> Step:
 
 
 def gather(threads: Threads, rows: list[int], type: str) -> np.ndarray:
-    """Each thread's registers, end to end."""
+    """The registers `rows` of each thread, packed end to end into one word."""
     values = np.stack([threads.get(row, type) for row in rows], axis=1)
     return values.view(f"V{values.itemsize * len(rows)}")[:, 0]
 
@@ -117,7 +117,7 @@ def atomic(op: Instruction, kind: str, space: str | None, name: str, type: str) 
     op.stores(size := TYPES[type].itemsize, space)
 
     def update(threads: Threads, region: Region, offsets: np.ndarray) -> None:
-        region.read(threads, offsets, size)  # so it must follow plain writes, and they it
+        region.read(threads, offsets, size)  # an atomic counts as a read, so it races with plain writes only
         region.admit(threads, writes=True)
         words, olds = region.words(size).view(TYPES[type]), []
         flush = flushed if type == "f32" and not isinstance(region, Shared) else lambda value: value
@@ -127,7 +127,7 @@ def atomic(op: Instruction, kind: str, space: str | None, name: str, type: str) 
         threads.set(d, type, olds)
 
     def step(threads: Threads) -> None:
-        # Locks and flags are made of atomics, so these carry news from warp to warp.
+        # Locks and flags are made of atomics, so atomics carry news from warp to warp.
         clocks, news = threads.block.clocks, threads.block.cluster.state(no_news)
         np.maximum(news, clocks.release(threads.warps), out=news)
         for place in places(threads, space, address(threads), size):

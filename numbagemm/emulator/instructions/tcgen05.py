@@ -1,4 +1,8 @@
-"""Blackwell's tensor cores. A product is computed when it starts, and is closed until its commit is heard of."""
+"""Blackwell's tensor cores.
+
+The emulator computes a product as soon as it starts. A warp may use the accumulator only once it has heard of the
+product's commit.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,7 +21,8 @@ from .tensor_memory import GROUP, group_of, tensor_memory
 
 OPERAND_TYPES = {"f16": {0: "f16", 1: "bf16"}, "f8f6f4": {0: "e4m3", 1: "e5m2"}}
 SWIZZLES = {0: UNIT, 2: 128, 4: 64, 6: 32}
-# Sparsity, saturation, the type of the sums, the shift of `.ws`, and the reserved bits: only one value is known.
+# The emulator knows one value of the other fields: sparsity, saturation, the accumulator's type, the shift of `.ws`,
+# and the reserved bits.
 OTHER_FIELDS, DENSE_FLOAT32 = 0xE080007F, 0x10
 
 
@@ -30,7 +35,7 @@ class Side(NamedTuple):
 
 
 def _decoded(thread: Threads, bits: int, kind: str, blocks: int) -> tuple[int, Side, Side]:
-    """N, and the two sides."""
+    """The N of an instruction descriptor, and what it says of `a` and of `b`."""
     m, n = (bits >> 24 & 31) << 4, (bits >> 17 & 63) << 3
     types = [OPERAND_TYPES[kind].get(bits >> shift & 7, "") for shift in (7, 10)]
     a, b = (Side(type, -1 if bits >> 13 + i & 1 else 1, not bits >> 15 + i & 1) for i, type in enumerate(types))
@@ -65,7 +70,7 @@ def _by_thread(action: Callable[[Threads], None]) -> Step:
 
 @opcode(f"tcgen05.mma.{GROUP}.kind::(?P<kind>{'|'.join(OPERAND_TYPES)})")
 def multiply(op: Instruction, blocks: str, kind: str) -> Step:
-    """With both operands in shared memory, and no lane disabled."""
+    """`tcgen05.mma`, in the form that has both operands in shared memory and no lane disabled."""
     d, a, b, instruction, use_acc = op.operands
     address, uses_acc = op.address(d, "tensor"), op.reader(use_acc, "pred")
     a_row, b_row, instruction_row = map(op.row, (a, b, instruction))

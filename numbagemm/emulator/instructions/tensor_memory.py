@@ -19,7 +19,7 @@ MOVE = r"sync.aligned.(?P<shape>32x32b|16x256b).x(?P<repeats>1|2|4|8|16|32|64|12
 
 
 class _Tensors(dict[Block, TensorMemory]):
-    """Those of a cluster's blocks."""
+    """The tensor memories of a cluster's blocks."""
 
     blocks: str | None = None  # the kernel's cta_group
 
@@ -32,7 +32,7 @@ def tensor_memory(block: Block) -> TensorMemory:
 
 
 def group_of(threads: Threads, blocks: str) -> list[Block]:
-    """The block of these threads, or its pair."""
+    """The blocks of these threads' cta_group: their own block, or both blocks of its pair."""
     cluster, size = threads.block.cluster, int(blocks)
     state, first = cluster.state(_Tensors), threads.block.rank // size * size
     if (state.blocks or blocks) != blocks:
@@ -54,7 +54,10 @@ def _agent(warp: Threads, kind: str) -> int:
 
 
 def _meeting(warp: Threads, group: list[Block], purpose: str) -> Meeting:
-    """With the same warp of its peer. The manual lets that one wait or not, so this brings it no news."""
+    """Arrive at a Meeting with the same warp of the peer block.
+
+    The manual does not promise that either warp waits for the other, so the Meeting carries no news.
+    """
     name = f"{purpose} of warp {warp.ids[0] // WARP} in the pair of {group[0]}"
     meeting = warp.block.cluster.state(Meetings).current(name, dict.fromkeys(group, warp.mask))
     meeting.arrive(warp, no_news())
@@ -66,11 +69,14 @@ class _Grants(dict[Meeting, int]):
 
 
 class _Results(dict[Meeting, int]):
-    """Where in shared memory that is to be written. CUTLASS says that a pair must agree on it."""
+    """The shared address to which each allocation writes its result. CUTLASS says that a pair must agree on it."""
 
 
 def _write_word(warp: Threads, space: str | None, address: int, value: int) -> None:
-    """The manual keeps this store in order with all others to its address, so it needs no proxy fence."""
+    """Store the result of `tcgen05.alloc`.
+
+    The manual keeps this store in order with all others to its address, so it needs no proxy fence.
+    """
     lane, clocks, agent = warp.split(1)[0], warp.block.clocks, _agent(warp, "alloc")
     memory, offset = locate_shared(lane, space, address, 4, 4)
     memory.write(lane, offsets := np.array([offset]), np.array([value], np.uint32).view("V4"))
@@ -129,7 +135,7 @@ def relinquish(op: Instruction, blocks: str) -> Step:
 
 @opcode(f"tcgen05.dealloc.{GROUP}.sync.aligned.b32")
 def free(op: Instruction, blocks: str) -> Step:
-    """A pair's columns go as one, so each warp must know that both blocks are done with them."""
+    """Free columns. A pair's columns are freed together, so each warp must know that both blocks are done with them."""
     op.steers, readers = True, [op.reader(operand, "u32") for operand in op.operands]
 
     def action(warp: Threads) -> None:
@@ -202,7 +208,7 @@ def store(op: Instruction, shape: str, repeats: str) -> Step:
 
 @opcode("tcgen05.wait::(?P<kind>ld|st).sync.aligned")
 def wait(op: Instruction, kind: str) -> Step:
-    """Only the warp itself then knows. To tell others takes a fence."""
+    """Wait for a warp's loads or stores. Only that warp learns that they are done; to tell others takes a fence."""
 
     def action(warp: Threads) -> None:
         clocks, agent = warp.block.clocks, _agent(warp, kind)

@@ -19,7 +19,7 @@ from .table import opcode
 
 UNIT = 16  # bytes that move as one
 MAP_SIZE, MAP_ALIGNMENT, MOST_AXES = 128, 64, 5
-# The driver's layout is secret, so this one is our own.
+# The driver's layout of a tensor map is undocumented, so the emulator has its own.
 _LAYOUT, _MAGIC = struct.Struct("<4sBBH?Q5Q5Q5H21x"), b"TMAP"
 
 
@@ -32,7 +32,10 @@ def tensor_map(
     swizzle: int,
     tf32: bool = False,
 ) -> bytes:
-    """As cuTensorMapEncodeTiled. The fastest axis is first and has no stride, and `swizzle` is 0 or a row's bytes."""
+    """Encode a tensor map, as cuTensorMapEncodeTiled does.
+
+    The fastest axis is first and has no stride. `swizzle` is 0, or the bytes in a row of the box.
+    """
     rules = {
         "1 to 5 axes": 1 <= len(shape) == len(box) == len(strides) + 1 <= MOST_AXES,
         "extents from 1 to 2**32": all(1 <= extent <= 2**32 for extent in shape),
@@ -50,22 +53,22 @@ def tensor_map(
 
 
 class Box(NamedTuple):
-    """What one instruction copies. Its shape is in NumPy's order, and counts bytes along the last axis."""
+    """The box that one instruction copies. Its shape is in NumPy's order, and counts bytes along the last axis."""
 
     shape: tuple[int, ...]
     swizzle: int
-    inside: tuple[slice, ...]  # the part that lies in the tensor
-    tensor: np.ndarray  # that part, in global memory
+    inside: tuple[slice, ...]  # the part of the box that lies in the tensor
+    tensor: np.ndarray  # a view of the part `inside`, in global memory
     tf32: bool
 
     def units(self, threads: Threads, space: str, address: int) -> tuple[Shared, np.ndarray]:
-        """Where each 16 bytes of it lie in shared memory."""
+        """The shared memory that holds the box, and the offset there of each of its 16-byte units."""
         memory, offset = locate_shared(threads, space, address, math.prod(self.shape), 128)
         return memory, swizzled(offset + np.arange(0, math.prod(self.shape), UNIT), self.swizzle or UNIT)
 
 
 def _box(op: Instruction, operand: list[Any], rank: int, stores: bool) -> Callable[[Threads], Box]:
-    """From the operand `[map, {coordinates}]`, for one thread."""
+    """A function that gives one thread's Box, from the operand `[map, {coordinates}]`."""
     pointer, rows = op.address(operand, None), op.vector(operand[1])
 
     def box(thread: Threads) -> Box:
@@ -81,7 +84,7 @@ def _box(op: Instruction, operand: list[Any], rank: int, stores: bool) -> Callab
         strides[0] = 1
         if corner[0] % UNIT or (stores and corner.min() < 0):
             raise thread.fault(f"misaligned: a box starts {corner[0]} bytes into a row, or is stored at {corner[1:]}")
-        if stores:  # as the H100 does, even past the end of a row
+        if stores:  # an H100 stores whole 16-byte units, even past the end of a row
             extents[0] += -extents[0] % UNIT
 
         low = corner.clip(0, extents)
@@ -138,7 +141,7 @@ def load(op: Instruction, rank: str, space: str, multicast: str | None) -> Step:
 
 
 class Stores(dict[int, tuple[int, list[tuple[int, Deferred]]]]):
-    """For each thread that has stored: the agent that does it, and each store with its stamp."""
+    """The TMA stores of each thread that has made any: their agent, and each store with its stamp."""
 
 
 @opcode("cp.async.bulk.tensor.(?P<rank>[1-5])d.global.shared::cta(.tile)?.bulk_group(.L2::cache_hint)?")

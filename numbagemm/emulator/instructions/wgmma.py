@@ -16,7 +16,7 @@ REGISTER_FILE = 2**16
 
 
 def _matrix(group: Threads, row: int, extent: int, k_major: bool, type: str) -> np.ndarray:
-    """`extent` x K, from the descriptor in that row of registers."""
+    """The `extent` x K matrix whose descriptor is in this `row` of registers."""
     descriptors = group.get(row, "b64")
     descriptor = int(descriptors[0])
     if np.count_nonzero(descriptors != descriptor):
@@ -34,7 +34,7 @@ MULTIPLY = r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)"
 @opcode(f"{MULTIPLY}k32.(?P<type>f32).(?P<a_type>{FP8}).(?P<b_type>{FP8})")
 @opcode(f"{MULTIPLY}k32.(?P<type>s32).(?P<a_type>[su]8).(?P<b_type>[su]8)")
 def multiply(op: Instruction, n: str, type: str, a_type: str, b_type: str) -> Step:
-    """Sums of FP8 keep all the bits of a float32 here, and fewer on the chip."""
+    """`wgmma.mma_async`. An accumulator of FP8 products keeps all the bits of a float32 here, and fewer on the chip."""
     fragment, a, b, use_acc, *immediates = op.operands
     absent = [1, 1, 0, 0] if type == "s32" else [0, 0] if TYPES[a_type].itemsize != 2 else []
     a_sign, b_sign, a_transposed, b_transposed = *map(int, immediates), *absent
@@ -77,12 +77,12 @@ def wait(op: Instruction) -> Step:
 
 
 class _Allowances(dict[int, int]):
-    """The registers of each thread, for the warpgroups that have changed theirs."""
+    """The registers per thread of each warpgroup that has run `setmaxnreg`."""
 
 
 @opcode("setmaxnreg.(?P<direction>inc|dec).sync.aligned.u32")
 def trade_registers(op: Instruction, direction: str) -> Step:
-    """A block is taken to start with all the registers that an SM has for it."""
+    """`setmaxnreg`. The emulator takes a block to start with all the registers that an SM has for it."""
     op.steers, wanted = True, int(op.operands[0], 0)
 
     def action(group: Threads) -> None:

@@ -14,7 +14,10 @@ from .calls import Codegen, DeviceFunction, subroutine
 
 
 class Coded(types.Type):
-    """At run time it is the array `bits`. `codec` has the device functions `decode` and `encode`."""
+    """The Numba type of an array whose elements need a codec. At run time the value is the array `bits`.
+
+    `codec` has the device functions `decode` and `encode`.
+    """
 
     def __init__(self, name: str, bits: Any, codec: Any) -> None:
         self.bits, self.codec = bits, codec

@@ -31,7 +31,7 @@ def assembly(
     parameters: Sequence[Operand],
     render: Callable[[Mapping[str, str]], str],
 ) -> DeviceFunction:
-    """A device function that is the text `render` gives, told what stands for each operand."""
+    """A device function of inline assembly. `render` takes the spelling of each operand, and gives the text."""
     returned = [from_dtype(result.dtype) for result in results]
     result_type = returned[0] if len(returned) == 1 else types.Tuple(returned) if returned else types.none
 

@@ -31,7 +31,7 @@ class DeviceFunction:
         return self.python(*args, **kwargs)
 
     def template(self, key: Any) -> Any:
-        """What makes Numba take this function for `key`."""
+        """A typing template that makes Numba use this function for calls of `key`."""
         signature = inspect.signature(self.python)
 
         def definition(context: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Codegen] | None:
@@ -55,7 +55,7 @@ class DeviceFunction:
 
 
 class _Function(types.Function):
-    """It has one template, so an error needs no list of the candidates around it."""
+    """The Numba type of a DeviceFunction. It has one template, so its errors need no list of candidates."""
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
         template = self.templates[0](context)
@@ -94,7 +94,7 @@ def compiled_to_ir(function: Callable[..., Any], arguments: tuple[Any, ...], res
 
 
 def first_argument(context: Any, builder: ir.IRBuilder, name: str, kind: Any) -> ir.Value:
-    """Of the function that is being lowered, which must have that name and type."""
+    """The first argument of the function that is being lowered, which must have this name and type."""
     packer = context.get_arg_packer([kind])
     fields = builder.function.args[1 : 1 + len(packer.argument_types)]
     if packer.argument_types and not (fields and name in fields[0].name):
@@ -105,7 +105,10 @@ def first_argument(context: Any, builder: ir.IRBuilder, name: str, kind: Any) ->
 def call_for_status(
     context: Any, builder: ir.IRBuilder, compiled: Any, values: Sequence[ir.Value], codes: Mapping[int, int]
 ) -> tuple[ir.Value, ir.Value]:
-    """0 or the code of what it raised, and its result. `codes` translates the numbers of its own exceptions."""
+    """Call `compiled`, and give 0 or the code of the exception that it raised, and then its result.
+
+    `codes` translates the numbers that Numba gave to the function's own exceptions.
+    """
     context.add_linking_libs([compiled.library])
     status, result = context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
     number = status.code.type

@@ -36,15 +36,15 @@ class Opaque(NamedTuple):
 
 
 class Constant(NamedTuple):
-    """An integer that the entry point does not take, but passes to the body."""
+    """An integer that is built into the entry point, which passes it to the body."""
 
     dtype: np.dtype[Any]
     value: int
 
 
 def numba_type(parameter: Any, leaves: list[Any]) -> Any:
-    """What the body gets. The entry point's parameters for it are added to `leaves`."""
-    from .arrays import Coded  # which the simulator cannot import
+    """The Numba type in which the body gets `parameter`. The entry point's parameters for it are added to `leaves`."""
+    from .arrays import Coded  # this import fails under Numba's simulator
 
     if isinstance(parameter, np.dtype):
         parts = [np.finfo(parameter).dtype] * 2 if parameter.kind == "c" else [parameter]
@@ -55,7 +55,8 @@ def numba_type(parameter: Any, leaves: list[Any]) -> Any:
         return leaves[-1]
     if isinstance(parameter, ArrayOf):
         element = from_dtype(parameter.codec.storage if parameter.codec else parameter.dtype)
-        leaves.extend([None, None, types.int64, types.int64, types.CPointer(element)])  # it has no owners
+        # The array has no meminfo and no parent.
+        leaves.extend([None, None, types.int64, types.int64, types.CPointer(element)])
         leaves.extend([types.int64] * 2 * parameter.ndim)
         array = types.Array(element, parameter.ndim, parameter.order, readonly=not parameter.writable)
         return Coded(parameter.dtype.name, array, parameter.codec) if parameter.codec else array
@@ -68,7 +69,7 @@ def numba_type(parameter: Any, leaves: list[Any]) -> Any:
 def compile_kernel(
     name: str, body: Callable[..., Any], parameters: tuple[Any, ...], threads: int, resident: int, cc: Any
 ) -> tuple[bytes, str]:
-    """LTO-IR for `body`, and NVVM IR for an entry point that says what Numba cannot.
+    """LTO-IR for `body`, and NVVM IR for an entry point with attributes that Numba cannot express.
 
     `parameters` are dtypes, `PointerTo`s, `ArrayOf`s, `Opaque`s and `Constant`s, in (Named)tuples to any depth.
     The entry point takes them in order, flattened, and a complex number as two.
@@ -85,7 +86,7 @@ def compile_kernel(
 
 
 def _entry_point(name: str, leaves: list[Any], threads: int, resident: int) -> str:
-    from numba.cuda.descriptor import cuda_target  # which the simulator lacks
+    from numba.cuda.descriptor import cuda_target  # Numba's simulator lacks this module
 
     module = ir.Module(name)
     module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout

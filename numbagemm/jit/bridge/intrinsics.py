@@ -46,7 +46,7 @@ def _type_registers(count: Any, dtype: Any) -> tuple[Any, Codegen]:
 
 
 def reserve_registers(context: Any, builder: ir.IRBuilder, kind: Registers) -> ir.Value:
-    """A pointer to the whole array."""
+    """Reserve an array of registers, and give a pointer to the whole array."""
     with builder.goto_entry_block():
         return builder.alloca(ir.ArrayType(context.get_value_type(kind.dtype), kind.count))
 
@@ -79,7 +79,7 @@ def _type_reinterpret(value: Any, dtype: Any) -> tuple[Any, Codegen]:
 
 
 def _pointer(array: Any) -> Any:
-    """To an array's first element. Unlike an address, it tells the compiler which memory that is in."""
+    """A pointer to an array's first element. Unlike an address, it tells the compiler which memory the array is in."""
     return array
 
 
@@ -94,7 +94,7 @@ _updating = threading.Lock()  # for the threads of Numba's simulator
 
 
 def _atomic_max(target: Any, value: int) -> None:
-    """Raise the uint32 that `target` points to."""
+    """Atomically set the uint32 that `target` points to, to the larger of itself and `value`."""
     with _updating:
         target[0] = max(target[0], value)
 

@@ -9,11 +9,11 @@ from ..streams import capturing_stream
 
 
 class NotViewable(TypeError):
-    """Not an array, or one that `Library.settled` must rewrite first."""
+    """The object is not an array, or is one that `Library.settled` must rewrite first."""
 
 
 class Library:
-    count_writes: Callable[[Any], None] | None = None  # takes each array that is written, if it must know
+    count_writes: Callable[[Any], None] | None = None  # tells the library of each array that a call writes
 
     def settled(self, name: str, array: Any, written: bool) -> Any:
         """`array`, or an equal one that `view` can describe. Raises if the call cannot use it."""
@@ -23,19 +23,25 @@ class Library:
         raise NotViewable
 
     def key(self, array: Any) -> Hashable:
-        """Equal only for arrays with equal views, and as quick as can be. It may raise TypeError or RuntimeError."""
+        """A key that is as quick to make as can be, and equal only for arrays with equal views.
+
+        Making the key may raise TypeError or RuntimeError.
+        """
         raise NotViewable
 
     def keys(self, a: Any, b: Any, out: Any) -> Hashable:
-        """The same for three of its arrays and any capture, which is most of what a repeated product costs the host."""
+        """One key for three arrays of this library, and for any capture in progress.
+
+        Making this key is most of what a repeated product costs the host.
+        """
         return self.key(a), self.key(b), self.key(out), capturing_stream()
 
     def is_tracked(self, array: Any) -> bool:
-        """Whether autograd must hear of a call that takes it. That is part of its key."""
+        """Whether autograd must record a call that takes `array`. The answer is part of the array's key."""
         return False
 
     def stream_owner(self, array: Any) -> Any:
-        """What must stay alive for the stream in the array's view to stay valid."""
+        """The object that must stay alive for the stream in the array's view to stay valid."""
         return None
 
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
@@ -43,11 +49,11 @@ class Library:
         raise NotImplementedError
 
     def finished(self, result: Any, model: Any) -> Any:
-        """What to return for an array from `empty`, once the work that fills it is queued."""
+        """The object that a call returns for an array from `empty`, once the work that fills the array is queued."""
         return result
 
     def wait_for(self, device: Device, stream: int) -> None:
-        """Make its later work wait for `stream`, if its views cannot name a stream of its own."""
+        """Make the library's later work wait for `stream`, if its views cannot name the library's own stream."""
 
     def release(self) -> None:
         """Give back the device memory that the library keeps for later."""

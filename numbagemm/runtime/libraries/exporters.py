@@ -16,12 +16,12 @@ from .numba_arrays import Export, MakesNumbaArrays
 
 
 class Borrowed(NamedTuple):
-    """Memory that its library may use again as soon as it is dropped, whatever is queued on our streams."""
+    """Memory that its library may reuse as soon as the array is dropped, whatever is queued on our streams."""
 
     view: View
     owner: object
-    lasting: object  # what of that to keep once the work is queued
-    hides_its_stream: bool = False  # so that nothing can make its library's later work wait
+    lasting: object  # the object to keep alive once the work is queued
+    hides_its_stream: bool = False  # if so, nothing can make the library's later work wait
 
 
 class Borrowing(Library):
@@ -51,7 +51,7 @@ class Exporters(MakesNumbaArrays):
         return Borrowed(view, owner, owner, hides_its_stream=owner is not array)
 
     def finished(self, result: Any, model: Any) -> Any:
-        """Without the standard's way to make one of its own kind, it gets a Numba array."""
+        """The result as an array of `model`'s library, or as a Numba array if that has no `__array_namespace__`."""
         return model.__array_namespace__().from_dlpack(result) if hasattr(model, "__array_namespace__") else result
 
 
@@ -83,17 +83,17 @@ class Jax(Exporters):
             raise ValueError(f"{name} is a JAX array, and so read-only; leave it out, or pass another library's")
         if isinstance(array, self._jax.Array) and len(array.devices()) > 1:
             raise ValueError(f"{name} is spread over {len(array.devices())} devices; put it on one GPU")
-        # To keep the capsule would stop the array from being donated. `wait_for` makes that safe.
+        # Keeping the capsule would stop the array from being donated. `wait_for` makes it safe to drop the capsule.
         return super().settled(name, array, written)._replace(lasting=array, hides_its_stream=False)
 
     def finished(self, result: Any, model: Any) -> Any:
-        """Unless its 64-bit types are on, JAX would narrow such a result as it takes it."""
+        """The result as a JAX array. 64-bit types are turned on for the import, or JAX would narrow such a result."""
         narrows = dtypes.real(result.view.dtype).itemsize == 8 and not self._jax.config.jax_enable_x64
         with self._jax.enable_x64(True) if narrows else contextlib.nullcontext():
             return super().finished(result, model)
 
     def wait_for(self, device: Device, stream: int) -> None:
-        """JAX has one stream, and makes it wait for an array that it takes by DLPack and then uses."""
+        """Make JAX's one stream wait for `stream`, by having JAX take a token array through DLPack and use it."""
         if device not in self._tokens:
             self._tokens[device], _ = self.empty(dense((1,), dtypes.INT8), device, stream, None)
         token = self._tokens[device]
@@ -101,7 +101,7 @@ class Jax(Exporters):
             self._jax.numpy.negative(self._jax.dlpack.from_dlpack(Export(token.view._replace(stream=stream), token)))
 
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
-        """From JAX's pool, which has most of the GPU's memory, and knows when JAX is done with it."""
+        """A new array from JAX's pool, which has most of the GPU's memory and knows when JAX is done with an array."""
         jax = self._jax
         place = next(each for each in jax.local_devices(backend="cuda") if each.local_hardware_id == device.ordinal)
         with jax.ensure_compile_time_eval():

@@ -29,7 +29,7 @@ class NumPy(Library):
 
 
 class Emulator(NumPy):
-    """Outside `emulate`, its arrays are NumPy's like any other."""
+    """The arrays that `to_device` gives inside `emulate`. Outside `emulate`, they are treated as plain NumPy arrays."""
 
     def settled(self, name: str, array: Any, written: bool) -> Any:
         plain = super().settled(name, array, written)
@@ -60,7 +60,7 @@ class CuPy(Library):
         return memory.ptr, array.shape, array.strides, array.dtype, device, self._current_stream(device).ptr
 
     def keys(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
-        """An address tells its GPU."""
+        """The key of three CuPy arrays. It leaves out their GPUs, which their addresses imply."""
         memory = out.data
         return (
             a.data.ptr, a.shape, a.strides, a.dtype,
@@ -75,8 +75,9 @@ class CuPy(Library):
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         cupy = self._cupy
         with cupy.cuda.Device(device.ordinal), contextlib.ExitStack() as scope:
-            if stream != self._current_stream().ptr:  # its pool keeps memory by stream
-                external = getattr(cupy.cuda.Stream, "from_external", None) or cupy.cuda.ExternalStream  # before 14
+            if stream != self._current_stream().ptr:  # CuPy's pool keeps memory by stream
+                # ExternalStream is for CuPy before 14.
+                external = getattr(cupy.cuda.Stream, "from_external", None) or cupy.cuda.ExternalStream
                 scope.enter_context(external(_Handle(stream)))
             array = cupy.ndarray(layout.shape, layout.dtype, cupy.cuda.alloc(layout.span[1]), layout.strides)
         return array, array.data.ptr
@@ -93,7 +94,8 @@ class _Handle(int):
 class Torch(Library):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
-        # The public `current_stream` builds an object, which takes longer than our launch. A build for CPUs has none.
+        # The public `current_stream` builds an object, which takes longer than our launch.
+        # A PyTorch built for CPUs lacks the raw getter.
         self._current_stream: Any = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
         self._traced = self._torch.compiler.is_dynamo_compiling
         self._grad_enabled, self._forward_ad = self._torch.is_grad_enabled, self._torch.autograd.forward_ad
@@ -112,7 +114,8 @@ class Torch(Library):
         dtypes.checked(name, array.dtype)
         if written and (array.is_conj() or array.is_neg()):
             raise ValueError(f"{name} is a lazily conjugated or negated tensor; pass a plain one")
-        if self._forward_ad.unpack_dual(array).tangent is not None:  # which PyTorch would take to be zero
+        # PyTorch would take the result's tangent to be zero.
+        if self._forward_ad.unpack_dual(array).tangent is not None:
             raise NotImplementedError(f"{name} has a forward-mode tangent, which numbagemm lacks; use backward mode")
         return array.resolve_conj().resolve_neg()
 
@@ -141,7 +144,10 @@ class Torch(Library):
         )
 
     def keys(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
-        """An address tells its GPU, and only a complex `out` can take complex inputs."""
+        """The key of three tensors. It leaves out the inputs' GPUs, which their addresses imply.
+
+        It has the conjugation flags only if `out` is complex, as no other `out` can take complex inputs.
+        """
         # A plan's quickest path comes here before any `untraced` function.
         if self._traced() or self._forward_ad._current_level >= 0:
             raise NotViewable
@@ -160,7 +166,7 @@ class Torch(Library):
         strides, dtype = _in_elements(layout.strides, layout.dtype)
         if place == "cpu" or stream == self._current_stream(place):
             array = torch.empty_strided(layout.shape, strides, dtype=dtype, device=place)
-        else:  # its pool keeps memory by stream
+        else:  # PyTorch's pool keeps memory by stream
             with torch.cuda.stream(torch.cuda.get_stream_from_external(stream, place)):
                 array = torch.empty_strided(layout.shape, strides, dtype=dtype, device=place)
         return array, array.data_ptr()
@@ -170,7 +176,7 @@ class Torch(Library):
 
 
 def untraced(function: Callable[P, Any]) -> Callable[P, Any]:
-    """`torch.compile` would take it apart, with all that it calls. So its graph breaks there."""
+    """Make `torch.compile` break its graph at `function`, rather than trace it and all that it calls."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **options: P.kwargs) -> Any:
@@ -183,7 +189,7 @@ def untraced(function: Callable[P, Any]) -> Callable[P, Any]:
 
 
 def _has_memory(tensor: Any) -> bool:
-    """Those of `vmap`, and wrappers such as DTensor, have none."""
+    """Whether a tensor has memory of its own. The tensors inside `vmap`, and wrappers such as DTensor, have none."""
     with contextlib.suppress(RuntimeError):
         return bool(tensor.data_ptr() or not tensor.numel())
     return False

@@ -1,4 +1,4 @@
-"""Numba's device arrays. Those that we make offer DLPack too, as their own interface cannot name bfloat16 or FP8."""
+"""Numba's device arrays. The ones that we make offer DLPack too, as the CUDA array interface lacks bfloat16 and FP8."""
 
 import functools
 import weakref
@@ -15,7 +15,7 @@ from ..memory import host_view
 from ..streams import DEFAULT_STREAM, LEGACY_STREAM, stream_handle
 from .base import Library, read_only
 
-NO_STREAM = -1  # a consumer of DLPack that sees to the order itself
+NO_STREAM = -1  # the stream of a DLPack consumer that orders its work itself
 
 
 class Export:
@@ -40,10 +40,13 @@ class Export:
 
 
 def exporting(array: Any, view: View) -> Any:
-    """The array itself, so that its type stays Numba's own. Nothing here refers back to it, to delay its end."""
+    """Add DLPack's methods to `array` in place, so that its type stays Numba's own.
+
+    The methods do not refer back to the array, as a cycle would delay its collection.
+    """
     export = Export(view, (array.gpu_data, array.stream))
     array.__dlpack__, array.__dlpack_device__ = export.__dlpack__, export.__dlpack_device__
-    array.bind = functools.partial(_rebound, view, array.gpu_data)  # Numba's would copy the old stream's export
+    array.bind = functools.partial(_rebound, view, array.gpu_data)  # Numba's `bind` would copy the old stream's export
     return array
 
 
@@ -53,7 +56,7 @@ def _rebound(view: View, memory: Any, stream: Any = 0) -> Any:
 
 
 def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
-    """An array that is bound to the view's stream, and keeps the owners alive. Its GPU must be current."""
+    """A Numba array that is bound to the view's stream, and keeps the owners alive. The view's GPU must be current."""
     description = {
         "data": (view.address, False),
         "shape": view.shape,
@@ -73,7 +76,7 @@ def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
 class MakesNumbaArrays(Library):
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         memory = device.allocate_result(layout.span[1], stream, stream_owner)
-        # Another library's graph is replayed on the default stream as a rule, and never on that of its capture.
+        # Another library replays its graph on the default stream as a rule, and never on the stream of the capture.
         home = DEFAULT_STREAM if stream_owner is None and device.capturing(stream) else stream
         view = View(memory.address, layout.shape, layout.strides, layout.dtype, device.ordinal, home)
         return numba_array(view, memory, stream_owner), memory.address
@@ -81,7 +84,7 @@ class MakesNumbaArrays(Library):
 
 class Numba(MakesNumbaArrays):
     def __init__(self) -> None:
-        self._views: dict[int, View] = {}  # by `id` while the array lives, as reading its address is slow
+        self._views: dict[int, View] = {}  # by each live array's `id`, as reading its address is slow
 
     def view(self, array: Any) -> View:
         view = self._views.get(id(array))
@@ -104,7 +107,10 @@ class Numba(MakesNumbaArrays):
 
 
 class NumbaUnified(MakesNumbaArrays):
-    """Managed and mapped arrays, which are NumPy's too. So are the copies that NumPy makes of them, in name only."""
+    """Numba's managed and mapped arrays, which are NumPy arrays too.
+
+    A copy that NumPy makes of one has the same class, but lies in plain host memory.
+    """
 
     def settled(self, name: str, array: Any, written: bool) -> Any:
         if written and not array.flags.writeable:
@@ -118,11 +124,11 @@ class NumbaUnified(MakesNumbaArrays):
             return numba_array(view, array, stream)
 
     def stream_owner(self, array: Any) -> Any:
-        """A slice has only its base to tell."""
+        """The stream that the array is bound to. A slice has none of its own, and takes that of its base."""
         return getattr(array, "stream", None) or (self.stream_owner(array.base) if hasattr(array, "base") else 0)
 
     def wait_for(self, device: Device, stream: int) -> None:
-        """The host may touch them as soon as the call returns."""
+        """Wait for `stream`, as the host may touch these arrays as soon as the call returns."""
         device.synchronize(stream)
 
 
