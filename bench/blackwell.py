@@ -6,8 +6,8 @@ numbagemm check && python bench/blackwell.py [part ...] [--sustained] [--json re
 import argparse
 import sys
 
-import command
-from workloads import SUITES_16_BIT
+from common import command
+from common.workloads import SUITES_16_BIT
 
 from numbagemm.kernels.sm100 import CAPABILITIES, Config
 from numbagemm.runtime import devices
@@ -32,8 +32,10 @@ def main() -> None:
     if "tcgen05" not in chip.passed:
         sys.exit(f"run `numbagemm check` first: until it passes, matmul does not use tcgen05 on {chip.name}")
 
-    import harness  # only now, as it needs PyTorch
-    import suites
+    from common import (
+        harness,  # only now, as it needs PyTorch
+        suites,
+    )
 
     harness.ROTATED_BYTES = 400e6  # three times a B200's L2
     results = harness.provenance(arguments.commit) | {"health": harness.health()}

@@ -7,13 +7,10 @@ import argparse
 import sys
 from dataclasses import asdict
 
-import accuracy
-import command
-import harness
-import overheads
 import torch
+from common import accuracy, command, harness, host_time
+from common.workloads import Workload
 from rich.progress import track
-from workloads import Workload
 
 SUITES = ("complex", "small")
 SMALL = [
@@ -56,7 +53,7 @@ def main() -> None:
     if "accuracy" in arguments.parts:
         results["accuracy"] = accuracy.study()
     if "overheads" in arguments.parts:
-        results |= {"copying call": overheads.copying_call(), "first float32 call": overheads.first_call("float32")}
+        results |= {"copying call": host_time.copying_call(), "first float32 call": host_time.first_call("float32")}
     command.publish(results, arguments.json)
 
 

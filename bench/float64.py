@@ -7,10 +7,9 @@ import argparse
 import sys
 from typing import Any
 
-import command
-import harness
 import torch
-from formulas import CASES, Formulas
+from common import command, harness
+from common.spectral_formulas import CASES, Formulas
 from rich.progress import track
 
 import numbagemm as ng

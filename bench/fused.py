@@ -10,15 +10,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
-import command
-import harness
 import numpy as np
-import suites
 import torch
-from figures import OURS, Row
-from harness import Operands, scaled_mm
+from common import command, harness, suites
+from common.harness import Operands, scaled_mm
+from common.metrics import OURS, Row
+from common.workloads import Workload
 from rich.progress import track
-from workloads import Workload
 
 import numbagemm as ng
 

@@ -9,12 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import command
-import harness
-import studies
-import suites
 import torch
-from workloads import SUITES, SUITES_16_BIT
+from common import command, harness, studies, suites
+from common.workloads import SUITES, SUITES_16_BIT
 
 from numbagemm.kernels.sm90 import Config
 
@@ -70,9 +67,9 @@ def main() -> None:
         results["seed"] = arguments.seed
         command.collect(results, studies.model(arguments.seed), "model", path)
     if "overheads" in parts:
-        import overheads  # only now, as it needs CuPy
+        from common import host_time  # only now, as it needs CuPy
 
-        results |= {"repeated call": overheads.repeated_call(), "first call": overheads.first_call()}
+        results |= {"repeated call": host_time.repeated_call(), "first call": host_time.first_call()}
     command.publish(results, path)
 
 

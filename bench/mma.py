@@ -13,16 +13,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import command
-import harness
 import numpy as np
 import torch
+from common import command, harness
+from common.harness import Contender, Operands
+from common.workloads import Workload
 from cuda.core import Device, LaunchConfig, ObjectCode, launch
-from harness import Contender, Operands
 from numba import cuda
 from rich.progress import track
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from workloads import Workload
 
 import numbagemm as ng
 
@@ -47,11 +46,11 @@ def raced(work: Workload, contenders: dict[str, Contender]) -> dict[str, Any]:
 
 def products() -> list[dict[str, Any]]:
     os.environ["DISABLE_MMA_V3"] = "1"  # holds Triton to mma.sync on a Hopper
-    import triton_matmul
+    from common import triton_rival
 
     ampere = torch.cuda.get_device_capability() >= (8, 0)
     ours = {name: harness.ours(kernel=name) for name in ["mma"] * ampere + ["mma_turing", "register_tile"]}
-    rivals = {"Triton, mma.sync": lambda x: triton_matmul.mma_matmul(*x.tensors)} | harness.rivals()
+    rivals = {"Triton, mma.sync": lambda x: triton_rival.mma_matmul(*x.tensors)} | harness.rivals()
     wanted = [workload(*product) for product in PRODUCTS if ampere or product[0] == "float16"]
     return [raced(work, ours | rivals) for work in track(wanted, "racing", auto_refresh=False)]
 

@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import harness
 import torch
+from common import harness
 from torch import nn
 from torch.nn import functional
 

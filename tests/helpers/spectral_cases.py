@@ -4,7 +4,7 @@ import numpy as np
 from support import F64, backing_bytes, fenced, placed, poison, upload
 
 import numbagemm as ng
-from bench.formulas import Formulas
+from bench.common.spectral_formulas import Formulas
 from numbagemm.runtime import devices
 from numbagemm.runtime.cpu import Cpu
 

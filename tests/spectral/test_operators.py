@@ -6,7 +6,7 @@ from spectral_cases import EINSUM, assert_close, maker, results, run
 from support import GPU, placed, sweep
 
 import numbagemm as ng
-from bench.formulas import CASES
+from bench.common.spectral_formulas import CASES
 from docs import poisson
 from numbagemm import spectral
 from numbagemm.spectral import Config

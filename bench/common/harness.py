@@ -14,10 +14,11 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
-from figures import RIVALS, TRITON
-from workloads import Workload
 
 import numbagemm as ng
+
+from .metrics import RIVALS, TRITON
+from .workloads import Workload
 
 HEALTHY_HOPPER = 730  # TFLOP/s
 ROTATED_BYTES = 150e6  # three times L2

@@ -3,11 +3,12 @@
 import itertools
 from typing import Any
 
-import harness
 import torch
 from rich.progress import track
 
 import numbagemm as ng
+
+from . import harness
 
 DEPTHS = tuple(2**i for i in range(4, 17))
 SIDES = (64, 512, 2048)  # of the result. cuBLAS splits K where that is small, which makes it more accurate.

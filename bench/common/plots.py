@@ -5,9 +5,10 @@ from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
-from figures import ERRORS, OURS, TRITON, Row, grouped, speed
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+
+from .metrics import ERRORS, OURS, TRITON, Row, grouped, speed
 
 TICKS = (0.5, 0.7, 1, 1.5, 2, 3, 5, 8)  # a speed beyond them is drawn at the edge, so as not to squash the rest
 MARGIN = 1.06

@@ -48,7 +48,7 @@ class Workload:
 
 
 def suite(name: str) -> list[Workload]:
-    with Path(__file__).with_name("workloads.csv").open(encoding="utf-8") as file:
+    with (Path(__file__).parents[1] / "workloads.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.reader(file) if row[0] == name]
     return [Workload(*row[:4], *map(int, row[4:]), out_dtype=WIDER_RESULTS.get(row[2], "")) for row in rows]
 

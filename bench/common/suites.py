@@ -6,12 +6,12 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
-import harness
 import torch
-import workloads
-from figures import OURS, TRITON, Row
-from harness import Contender, Operands
-from workloads import SUITES, SUITES_16_BIT, SUSTAINED_TARGETS, Workload
+
+from . import harness, workloads
+from .harness import Contender, Operands
+from .metrics import OURS, TRITON, Row
+from .workloads import SUITES, SUITES_16_BIT, SUSTAINED_TARGETS, Workload
 
 HOARDED_BYTES = 30e9  # more would leave graphs too little for their scratch memory
 
@@ -58,19 +58,20 @@ def _rivals(work: Workload) -> dict[str, Contender]:
 
 
 def _triton(tile: Any) -> Contender:
-    import triton_matmul
+    from . import triton_rival
 
-    return lambda x: triton_matmul.matmul(*x.tensors, tile)
+    return lambda x: triton_rival.matmul(*x.tensors, tile)
 
 
 def _best_tile(sets: list[Operands]) -> Any:
     """Of the tutorial's, or None if Triton fails."""
     try:
         import triton
-        import triton_matmul
+
+        from . import triton_rival
 
         candidates = {}
-        for tile in triton_matmul.TUTORIAL_TILES:
+        for tile in triton_rival.TUTORIAL_TILES:
             with contextlib.suppress(triton.TritonError):  # as when it outgrows shared memory
                 _triton(tile)(sets[0])
                 candidates[tile] = _triton(tile)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from statistics import fmean, geometric_mean
 
-from figures import ERRORS, OURS, RIVALS, TRITON, Row, floor, grouped, microseconds, seconds, shape, speed, tflops
-from workloads import SUSTAINED_TARGETS, TARGETS
+from .metrics import ERRORS, OURS, RIVALS, TRITON, Row, floor, grouped, microseconds, seconds, shape, speed, tflops
+from .workloads import SUSTAINED_TARGETS, TARGETS
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-import harness
 import torch
-import workloads
-from figures import Row
-from workloads import Workload
 
 import numbagemm as ng
+
+from . import harness, workloads
+from .metrics import Row
+from .workloads import Workload
 
 
 def epilogue() -> Row:

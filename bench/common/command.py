@@ -2,12 +2,13 @@
 
 import argparse
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import figures
-import report
+from . import metrics
+from .tables import tables
 
 
 def parse(
@@ -27,17 +28,33 @@ def parse(
     return arguments
 
 
-def collect(results: dict[str, Any], rows: Iterable[figures.Row], section: str, path: Path) -> None:
+def collect(results: dict[str, Any], rows: Iterable[metrics.Row], section: str, path: Path) -> None:
     """Adds, saves and prints each row as it comes, so that a run that is cut short loses one at most."""
     for row in rows:
         results.setdefault(section, []).append(row)
         _save(results, path)
-        print(figures.line(row), flush=True)
+        print(metrics.line(row), flush=True)
 
 
 def publish(results: dict[str, Any], path: Path) -> None:
     _save(results, path)
-    report.show(path)
+    show(path)
+
+
+def show(path: Path, page: Path | None = None) -> None:
+    """Print the tables and plot beside `path`; or put each table between its markers in `page`."""
+    results = json.loads(path.read_text(encoding="utf-8"))
+    if results.keys() & {"shapes", "accuracy"}:
+        from . import plots  # only now, as it needs Matplotlib
+
+        (plots.suites if "shapes" in results else plots.accuracy)(results, path.with_suffix(".png"))
+    if not page:
+        print(*tables(results).values(), sep="\n\n")
+        return
+    text = page.read_text(encoding="utf-8")
+    for name, content in tables(results).items():
+        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{content}\n\2", text)
+    page.write_text(text, encoding="utf-8")
 
 
 def _save(results: dict[str, Any], path: Path) -> None:
