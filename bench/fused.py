@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from common import command, harness, suites
 from common.harness import Operands, scaled_mm
-from common.metrics import OURS, Row
+from common.metrics import OURS, PLAIN, Row
 from common.workloads import Workload
 from rich.progress import track
 
@@ -58,17 +58,23 @@ def modes() -> Iterator[Row]:
 
 
 def gelu() -> Iterator[Row]:
+    """Our fused bias and GELU, in one race with cuBLASLt's and with our own plain product."""
     work = Workload("", "bias and `gelu_tanh`", "bfloat16", "NT", 1, 8192, 14336, 4096)
-    bias = harness.normal((work.n,), torch.bfloat16)
+    sets, bias = harness.operands(work), harness.normal((work.n,), torch.bfloat16)
+    out, product = sets[0].tensors[2], harness.product(work, sets[0])
+    activated = torch.nn.functional.gelu(product + bias, approximate="tanh")
 
-    def model(work: Workload, x: Operands) -> Any:
-        return torch.nn.functional.gelu(harness.product(work, x) + bias, approximate="tanh")
+    def check(name: str, graph: Any) -> None:
+        out.fill_(math.nan)
+        graph.replay()
+        harness.error(name, work, out, product if name == PLAIN else activated)
 
     contenders = {
+        PLAIN: harness.ours(),
         OURS: harness.ours(bias=bias, epilogue="gelu_tanh"),
         "cublaslt": lambda x: torch._addmm_activation(bias, *x.tensors[:2], use_gelu=True, out=x.tensors[2]),
     }
-    yield row(work, harness.race(work, contenders, model=model), "cuBLASLt, fused")
+    yield row(work, harness.timed(contenders, sets, check), "cuBLASLt, fused")
 
 
 def similarity(dot: Any, at: Any, x_norms: Any, y_norms: Any, gamma: Any) -> Any:

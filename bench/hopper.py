@@ -10,13 +10,14 @@ import sys
 from pathlib import Path
 
 import torch
-from common import command, harness, studies, suites
+from common import command, cost_model, harness, suites, workloads
 from common.workloads import SUITES, SUITES_16_BIT
 
 from numbagemm.kernels.sm90 import Config
 
-PARTS = (*SUITES, "epilogue", "ladder")
-OPTIONAL = {"model": "model run", "overheads": "host run"}  # and the title of a run of that part alone
+PARTS = (*SUITES, "ladder")
+# The parts that run only when named, each with the title of a run of that part alone.
+OPTIONAL = {"model": "model run", "overheads": "host run", "straddling": "straddling run"}
 # Dense operations a second on the tensor cores of an H100 SXM, by NVIDIA. Full float32 is six bfloat16 products.
 PEAKS = dict.fromkeys(SUITES_16_BIT, 989.4e12) | {
     "fp8": 1978.9e12,
@@ -58,14 +59,14 @@ def main() -> None:
     gc.freeze()  # each race collects, and need not look through the libraries again
 
     command.collect(results, suites.race(parts, arguments.sustained, triton), "shapes", path)
-    if "epilogue" in parts:
-        command.collect(results, [studies.epilogue()], "epilogue", path)
+    if "straddling" in parts:
+        command.collect(results, map(suites.raced, workloads.straddling()), "straddling", path)
     if "ladder" in parts:
         steps = {name: {"config": config} for name, config in LADDER.items()}
         command.collect(results, suites.ladder(steps, LADDER_SIZES), "ladder", path)
     if "model" in parts:
         results["seed"] = arguments.seed
-        command.collect(results, studies.model(arguments.seed), "model", path)
+        command.collect(results, cost_model.study(arguments.seed), "model", path)
     if "overheads" in parts:
         from common import host_time  # only now, as it needs CuPy
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 import cupy
+import numpy as np
 import torch
 from numba import cuda
 
@@ -42,6 +43,7 @@ def repeated_call() -> dict[str, float]:
     numbas, cupys = [ng.to_device(x) for x in tensors], [cupy.from_dlpack(x) for x in tensors]
     plan, other, (x, y, z) = ng.plan(*numbas), cuda.stream(), numbas
     calls = {
+        **_readme_calls(),
         **_both("Numba", plan, *numbas),
         **_both("CuPy", plan, *cupys),
         **_both("PyTorch", plan, *tensors),
@@ -59,6 +61,16 @@ def copying_call() -> float:
     """The same for float32 that is just large enough to be split into pieces, in scratch memory."""
     arrays = [ng.to_device(torch.randn(640, 640, device="cuda")) for _ in range(3)]
     return statistics.median(_mean(lambda: ng.matmul(*arrays, kernel="wgmma")) for _ in range(31))
+
+
+def _readme_calls() -> dict[str, Callable[[], object]]:
+    """The first call of README.md's example, on float16 Numba arrays made as there, with and without `out`."""
+    x, w = (ng.to_device(np.random.randn(128, 128).astype(np.float16)) for _ in range(2))
+    out = ng.matmul(x, w, transpose_b=True)
+    return {
+        "`ng.matmul(x, w, transpose_b=True)`, Numba": lambda: ng.matmul(x, w, transpose_b=True),
+        "`ng.matmul(x, w, out, transpose_b=True)`, Numba": lambda: ng.matmul(x, w, out, transpose_b=True),
+    }
 
 
 def _both(library: str, plan: Callable, a: object, b: object, out: object) -> dict[str, Callable[[], object]]:

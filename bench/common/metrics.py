@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import Any
 
 OURS, RIVALS, TRITON = "numbagemm", ("cublas", "cublaslt"), "triton"
+PLAIN = "plain"  # our product with no epilogue, in a race of fused products
 ERRORS = {"norm": "In norm", "worst": "Worst element, over |a| @ |b|"}
 Row = dict[str, Any]
 

@@ -11,7 +11,7 @@ import torch
 from . import harness, workloads
 from .harness import Contender, Operands
 from .metrics import OURS, TRITON, Row
-from .workloads import SUITES, SUITES_16_BIT, SUSTAINED_TARGETS, Workload
+from .workloads import SUITES, SUITES_16_BIT, SUSTAINED_SUITES, Workload
 
 HOARDED_BYTES = 30e9  # more would leave graphs too little for their scratch memory
 
@@ -19,7 +19,7 @@ HOARDED_BYTES = 30e9  # more would leave graphs too little for their scratch mem
 def race(parts: Sequence[str], sustained: bool, triton: bool = False) -> Iterator[Row]:
     """Those of `parts` that are suites."""
     for work in (work for part in parts if part in SUITES for work in workloads.suite(part)):
-        yield raced(work, sustained and work.suite in SUSTAINED_TARGETS, triton and work.suite in SUITES_16_BIT)
+        yield raced(work, sustained and work.suite in SUSTAINED_SUITES, triton and work.suite in SUITES_16_BIT)
         if torch.cuda.memory_reserved() > HOARDED_BYTES:
             torch.cuda.empty_cache()
 

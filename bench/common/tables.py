@@ -3,8 +3,21 @@
 from collections.abc import Iterable
 from statistics import fmean, geometric_mean
 
-from .metrics import ERRORS, OURS, RIVALS, TRITON, Row, floor, grouped, microseconds, seconds, shape, speed, tflops
-from .workloads import SUSTAINED_TARGETS, TARGETS
+from .metrics import (
+    ERRORS,
+    OURS,
+    PLAIN,
+    RIVALS,
+    TRITON,
+    Row,
+    floor,
+    grouped,
+    microseconds,
+    seconds,
+    shape,
+    speed,
+    tflops,
+)
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
@@ -31,16 +44,17 @@ def tables(results: Row) -> dict[str, str]:
     }
     if rows := results.get("shapes"):
         made |= {"suites": _summary(rows, results), "shapes": _records(_shape(row, results) for row in rows)}
-    if rows := results.get("epilogue"):
-        made["epilogue"] = _records(map(_epilogue, rows))
+    if rows := results.get("straddling"):
+        made["straddling"] = _records(_shape(row, {}) for row in rows)
     if rows := results.get("model"):
         made |= {"model": _model(rows, results["seed"]), "model shapes": _records(map(_model_shape, rows))}
     if rows := results.get("float32"):
         made |= {"float32 suites": _summary(rows, results), "float32 shapes": _float32(rows)}
     if "copying call" in results:
         made["float32 host"] = (
-            f"A repeated `matmul(a, b, out)` that makes pieces costs the host {results['copying call'] * 1e6:.0f} us. "
-            f"The first at 4096³ takes {results['first float32 call']['empty cache']:.1f} s with an empty cache."
+            "A repeated `matmul(a, b, out)` that splits float32 into bfloat16 pieces costs the host "
+            f"{results['copying call'] * 1e6:.0f} us. The first float32 call at 4096³ takes "
+            f"{results['first float32 call']['empty cache']:.1f} s with an empty cache."
         )
     if rows := results.get("accuracy"):
         made["accuracy"] = _accuracy(rows)
@@ -48,7 +62,7 @@ def tables(results: Row) -> dict[str, str]:
         made["operators"] = _operators(rows, results["copy"])
     for section in "fused", "reference":
         if rows := results.get(section):
-            made[section] = _against_rivals(rows)
+            made[section] = _records(map(_against_rival, rows))
     if rows := results.get("passes"):
         shares = (f"{row['bytes'] / seconds(row, name=OURS) / results['copy']:.0%}" for row in rows)
         cells = ([row["name"], microseconds(row, OURS), x] for row, x in zip(rows, shares, strict=True))
@@ -89,7 +103,6 @@ def _summary(shapes: list[Row], results: Row) -> str:
 
 def _suite(rows: list[Row], mode: str, results: Row) -> Row:
     suite, speeds = rows[0]["suite"], [speed(row, mode) for row in rows]
-    target = (TARGETS if mode == "burst" else SUSTAINED_TARGETS).get(suite) if "H100" in results["card"] else None
     shares = [floor(row, results) / seconds(row, mode, OURS) for row in rows if "peaks" in results]
     leads = [seconds(x, mode, TRITON) / seconds(x, mode, OURS) for x in rows if mode in x["times"].get(TRITON, ())]
     some = f" ({len(leads)} of {len(rows)})" * (len(leads) < len(rows))
@@ -98,7 +111,6 @@ def _suite(rows: list[Row], mode: str, results: Row) -> Row:
         "Mode": mode,
         "Shapes": len(rows),
         "Speed": f"{geometric_mean(speeds):.3f}",
-        "Target": f"{target:.2f}" + ", missed" * (geometric_mean(speeds) < target) if target else "",
         "Worst": f"{min(speeds):.3f}",
         "Best": f"{max(speeds):.3f}",
         "Of the floor": f"{geometric_mean(shares):.0%}" if shares else "",
@@ -118,16 +130,6 @@ def _shape(row: Row, results: Row) -> Row:
         "Triton, us": microseconds(row, TRITON) if TRITON in row["times"] else "",
         "Floor, us": f"{floor(row, results) * 1e6:.1f}" if "peaks" in results else "",
         "Speed": f"{speed(row):.2f}",
-    }
-
-
-def _epilogue(row: Row) -> Row:
-    return {
-        "Type": f"{row['dtype']} {row['layout']}",
-        "MxNxK": shape(row),
-        "Plain, us": microseconds(row, "plain"),
-        f"With {row['name']}, us": microseconds(row, "fused"),
-        "Cost": f"{seconds(row, name='fused') / seconds(row, name='plain') - 1:.1%}",
     }
 
 
@@ -153,23 +155,22 @@ def _model_shape(row: Row) -> Row:
     }
 
 
-def _against_rivals(rows: list[Row]) -> str:
-    def cells(row: Row) -> list[str]:
-        name = min(row["times"].keys() - {OURS}, key=lambda each: seconds(row, name=each))
-        ours, theirs = seconds(row, name=OURS), seconds(row, name=name)
-        rival = row.get("rival", name)
-        return [
-            row["name"],
-            row["dtype"],
-            shape(row),
-            f"{ours * 1e6:.1f}",
-            tflops(row, OURS),
-            rival,
-            tflops(row, name),
-            f"{theirs / ours:.2f}",
-        ]
-
-    return table(["Name", "Type", "MxNxK", "us", "TFLOP/s", "Rival", "Its TFLOP/s", "Speed"], map(cells, rows))
+def _against_rival(row: Row) -> Row:
+    """One product against its fastest rival, and against our own plain product if the race included that."""
+    rival = min(row["times"].keys() - {OURS, PLAIN}, key=lambda each: seconds(row, name=each))
+    ours, has_plain = seconds(row, name=OURS), PLAIN in row["times"]
+    return {
+        "Name": row["name"],
+        "Type": row["dtype"],
+        "MxNxK": shape(row),
+        "Ours, us": microseconds(row, OURS),
+        "TFLOP/s": tflops(row, OURS),
+        "Rival": row.get("rival", rival),
+        "Rival, us": microseconds(row, rival),
+        "Speed": f"{seconds(row, name=rival) / ours:.2f}",
+        "Plain, us": microseconds(row, PLAIN) if has_plain else "",
+        "Epilogue's cost": f"{ours / seconds(row, name=PLAIN) - 1:.1%}" if has_plain else "",
+    }
 
 
 def _float32(rows: list[Row]) -> str:

@@ -1,4 +1,4 @@
-"""The shapes that are raced, and what each suite aims for. Needs no GPU."""
+"""The shapes that are raced, by suite. Needs no GPU."""
 
 import csv
 import math
@@ -6,25 +6,9 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-# cuBLAS's time over ours on an H100, as a geometric mean.
-TARGETS = {
-    "large": 1.01,
-    "prefill": 1.02,
-    "mid": 1.05,
-    "decode": 1.08,
-    "deep": 1.00,
-    "batched": 1.08,
-    "ragged": 3.0,
-    "fp8": 1.03,
-    "int8": 1.4,
-    "tf32": 0.98,
-    "fp32": 1.8,
-    "fp64": 0.95,
-    "fp64-batched": 2.2,
-}
-SUSTAINED_TARGETS = {"large": 1.02}
-SUITES = tuple(TARGETS)
-SUITES_16_BIT = SUITES[: SUITES.index("fp8")]
+SUITES_16_BIT = ("large", "prefill", "mid", "decode", "deep", "batched", "ragged")
+SUITES = (*SUITES_16_BIT, "fp8", "int8", "tf32", "fp32", "fp64", "fp64-batched")
+SUSTAINED_SUITES = ("large",)  # `--sustained` also times these suites at the power cap
 WIDER_RESULTS = {"float8_e4m3fn": "bfloat16", "int8": "int32"}
 
 
@@ -51,6 +35,12 @@ def suite(name: str) -> list[Workload]:
     with (Path(__file__).parents[1] / "workloads.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.reader(file) if row[0] == name]
     return [Workload(*row[:4], *map(int, row[4:]), out_dtype=WIDER_RESULTS.get(row[2], "")) for row in rows]
+
+
+def straddling() -> list[Workload]:
+    """Known losses to cuBLAS: large products whose rows do not start on L2's 128-byte lines."""
+    shapes = (302, 12616, 6632), (3706, 368, 5872)
+    return [Workload("straddling", "", "bfloat16", "NT", 1, *shape) for shape in shapes]
 
 
 def drawn(seed: int, count: int = 30) -> list[Workload]:
