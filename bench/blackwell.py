@@ -32,10 +32,7 @@ def main() -> None:
     if "tcgen05" not in chip.passed:
         sys.exit(f"run `numbagemm check` first: until it passes, matmul does not use tcgen05 on {chip.name}")
 
-    from common import (
-        harness,  # only now, as it needs PyTorch
-        suites,
-    )
+    from common import harness, suites  # imported late, so that the checks above work without PyTorch
 
     harness.ROTATED_BYTES = 400e6  # three times a B200's L2
     results = harness.provenance(arguments.commit) | {"health": harness.health()}

@@ -1,4 +1,7 @@
-"""How long the emulator takes once a kernel is compiled. It needs no GPU."""
+"""Times the emulator on kernels that are already compiled. Needs no GPU.
+
+python bench/emulator.py
+"""
 
 import statistics
 import timeit

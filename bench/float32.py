@@ -1,4 +1,4 @@
-"""Races complex and small float32 products against cuBLAS, and compares float32's errors with its own.
+"""Races complex and small float32 products against cuBLAS, and compares our float32 errors with cuBLAS's.
 
 python bench/float32.py [part ...] [--json results.json]
 """

@@ -30,6 +30,7 @@ def row(work: Workload, times: Any, rival: str) -> Row:
 
 
 def reference() -> Iterator[Row]:
+    """Products of 16384 cubed, on normal inputs with a mean of 0.01."""
     for dtype in "bfloat16", FP8:
         work = Workload("", "N(0, 1) + 0.01", dtype, "NT", 1, 16384, 16384, 16384, "bfloat16", mean=0.01)
         yield suites.raced(work) | {"rival": "cuBLAS"}
@@ -51,7 +52,7 @@ def modes() -> Iterator[Row]:
             a, b = (torch.kron(s.double(), s.new_ones(size // len(s), size // s.shape[1])) for s in scales)
             return (a * x.tensors[0].double()) @ (b * x.tensors[1].double())
 
-        # PyTorch takes block scales only as columns.
+        # PyTorch takes block scales only in column-major order.
         contenders = {OURS: harness.ours(scale_a=scales[0], scale_b=scales[1])}
         contenders |= scaled_mm(*(s.T.contiguous().T if 1 not in s.shape else s for s in scales))
         yield row(work := replace(CUBE, name=name), harness.race(work, contenders, model=model), "`_scaled_mm`")
@@ -82,7 +83,10 @@ def similarity(dot: Any, at: Any, x_norms: Any, y_norms: Any, gamma: Any) -> Any
 
 
 def gaussian() -> Iterator[Row]:
-    """CuPy cannot capture cuBLAS in a graph. Its products of float16 are float16, so it is given less to move."""
+    """A Gaussian kernel matrix, against CuPy. Neither side is captured, as CuPy cannot capture cuBLAS in a graph.
+
+    CuPy's product of float16 is float16, which leaves CuPy fewer bytes to move than a float32 product would.
+    """
     import cupy
 
     work = Workload("", "Gaussian kernel matrix", "float16", "NT", 1, 16384, 16384, 128, "float32")
@@ -124,7 +128,7 @@ def grouped() -> Iterator[Row]:
 
 
 def race_groups(work: Workload, sizes: list[int], **options: Any) -> Row:
-    """One set of operands is larger than L2 many times over. Both allocate their result."""
+    """Race a grouped product on one set of operands, which is far larger than L2. Both sides allocate their result."""
     dtype, groups = getattr(torch, work.dtype), len(sizes)
     a, b = harness.normal((work.m, work.k), dtype), harness.normal((groups, work.n, work.k), dtype).mT
     offsets = torch.tensor([0, *sizes], device="cuda").cumsum(0).int()
@@ -154,7 +158,7 @@ def race_groups(work: Workload, sizes: list[int], **options: Any) -> Row:
 
 
 def passes() -> Iterator[Row]:
-    """The kernels that are bound by memory. Each counts one read and one write."""
+    """Time `quantize` and the repack, which memory bounds. The bytes of each count one read and one write."""
     x = harness.normal((16384, 16384), torch.bfloat16)
     for block in None, (1, None), (None, 1), (1, 128), (128, 1), (128, 128):
         results = []
@@ -174,7 +178,7 @@ def passes() -> Iterator[Row]:
             "times": harness.timed(contenders, [None], check),
         }
 
-    # Few rows leave little to do but to repack `b` and to read it again.
+    # NN repacks `b` and NT does not. With few rows in `a`, the difference in time is that of the repack.
     work = Workload("", "", "int8", "NN", 1, 16, 16384, 16384, "int32")
     times = [
         harness.race(replace(work, layout=layout), {OURS: harness.ours()})[OURS]["burst"] for layout in ("NN", "NT")

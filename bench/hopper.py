@@ -34,14 +34,14 @@ LADDER = {
     "+ persistence": Config(128, 256, 4),
     "+ multicast": Config(128, 256, 4, (2, 1)),
 }
-LADDER_SIZES = (4096, 4072)  # the rows of the second straddle lines of L2, which doubles its traffic
+LADDER_SIZES = (4096, 4072)  # rows of 4072 straddle lines of L2, which doubles the traffic through L2
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sustained", action="store_true", help="also time the large suite at the power cap")
     parser.add_argument("--no-triton", action="store_true", help="leave out the second rival of the 16-bit suites")
-    parser.add_argument("--seed", type=int, default=0, help="of the random shapes of the part `model`")
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the random shapes of the part `model`")
     arguments = command.parse(parser, PARTS, tuple(OPTIONAL))
     parts, path = arguments.parts, arguments.json
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
@@ -56,7 +56,7 @@ def main() -> None:
         results["versions"] |= suites.triton_version()
         subprocess.run([sys.executable, Path(__file__).with_name("triton_matmul.py")], check=False)
     gc.collect()
-    gc.freeze()  # each race collects, and need not look through the libraries again
+    gc.freeze()  # each race runs the garbage collector, which then skips the libraries' objects
 
     command.collect(results, suites.race(parts, arguments.sustained, triton), "shapes", path)
     if "straddling" in parts:
@@ -68,7 +68,7 @@ def main() -> None:
         results["seed"] = arguments.seed
         command.collect(results, cost_model.study(arguments.seed), "model", path)
     if "overheads" in parts:
-        from common import host_time  # only now, as it needs CuPy
+        from common import host_time  # imported late, as only this part needs CuPy
 
         results |= {"repeated call": host_time.repeated_call(), "first call": host_time.first_call()}
     command.publish(results, path)

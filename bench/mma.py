@@ -1,6 +1,6 @@
 """Races the mma.sync kernels and the tutorial's attention against their rivals, on any GPU.
 
-python bench/mma.py [part ...] [--reference 10_vectorized_mma.cuh] [--json results.json]
+python bench/mma.py [part ...] [--reference kernel.cuh] [--json results.json]
 """
 
 import argparse
@@ -49,14 +49,19 @@ def products() -> list[dict[str, Any]]:
     from common import triton_rival
 
     ampere = torch.cuda.get_device_capability() >= (8, 0)
-    ours = {name: harness.ours(kernel=name) for name in ["mma"] * ampere + ["mma_turing", "register_tile"]}
+    kernels = ["mma", "mma_turing", "register_tile"] if ampere else ["mma_turing", "register_tile"]
+    ours = {name: harness.ours(kernel=name) for name in kernels}
     rivals = {"Triton, mma.sync": lambda x: triton_rival.mma_matmul(*x.tensors)} | harness.rivals()
     wanted = [workload(*product) for product in PRODUCTS if ampere or product[0] == "float16"]
     return [raced(work, ours | rivals) for work in track(wanted, "racing", auto_refresh=False)]
 
 
 def reference(header: Path) -> Contender:
-    """The vectorised kernel in `header`, with the sizes that its own launcher gives it, compiled by nvcc."""
+    """A rival in CUDA C++, which nvcc compiles from `header`.
+
+    The header defines `vectorized_mma_kernel(m, n, k, alpha, a, b, beta, out)` in a namespace. Each block of 128
+    threads computes a 128 x 128 tile.
+    """
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "types.cuh").write_text("#include <cuda_fp16.h>\n", encoding="utf-8")
         arch, cubin = "-arch=sm_{}{}".format(*torch.cuda.get_device_capability()), Path(folder, "reference.cubin")
@@ -76,7 +81,7 @@ def reference(header: Path) -> Contender:
 
 
 def turing(header: Path | None) -> list[dict[str, Any]]:
-    """The reference's own case: row-major float16, added to a float32 result."""
+    """Time `mma_turing`, and any rival in `header`, on row-major float16 products added to a float32 result."""
     contenders = {"mma_turing": harness.ours(kernel="mma_turing", alpha=ALPHA, beta=BETA)}
     contenders |= {"CUDA C++": reference(header)} if header else {}
     cases = [workload("float16", "NN", n, n, n, out_dtype="float32", beta=BETA) for n in (1024, 2048, 4096)]
@@ -84,7 +89,7 @@ def turing(header: Path | None) -> list[dict[str, Any]]:
 
 
 def tutorial() -> dict[str, Any]:
-    """The names that its code defines, once it has run."""
+    """Run the code of docs/tutorial.md, and return the names that it defines."""
     page = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text(encoding="utf-8")
     script = Path(tempfile.mkdtemp(), "tutorial.py")
     script.write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), encoding="utf-8")

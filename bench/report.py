@@ -1,4 +1,4 @@
-"""Tables and a plot from a benchmark's JSON. Needs no GPU.
+"""Makes tables and a plot from a benchmark's JSON. Needs no GPU.
 
 python bench/report.py results.json [--into docs/performance.md]
 """

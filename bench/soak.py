@@ -24,7 +24,10 @@ TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.floa
 
 
 def cases() -> list[tuple]:
-    """Small integers, so that the results are exact. FP8 is repacked, and a deep float64 split: both take scratch."""
+    """`a`, `b` and the expected result for each shape. They hold small integers, so that the results are exact.
+
+    Two kinds of case use a workspace: FP8 is repacked, and float64 with a long K uses split-K.
+    """
     draw, shapes = random.Random(0), set()
     while len(shapes) < SHAPES:
         shapes.add((draw.randint(1, 200), 8 * draw.randint(1, 25), draw.choice([8 * draw.randint(1, 25), 2048])))
@@ -37,7 +40,7 @@ def cases() -> list[tuple]:
 
 
 def work(made: list[tuple], stream: torch.cuda.Stream, calls: range) -> int:
-    """How many were wrong. The arrays are new objects of each library, and some results go to `out`."""
+    """Make the `calls` and count the wrong results. The arrays are new objects of each library; some are an `out`."""
     with torch.cuda.stream(stream), cupy.cuda.Stream.from_external(stream):
         wrong = torch.zeros((), dtype=torch.int64, device="cuda")
         for call in calls:

@@ -20,7 +20,7 @@ from torch.nn import functional
 import numbagemm.torch
 
 STEPS, BATCH, LENGTH, WIDTH, HEADS, LAYERS, SYMBOLS = 200, 32, 512, 1024, 16, 4, 256
-WINDOW, ALLOWED = 10, 0.02  # mean losses over so many steps may differ by this share
+WINDOW, ALLOWED = 10, 0.02  # the mean losses of WINDOW steps may differ by the share ALLOWED
 LINEARS = {"torch": functional.linear, "numbagemm": numbagemm.torch.linear}
 
 
@@ -86,7 +86,7 @@ def main() -> None:
     optimizers = {name: torch.optim.AdamW(model.parameters(), fused=True) for name, model in models.items()}
     steps: dict[str, list[dict]] = {name: [] for name in LINEARS}
     for i, batch in enumerate(batches()):
-        for name in list(LINEARS)[:: 1 if i % 2 else -1]:  # they take turns to lead
+        for name in list(LINEARS)[:: 1 if i % 2 else -1]:  # the two models take turns to go first
             optimizers[name].param_groups[0]["lr"] = 3e-4 * min(1, (i + 1) / 50)
             steps[name].append(step(models[name], optimizers[name], batch, LINEARS[name]))
         if i % 20 == 19:

@@ -31,10 +31,10 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _operand(name: str, x: Tensor) -> Tensor:
-    """Checked, and cast as `torch.autocast` would."""
+    """The operand `x`, checked, and cast as `torch.autocast` would cast it."""
     if not isinstance(x, Tensor):
         raise TypeError(f"{name} is a {type(x).__name__}; pass a tensor, or use `numbagemm.matmul`")
-    if forward_ad.unpack_dual(x).tangent is not None:  # which PyTorch would take to be zero
+    if forward_ad.unpack_dual(x).tangent is not None:  # PyTorch would take the result's tangent to be zero
         raise NotImplementedError(f"{name} has a forward-mode tangent, which numbagemm lacks; use backward mode")
     place = "cuda" if x.is_cuda else "cpu"
     if torch.is_autocast_enabled(place) and x.is_floating_point() and x.dtype != torch.float64:
@@ -61,7 +61,7 @@ def _check_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
 
 
 def _like_product(a: Tensor, b: Tensor) -> Tensor:
-    """A blank result. Sizes may be symbols, which the shape rules of `planning` cannot take."""
+    """An empty result of `a @ b`, for tracing. Sizes may be symbols, which `planning`'s shape rules cannot take."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2:][0]:
         raise ValueError(
             f"a has shape {tuple(a.shape)} and b has shape {tuple(b.shape)}; pass (..., K) and (..., K, N)"
@@ -102,7 +102,7 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _define(name: str, schema: str, run: Any, blank: Any, backward: Any) -> None:
-    """`torch.library.custom_op` would do this, and cost each call more than the rest of it does."""
+    """Register an operator. `torch.library.custom_op` is avoided: it would more than double a call's host time."""
     torch.library.define(name, schema, tags=torch.Tag.pt2_compliant_tag)
     torch.library.register_kernel(name, ("cuda", "cpu"), run)
     torch.library.register_fake(name, blank)

@@ -11,7 +11,7 @@ import numbagemm as ng
 from . import harness
 
 DEPTHS = tuple(2**i for i in range(4, 17))
-SIDES = (64, 512, 2048)  # of the result. cuBLAS splits K where that is small, which makes it more accurate.
+SIDES = (64, 512, 2048)  # of the square result. For a small result cuBLAS uses split-K, which is more accurate.
 CONTENDERS = {
     "full": harness.ours(),
     **{kernel: harness.ours(kernel=kernel) for kernel in ("wgmma", "mma", "simt")},
@@ -30,12 +30,12 @@ def uniform(side: int, k: int) -> Any:
 
 
 def log_uniform(side: int, k: int) -> Any:
-    """From 1e-10 to 1e10. All are positive, so that the errors of truncation add up."""
+    """Values from 1e-10 to 1e10. All are positive, so that the errors of truncation add up."""
     return 10 ** (20 * uniform(side, k) - 10)
 
 
 def cancelling(side: int, k: int) -> Any:
-    """Each term has another, anywhere along K, that cancels all but a thousandth of it."""
+    """Operands in which each term has a partner, anywhere along K, that cancels all but a thousandth of it."""
     a, b = normal(side, k // 2)
     pairs = torch.stack([torch.cat([a, -a * (1 + 1e-3 * torch.randn_like(a))], 1), torch.cat([b, b], 1)])
     return pairs[..., torch.randperm(k, device="cuda")]
@@ -45,7 +45,7 @@ DATA = {"normal": normal, "uniform(0, 1)": uniform, "log-uniform": log_uniform, 
 
 
 def errors(a: Any, b: Any) -> dict[str, dict[str, float]]:
-    """In float32 epsilons: relative in norm, and of the worst element relative to `abs(a) @ abs(b)`."""
+    """Each contender's errors, in float32 epsilons: in norm, and at the worst element over `abs(a) @ abs(b)`."""
     exact, bound = a.double() @ b.double(), a.abs().double() @ b.abs().double()
     tensors, found = (a, b, torch.empty_like(exact, dtype=torch.float32)), {}
     for name, contender in CONTENDERS.items():

@@ -1,4 +1,4 @@
-"""The command line that every GPU benchmark shares."""
+"""What the benchmark scripts share: their command line, and how they save and show results."""
 
 import argparse
 import json
@@ -14,12 +14,14 @@ from .tables import tables
 def parse(
     parser: argparse.ArgumentParser, parts: tuple[str, ...], optional: tuple[str, ...] = ()
 ) -> argparse.Namespace:
-    """The benchmark's own options, with `parts`, `json` and `commit`. An `optional` part runs only if it is named."""
+    """Add `parts`, `--json` and `--commit` to `parser`, and parse. An `optional` part runs only if it is named."""
     default = f"all but {' and '.join(optional)}" if optional else "all"
     parser.add_argument(
         "parts", nargs="*", metavar="part", help=f"of {', '.join(parts + optional)} (default: {default})"
     )
-    parser.add_argument("--json", type=Path, default=Path("results.json"), help="any plot goes beside it")
+    parser.add_argument(
+        "--json", type=Path, default=Path("results.json"), help="the results file; a plot goes beside it"
+    )
     parser.add_argument("--commit", help="the commit to record, where git cannot tell")
     arguments = parser.parse_args()
     arguments.parts = arguments.parts or parts
@@ -29,7 +31,7 @@ def parse(
 
 
 def collect(results: dict[str, Any], rows: Iterable[metrics.Row], section: str, path: Path) -> None:
-    """Adds, saves and prints each row as it comes, so that a run that is cut short loses one at most."""
+    """Adds, saves and prints each row as it comes, so that a run that is cut short loses one row at most."""
     for row in rows:
         results.setdefault(section, []).append(row)
         _save(results, path)
@@ -42,10 +44,10 @@ def publish(results: dict[str, Any], path: Path) -> None:
 
 
 def show(path: Path, page: Path | None = None) -> None:
-    """Print the tables and plot beside `path`; or put each table between its markers in `page`."""
+    """Print the tables of a results file, or write each between its markers in `page`. A plot goes beside `path`."""
     results = json.loads(path.read_text(encoding="utf-8"))
     if results.keys() & {"shapes", "accuracy"}:
-        from . import plots  # only now, as it needs Matplotlib
+        from . import plots  # imported late, as only plots need Matplotlib
 
         (plots.suites if "shapes" in results else plots.accuracy)(results, path.with_suffix(".png"))
     if not page:

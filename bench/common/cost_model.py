@@ -15,7 +15,7 @@ def study(seed: int) -> Iterator[Row]:
 
 
 def _against_tuned(work: Workload) -> Row:
-    """The winner is raced anew, as the best of many timings is partly luck."""
+    """Tune one shape, and race the winner anew against the default: the best of many timings is partly luck."""
     sets = harness.operands(work)
     tuning = ng.tune(ng.matmul, *sets[0].arrays)
     times = harness.race(work, {"default": harness.ours(), "tuned": harness.ours(config=tuning.config)}, sets=sets)

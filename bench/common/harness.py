@@ -1,4 +1,4 @@
-"""The method that every benchmark shares. docs/performance.md gives the reasons for it."""
+"""How every benchmark times and checks its contenders. docs/performance.md explains the method."""
 
 import gc
 import itertools
@@ -25,7 +25,7 @@ ROTATED_BYTES = 150e6  # three times L2
 BURST_SECONDS, REST_SECONDS, BURST_ROUNDS = 0.002, 0.03, 12
 SUSTAINED_SECONDS, SUSTAINED_ROUNDS = 0.6, 3
 COARSE_SUMMING = 2.0**-11  # the error that each step of K may add in TF32, or in FP8 with no promotion
-BRIEF_CALLS, FINALISTS = 12, 3  # the host can queue that many calls in its head start
+BRIEF_CALLS, FINALISTS = 12, 3  # the host can queue BRIEF_CALLS calls in its head start
 HEAD_START_CYCLES = 2_000_000  # about 1 ms, for the host to queue a replay before the clock starts
 
 
@@ -40,7 +40,7 @@ Contender = Callable[[Operands], object]
 
 
 def normal(shape: tuple[int, ...], dtype: Any, mean: float = 0) -> Any:
-    """With a deviation of 1, or in int8 of a quarter of its range."""
+    """A tensor of normal random numbers with a standard deviation of 1, or of 32 in int8."""
     drawn = dtype if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1 else torch.float32
     values = torch.randn(shape, dtype=drawn, device="cuda").add_(mean)
     return (values.mul_(32).round_().clamp_(-128, 127) if dtype == torch.int8 else values).to(dtype)
@@ -48,17 +48,18 @@ def normal(shape: tuple[int, ...], dtype: Any, mean: float = 0) -> Any:
 
 def operands(work: Workload) -> list[Operands]:
     """Enough sets of normal random operands that none is still in L2 when its turn comes again."""
-    dtype, stack = getattr(torch, work.dtype), (work.batch,) * (work.batch > 1)
+    dtype = getattr(torch, work.dtype)
+    batch = (work.batch,) if work.batch > 1 else ()
 
     def matrix(rows: int, cols: int, order: str) -> Any:
         if order == "T":
             return matrix(cols, rows, "N").mT
-        return normal((*stack, rows, cols), dtype, work.mean)
+        return normal((*batch, rows, cols), dtype, work.mean)
 
     sets: list[Operands] = []
     while len(sets) < 2 or len(sets) * sum(tensor.nbytes for tensor in sets[0].tensors) <= ROTATED_BYTES:
         a, b = matrix(work.m, work.k, work.layout[0]), matrix(work.k, work.n, work.layout[1])
-        tensors = a, b, normal((*stack, work.m, work.n), getattr(torch, work.out_dtype or work.dtype))
+        tensors = a, b, normal((*batch, work.m, work.n), getattr(torch, work.out_dtype or work.dtype))
         sets.append(Operands(tensors, tuple(map(ng.to_device, tensors))))
     return sets
 
@@ -126,7 +127,10 @@ def timed(
     sustained: bool = False,
     captured: bool = True,
 ) -> dict[str, dict[str, float]]:
-    """`check` is given each contender's name and graph first. The last contender sets the length of a burst."""
+    """Each contender's median seconds a call, by mode. The last contender sets the length of a burst.
+
+    Before any timing, `check` is called with each contender's name and graph.
+    """
     gc.collect()  # a compile leaves an earlier race's graphs in a cycle, and freeing one would break a capture
     record = _graph if captured else _calls
     once = _elapsed(record([*contenders.values()][-1], sets, len(sets)), 1) / len(sets)
@@ -141,7 +145,7 @@ def timed(
         modes["sustained"] = (SUSTAINED_ROUNDS, math.ceil(SUSTAINED_SECONDS / (calls * once)), 0)
     for mode, (rounds, replays, rest) in modes.items():
         times: dict[str, list[float]] = {name: [] for name in graphs if name != TRITON or mode == "burst"}
-        for turn in range(rounds):  # a different one leads each round
+        for turn in range(rounds):  # a different contender goes first in each round
             for name in itertools.islice(itertools.cycle(times), turn, turn + len(times)):
                 time.sleep(rest)
                 times[name].append(_elapsed(graphs[name], replays) / (replays * calls))
@@ -151,7 +155,7 @@ def timed(
 
 
 def fastest(candidates: dict[Any, Contender], sets: list[Operands]) -> Any:
-    """The key of one, by a timing too brief to report: all run once, and the best few thrice more in turns."""
+    """The key of the fastest candidate, by a timing too brief to report. The best few are timed three more times."""
     turns = itertools.cycle(sets)
 
     def briefly(key: Any, calls: int) -> float:
@@ -179,7 +183,7 @@ def _graph(contender: Contender, sets: list[Operands], calls: int) -> Any:
 
 
 def _calls(contender: Contender, sets: list[Operands], calls: int) -> Any:
-    """In place of a graph, for long calls that cannot be captured."""
+    """A stand-in for a graph, whose `replay` makes the calls. It suits long calls that cannot be captured."""
     contender(sets[0])
     return SimpleNamespace(replay=lambda: [contender(x) for x in itertools.islice(itertools.cycle(sets), calls)])
 
@@ -196,7 +200,10 @@ def _elapsed(graph: Any, replays: int) -> float:
 
 
 def error(name: str, work: Workload, out: Any, exact: Any) -> float | None:
-    """The relative error in norm. If rounding does not explain an element, ours raises and Triton's is None."""
+    """The relative error of `out` in norm.
+
+    An element that rounding does not explain ends the run if the result is ours, and gives None if it is Triton's.
+    """
     difference = (out - exact).abs()
     allowed = 0
     if out.dtype != torch.int32:
@@ -211,7 +218,7 @@ def error(name: str, work: Workload, out: Any, exact: Any) -> float | None:
 
 
 def copy_bandwidth() -> float:
-    """Bytes read and written in a second, by the faster of the driver's copy and a kernel's."""
+    """Bytes read and written in a second, by the faster of the driver's copy and a kernel's copy."""
     source, target = normal((2, 2**27), torch.float64)
     contenders = {"driver": lambda _: target.copy_(source), "kernel": lambda _: torch.neg(source, out=target)}
     times = timed(contenders, [None], lambda *_: None)
@@ -219,7 +226,7 @@ def copy_bandwidth() -> float:
 
 
 def health() -> float:
-    """cuBLAS's TFLOP/s at 8192 cubed. A Hopper that falls short is not worth timing."""
+    """cuBLAS's TFLOP/s at 8192 cubed. The run ends if a Hopper falls short of HEALTHY_HOPPER."""
     capability = torch.cuda.get_device_capability()
     work = Workload("health", "", "bfloat16" if capability >= (8, 0) else "float16", "NT", 1, 8192, 8192, 8192)
     speed = work.flop / min(result["burst"] for result in race(work, rivals()).values()) / 1e12

@@ -1,4 +1,4 @@
-"""What a call costs the host: the first one in a process, and a repeated one."""
+"""What a call costs the host: the first call in a process, and a repeated call."""
 
 import os
 import statistics
@@ -58,7 +58,7 @@ def repeated_call() -> dict[str, float]:
 
 
 def copying_call() -> float:
-    """The same for float32 that is just large enough to be split into pieces, in scratch memory."""
+    """Seconds to queue a float32 product just large enough to be split into bfloat16 pieces in a workspace."""
     arrays = [ng.to_device(torch.randn(640, 640, device="cuda")) for _ in range(3)]
     return statistics.median(_mean(lambda: ng.matmul(*arrays, kernel="wgmma")) for _ in range(31))
 

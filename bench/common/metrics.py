@@ -10,12 +10,12 @@ Row = dict[str, Any]
 
 
 def seconds(row: Row, mode: str = "burst", name: str | None = None) -> float:
-    """A contender's time, by default the faster rival's."""
+    """The time of the contender `name`, or by default of the faster of cuBLAS and cuBLASLt."""
     return min(row["times"][each][mode] for each in ([name] if name else row["times"].keys() & RIVALS))
 
 
 def speed(row: Row, mode: str = "burst", name: str = OURS) -> float:
-    """Against cuBLAS alone."""
+    """The time of the faster of cuBLAS and cuBLASLt, over that of the contender `name`."""
     return seconds(row, mode) / seconds(row, mode, name)
 
 
@@ -33,7 +33,8 @@ def tflops(row: Row, name: str | None = None) -> str:
 
 
 def shape(row: Row) -> str:
-    return f"{row['batch']} of " * (row["batch"] > 1) + f"{row['m']}x{row['n']}x{row['k']}"
+    sizes = f"{row['m']}x{row['n']}x{row['k']}"
+    return f"{row['batch']} of {sizes}" if row["batch"] > 1 else sizes
 
 
 def grouped(rows: list[Row], key: str = "suite") -> dict[str, list[Row]]:
@@ -41,7 +42,7 @@ def grouped(rows: list[Row], key: str = "suite") -> dict[str, list[Row]]:
 
 
 def line(row: Row) -> str:
-    """To follow a run by."""
+    """The line of progress that a run prints for one row."""
     speeds = [f"{mode} {speed(row, mode):.3f}" for mode in ("burst", "sustained") if mode in row["times"].get(OURS, ())]
     times = ", ".join(f"{name} {microseconds(row, name)}" for name in row["times"])
     configs = dict.fromkeys(row[key] for key in ("kernel", "config", "tuned config") if key in row)

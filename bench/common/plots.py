@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from .metrics import ERRORS, OURS, TRITON, Row, grouped, speed
 
-TICKS = (0.5, 0.7, 1, 1.5, 2, 3, 5, 8)  # a speed beyond them is drawn at the edge, so as not to squash the rest
+TICKS = (0.5, 0.7, 1, 1.5, 2, 3, 5, 8)  # a speed outside the ticks is drawn at the edge, to keep the scale
 MARGIN = 1.06
 WIN = {"marker": "o", "color": "#1f6fb4", "ms": 4, "mew": 0, "alpha": 0.85}
 LOSS = WIN | {"color": "#d62728"}

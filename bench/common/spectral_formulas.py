@@ -44,7 +44,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 class Case(NamedTuple):
     function: str
-    fields: dict[str, tuple[int, ...]]  # each argument that is a field, and the shape of its stack
+    fields: dict[str, tuple[int, ...]]  # each argument that is a field, and the shape of its leading axes
     options: dict[str, Any]
 
     def arguments(self, make: Callable[[tuple[int, ...]], Any], elements: int, n: int) -> dict[str, Any]:

@@ -13,11 +13,11 @@ from .harness import Contender, Operands
 from .metrics import OURS, TRITON, Row
 from .workloads import SUITES, SUITES_16_BIT, SUSTAINED_SUITES, Workload
 
-HOARDED_BYTES = 30e9  # more would leave graphs too little for their scratch memory
+HOARDED_BYTES = 30e9  # if PyTorch reserves more than this, graphs have too little memory for their workspaces
 
 
 def race(parts: Sequence[str], sustained: bool, triton: bool = False) -> Iterator[Row]:
-    """Those of `parts` that are suites."""
+    """Race every shape of the suites among `parts`. Other parts are ignored."""
     for work in (work for part in parts if part in SUITES for work in workloads.suite(part)):
         yield raced(work, sustained and work.suite in SUSTAINED_SUITES, triton and work.suite in SUITES_16_BIT)
         if torch.cuda.memory_reserved() > HOARDED_BYTES:
@@ -30,14 +30,14 @@ def raced(work: Workload, sustained: bool = False, triton: bool = False) -> Row:
     row = asdict(work) | {"flop": work.flop, "bytes": sum(tensor.nbytes for tensor in sets[0].tensors)}
     row |= harness.chosen(sets[0], **options)
     if triton and (tile := _best_tile(sets)):
-        # Ours follows it in each round, so that any heat from its longer bursts is not cuBLAS's handicap.
+        # We run right after Triton in each round, so that heat from Triton's longer bursts does not slow cuBLAS.
         contenders[TRITON], row["triton tile"] = _triton(tile), tile
     contenders |= {OURS: harness.ours(**options)} | _rivals(work)
     return row | {"times": harness.race(work, contenders, sustained, sets=sets)}
 
 
 def ladder(steps: dict[str, dict[str, Any]], sizes: Sequence[int]) -> Iterator[Row]:
-    """Each step is some options of `matmul`, for squares of each of the `sizes`."""
+    """Race the `steps`, each a set of `matmul`'s options, on a square product of each of the `sizes`."""
     contenders = {name: harness.ours(**options) for name, options in steps.items()} | harness.rivals()
     for work in (Workload("ladder", "", "bfloat16", "NT", 1, n, n, n) for n in sizes):
         yield asdict(work) | {"flop": work.flop, "times": harness.race(work, contenders)}
@@ -64,7 +64,7 @@ def _triton(tile: Any) -> Contender:
 
 
 def _best_tile(sets: list[Operands]) -> Any:
-    """Of the tutorial's, or None if Triton fails."""
+    """The fastest tile of Triton's tutorial on these operands, or None if Triton fails."""
     try:
         import triton
 
@@ -72,10 +72,10 @@ def _best_tile(sets: list[Operands]) -> Any:
 
         candidates = {}
         for tile in triton_rival.TUTORIAL_TILES:
-            with contextlib.suppress(triton.TritonError):  # as when it outgrows shared memory
+            with contextlib.suppress(triton.TritonError):  # as when the tile outgrows shared memory
                 _triton(tile)(sets[0])
                 candidates[tile] = _triton(tile)
         return harness.fastest(candidates, sets)
-    except Exception as failure:  # a second rival must not end the run
+    except Exception as failure:  # Triton is only a second rival, so its failure must not end the run
         print(f"Triton failed: {failure!r}", flush=True)
         return None

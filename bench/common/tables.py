@@ -28,7 +28,7 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def _records(records: Iterable[Row]) -> str:
-    """Their keys are the header. A column with nothing in it is left out."""
+    """A table with a row for each record, headed by the records' keys. An empty column is left out."""
     rows = list(records)
     header = [key for key in rows[0] if any(row[key] for row in rows)]
     return table(header, ([row[key] for key in header] for row in rows))
@@ -105,7 +105,7 @@ def _suite(rows: list[Row], mode: str, results: Row) -> Row:
     suite, speeds = rows[0]["suite"], [speed(row, mode) for row in rows]
     shares = [floor(row, results) / seconds(row, mode, OURS) for row in rows if "peaks" in results]
     leads = [seconds(x, mode, TRITON) / seconds(x, mode, OURS) for x in rows if mode in x["times"].get(TRITON, ())]
-    some = f" ({len(leads)} of {len(rows)})" * (len(leads) < len(rows))
+    some = f" ({len(leads)} of {len(rows)})" if len(leads) < len(rows) else ""
     return {
         "Suite": suite,
         "Mode": mode,
@@ -183,7 +183,7 @@ def _float32(rows: list[Row]) -> str:
 
 
 def _accuracy(rows: list[Row]) -> str:
-    """Each contender's largest errors, and in how many cases both are within 1.1 times SGEMM's or 2 epsilons."""
+    """Each contender's largest errors, and the cases in which both errors are within 1.1 x SGEMM's or 2 epsilons."""
 
     def cell(cases: list[Row], name: str) -> str:
         return " / ".join(f"{max(row['errors'][name][kind] for row in cases):.1f}" for kind in ERRORS)
@@ -206,7 +206,7 @@ def _accuracy(rows: list[Row]) -> str:
 
 
 def _operators(rows: list[Row], copy: float) -> str:
-    """For each order, the share of a copy's bandwidth, and PyTorch's time over ours."""
+    """For each operator and `n`, the share of a copy's bandwidth, and PyTorch's time over ours."""
 
     def cell(row: Row) -> str:
         time = seconds(row, name=OURS)
@@ -217,7 +217,7 @@ def _operators(rows: list[Row], copy: float) -> str:
 
 
 def _side_by_side(rows: list[Row]) -> str:
-    """The TFLOP/s of each contender, the faster of the two rivals standing for both."""
+    """The TFLOP/s of each contender. The column "cuBLAS" is the faster of cuBLAS and cuBLASLt."""
     names = dict.fromkeys(None if name in RIVALS else name for row in rows for name in row["times"])
     return table(
         ["TFLOP/s", *(name or "cuBLAS" for name in names)],

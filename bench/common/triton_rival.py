@@ -37,8 +37,8 @@ MMA_TILES = [
     (128, 128, 32, 4, 4),
     (64, 128, 64, 4, 3),
 ]
-BAND = tl.constexpr(8)  # rows of tiles that run together, to share L2
-WORKERS = 16  # at most, as a container may count cores that it cannot use
+BAND = tl.constexpr(8)  # a raster group: the rows of tiles that run together, to share L2
+WORKERS = 16  # the most compiling processes, as a container may count cores that it cannot use
 
 
 @triton.jit
@@ -60,7 +60,7 @@ def _kernel(
     K: tl.constexpr,
 ):
     down, across, block = tl.cdiv(m, M), tl.cdiv(n, N), tl.program_id(0)
-    if batch != 1:  # in the grid's first axis, as the others stop at 65535
+    if batch != 1:  # the batch is folded into the grid's first axis, as the other axes stop at 65535
         matrix = (block // (down * across)).to(tl.int64)
         block %= down * across
         a += matrix * m * k
@@ -73,13 +73,13 @@ def _kernel(
         a_across, b_down = tl.cast(a_across, tl.int64), tl.cast(b_down, tl.int64)
     a += (rows % m)[:, None] * a_down + depth[None, :] * a_across
     b += depth[:, None] * b_down + (cols % n)[None, :] * b_across
-    sums = tl.zeros((M, N), tl.float32)
+    acc = tl.zeros((M, N), tl.float32)
     for start in range(0, k, K):
         left, right = tl.load(a, depth[None, :] < k - start, 0.0), tl.load(b, depth[:, None] < k - start, 0.0)
-        sums = tl.dot(left, right, sums)
+        acc = tl.dot(left, right, acc)
         a += K * a_across
         b += K * b_down
-    tl.store(out + rows[:, None] * n + cols[None, :], sums, (rows[:, None] < m) & (cols[None, :] < n))
+    tl.store(out + rows[:, None] * n + cols[None, :], acc, (rows[:, None] < m) & (cols[None, :] < n))
 
 
 _tuned_for_mma = triton.autotune(
@@ -89,12 +89,12 @@ _tuned_for_mma = triton.autotune(
 
 
 def _numbers(batch: int, m: int, n: int, k: int, strides: Sequence[int]) -> tuple[int, ...]:
-    """Offsets within a matrix have 32 bits, as in the tutorial, unless that is too few."""
+    """The kernel's arguments from `batch` to `WIDE`. Offsets have 32 bits, as in the tutorial, if that is enough."""
     return batch, m, n, k, *strides, max(m * k, k * n, m * n) >= 2**31
 
 
 def _launch(kernel: Any, a: Any, b: Any, out: Any, **tile: int) -> Any:
-    """The matrices of a stack must follow each other with no gap, and `out` be row-major."""
+    """The matrices of a batch must follow each other with no gap, and `out` must be row-major."""
     batch, (m, k), n = len(out) if out.ndim == 3 else 1, a.shape[-2:], b.shape[-1]
     launch = kernel[lambda sizes: (batch * triton.cdiv(m, sizes["M"]) * triton.cdiv(n, sizes["N"]),)]
     return launch(a, b, out, *_numbers(batch, m, n, k, (*a.stride()[-2:], *b.stride()[-2:])), **tile)
@@ -105,7 +105,7 @@ def matmul(a: Any, b: Any, out: Any, tile: Tile) -> None:
 
 
 def mma_matmul(a: Any, b: Any, out: Any) -> None:
-    """Tuned over the tiles that suit mma.sync."""
+    """Triton's product, autotuned over the tiles that suit mma.sync."""
     if "wgmma" in _launch(_tuned_for_mma, a, b, out).asm["ptx"]:
         raise SystemExit("Triton used wgmma, and this race is about mma.sync; use a Triton that obeys DISABLE_MMA_V3")
 
@@ -117,18 +117,19 @@ def _compile(dtype: str, numbers: tuple[int, ...], tile: Tile) -> None:
         get_current_target=lambda: GPUTarget("cuda", 90, 32),
     )
     triton.runtime.driver.set_active(hopper)  # so that no worker opens the GPU
-    with contextlib.suppress(triton.TritonError):  # the race passes over such a tile
+    with contextlib.suppress(triton.TritonError):  # the race skips a tile that does not compile
         _kernel.warmup(*[triton.MockTensor(getattr(tl, dtype))] * 3, *numbers, grid=(1,), **tile._asdict())
 
 
 def precompile() -> None:
-    """Every tile for every 16-bit shape, in parallel."""
+    """Compile every tile for every 16-bit shape into Triton's cache, in parallel."""
     variants = {}
     for work in (work for name in workloads.SUITES_16_BIT for work in workloads.suite(name)):
         a = (work.k, 1) if work.layout[0] == "N" else (1, work.m)
         b = (work.n, 1) if work.layout[1] == "N" else (1, work.k)
         numbers = _numbers(work.batch, work.m, work.n, work.k, (*a, *b))
-        variants[work.dtype, *((x == 1, x % 16 == 0) for x in numbers)] = work.dtype, numbers  # all that Triton sees
+        # Triton specialises only on whether an integer is 1, or a multiple of 16.
+        variants[work.dtype, *((x == 1, x % 16 == 0) for x in numbers)] = work.dtype, numbers
     tiles = sorted(TUTORIAL_TILES, key=lambda x: -(x.M + x.N) * x.K / x.num_warps)  # the slowest to compile first
     jobs = [(*variant, tile) for tile in tiles for variant in variants.values()]
     with ProcessPoolExecutor(min(multiprocessing.cpu_count(), WORKERS), multiprocessing.get_context("fork")) as pool:

@@ -22,7 +22,7 @@ class Workload:
     m: int
     n: int
     k: int
-    out_dtype: str = ""  # if not that of the inputs
+    out_dtype: str = ""  # the result's type, if it is not the inputs' type
     beta: float = 0  # how much of `out` is added to the product
     mean: float = 0  # of the inputs
 
@@ -44,7 +44,7 @@ def straddling() -> list[Workload]:
 
 
 def drawn(seed: int, count: int = 30) -> list[Workload]:
-    """Shapes that the choice of kernel was not fitted to. Each size is log-uniform."""
+    """Random shapes that the cost model was not fitted to. Each size is log-uniform."""
     uniform = random.Random(seed).uniform
 
     def size(least: int, most: int, step: int = 1) -> int:

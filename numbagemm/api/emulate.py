@@ -29,7 +29,7 @@ def emulate(
 
     Args:
         arch: "sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a" or "sm_120".
-        seed: Makes blocks, warps and copies take turns at random. Without it, copies end as late as they can.
+        seed: Makes blocks, warps and copies take turns at random. With no seed, copies end as late as they can.
     """
     if not isinstance(arch, str) or arch not in ARCHITECTURES:
         raise ValueError(f"arch={arch!r} is unknown; use one of {', '.join(map(repr, ARCHITECTURES))}")
@@ -53,7 +53,7 @@ class EmulatedGpu:
         self._device = device
 
     def launch(self, kernel: Any, grid: Any, block: Any, *args: Any, shared_bytes: int = 0) -> None:
-        """As `kernel[grid, block, 0, shared_bytes](*args)`, for a `@cuda.jit` kernel. NumPy arrays change in place."""
+        """Emulate `kernel[grid, block, 0, shared_bytes](*args)` for a `@cuda.jit` kernel. Arrays change in place."""
         leaves = dispatchers.leaves(kernel, args)
         grid, block = _extents("grid", grid, LARGEST_GRID), _extents("block", block, LARGEST_BLOCK)
         if math.prod(block) > MOST_THREADS:

@@ -17,9 +17,9 @@ from ..runtime.streams import DEFAULT_STREAM
 
 @untraced
 def to_device(array: Any) -> Any:
-    """A Numba device array: a copy of a host array, or a view of a device array. Any number type. It offers DLPack.
+    """A Numba device array: a copy of a host array, or a view of a device array.
 
-    Inside `emulate`, the copy is a NumPy array.
+    `array` may have any number type, and the result offers DLPack. Inside `emulate`, the copy is a NumPy array.
     """
     library = LIBRARIES[type(array)]
     if isinstance(library, NumbaSimulator):
@@ -48,14 +48,14 @@ def _viewed(array: Any) -> Any:
     with gpu.get(view.device) as device:
         if not isinstance(array, Borrowed):
             return numba_array(view, array, stream_owner)
-        if view.stream:  # which nothing of ours can keep alive
+        if view.stream:  # we cannot keep the exporter's stream alive, so the view moves to the default stream
             device.order(view.stream, DEFAULT_STREAM)
         return numba_array(view._replace(stream=DEFAULT_STREAM), device.lease(array))
 
 
 @untraced
 def to_host(array: Any) -> np.ndarray:
-    """A NumPy copy of a device array, once the work on its stream is done. Any type and strides."""
+    """A NumPy copy of a device array of any type and strides, once the work on its stream is done."""
     array = LIBRARIES[type(array)].settled("array", array, False)
     if type(array) is np.ndarray:
         return array.copy()

@@ -28,23 +28,23 @@ class Tuning:
 
     @property
     def config(self) -> Any:
-        """The fastest. Pass it as `config=`."""
+        """The fastest Config. Pass it as `config=`."""
         return next(iter(self.seconds))
 
     def __repr__(self) -> str:
         width, best = max(len(str(config)) for config in self.seconds), self.seconds[self.config]
-        rows = (
-            f"{config!s:<{width}} {time * 1e6:10.1f} us {time / best:6.2f}x{'  default' * (config == self.default)}"
-            for config, time in self.seconds.items()
-        )
+        rows = []
+        for config, time in self.seconds.items():
+            mark = "  default" if config == self.default else ""
+            rows.append(f"{config!s:<{width}} {time * 1e6:10.1f} us {time / best:6.2f}x{mark}")
         return "\n".join(rows)
 
 
 def tune(function: Callable[..., Any], /, *args: Any, **options: Any) -> Tuning:
-    """Time `function(*args, **options)` with each Config, on the GPU. It writes only to scratch memory.
+    """Time `function(*args, **options)` with each Config, on the GPU. Tuning writes only to a workspace.
 
-    `function` is `matmul`, `grouped_matmul` or an operator of `spectral`. To use what it finds, pass on the result's
-    `config`.
+    `function` is `matmul`, `grouped_matmul` or an operator of `spectral`. To use the fastest Config, pass on the
+    result's `config`.
     """
     if not callable(function) or function not in CALL_MAKERS:
         raise TypeError(
@@ -65,7 +65,7 @@ def timed(call: Call, activity: str) -> Tuning:
         for done, (config, job) in enumerate(variants.items()):
             show(done / len(variants) / 2)
             launches = rehearse(job)
-            device.synchronize(call.stream)  # on which their memory is made
+            device.synchronize(call.stream)  # the launches' memory is allocated on this stream
             bursts[config] = _burst(clock, launches)
         configs = list(variants)
         times: dict[Any, list[float]] = {config: [] for config in configs}
@@ -79,7 +79,7 @@ def timed(call: Call, activity: str) -> Tuning:
 
 
 def _burst(clock: Clock, launches: list[Bound]) -> Callable[[], float]:
-    """Gives the seconds that the launches take, when they are repeated for about BURST_SECONDS."""
+    """A function that repeats the launches for about BURST_SECONDS, and returns the seconds of one repeat."""
 
     def work(repeats: int) -> None:
         for launch in launches * repeats:

@@ -24,10 +24,13 @@ def main(argv: list[str] | None = None) -> None:
     command.set_defaults(command=run)
     command.add_argument("files", nargs="*", metavar="FILE", help="a.npy and b.npy; without them, random matrices")
     command.add_argument(
-        "--shape", type=_shape, metavar="MxNxK", help="of the random product (default: 4096 each, or 256 with no GPU)"
+        "--shape",
+        type=_shape,
+        metavar="MxNxK",
+        help="the random product's sizes (default: 4096 each, or 256 with no GPU)",
     )
-    command.add_argument("--dtype", help="of the inputs (default: the files' own, or bfloat16)")
-    command.add_argument("--out-dtype", help="of the result (default: that of the inputs)")
+    command.add_argument("--dtype", help="the inputs' type (default: the files' own, or bfloat16)")
+    command.add_argument("--out-dtype", help="the result's type (default: that of the inputs)")
     command.add_argument("--kernel", help=f"{' or '.join(KERNELS)} (default: the fastest)")
     command.add_argument("--out", metavar="FILE", help="save the result as a .npy file")
     command = commands.add_parser(
@@ -35,9 +38,11 @@ def main(argv: list[str] | None = None) -> None:
     )
     command.set_defaults(command=tune)
     command.add_argument("shapes", nargs="*", type=_tuned_shape, metavar="SHAPE", help="MxNxK, or BxMxNxK for a stack")
-    command.add_argument("--shape", action="append", default=[], type=_tuned_shape, help="one more; it may be repeated")
-    command.add_argument("--dtype", default="bfloat16", help="of the inputs (default: bfloat16)")
-    command.add_argument("--out-dtype", help="of the result (default: as in matmul)")
+    command.add_argument(
+        "--shape", action="append", default=[], type=_tuned_shape, help="another shape; may be repeated"
+    )
+    command.add_argument("--dtype", default="bfloat16", help="the inputs' type (default: bfloat16)")
+    command.add_argument("--out-dtype", help="the result's type (default: as in matmul)")
     command.add_argument(
         "--layout",
         choices=LAYOUTS,

@@ -1,4 +1,4 @@
-"""The products that `numbagemm check` tries, and a child process to try one in."""
+"""The products that `numbagemm check` tries, and a child process in which to try a product."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from ..core import dtypes
 from ..core.chip import Chip
 from ..planning.selection import KERNELS
 
-SHAPE = 200, 136, 88  # several tiles and steps, and no size a multiple of one
+SHAPE = 200, 136, 88  # several tiles and steps of K, and no size is a multiple of a tile's
 LAYOUTS = "NN", "NT", "TN", "TT"
 TIME_LIMIT = 120  # seconds, for a child to compile and run one product
 
@@ -30,17 +30,18 @@ class Case(NamedTuple):
     shape: tuple[int, int, int] = SHAPE
     config: Any = None
     layout: str = "NN"  # T is transposed
-    fused: bool = False  # whether it has a stack, a bias and a float32 result
+    fused: bool = False  # whether the product has a batch, a bias and a float32 result
     grouped: bool = False  # whether the rows come in groups, which all multiply the same `b`
     repeats: int = 0  # more launches, back to back, which write NaN and the result in turn
 
     def outcome(self, arch: str | None = None) -> str:
-        """On the current device, or else emulated."""
+        """Run the product, emulated on `arch` or else on the current device. Returns "ok", or what failed."""
         (m, n, k), random = self.shape, np.random.default_rng(0)
-        a, b, bias = (random.integers(-3, 4, x).astype(np.float64) for x in ((*[2] * self.fused, m, k), (k, n), n))
+        a_shape = (2, m, k) if self.fused else (m, k)
+        a, b, bias = (random.integers(-3, 4, x).astype(np.float64) for x in (a_shape, (k, n), n))
         if self.dtype in dtypes.FP8:
-            a[..., 0] = b[0] = 256  # which the rest survive only in sums as wide as float32
-        exact = (a @ b + bias * self.fused).astype(dtypes.FLOAT32 if self.fused else self.dtype)
+            a[..., 0] = b[0] = 256  # the other terms survive beside this one only in a float32 accumulator
+        exact = (a @ b + bias).astype(dtypes.FLOAT32) if self.fused else (a @ b).astype(self.dtype)
         with emulate(arch) if arch else contextlib.nullcontext():
             try:
                 result = self._product(a, b, bias, np.full_like(exact, np.nan))
@@ -67,7 +68,10 @@ class Case(NamedTuple):
 
 
 def trial(kernel: str, chip: Chip) -> list[Case]:
-    """Every Config in every layout, with three tiles or more for each block. Then FP8, an odd result, and groups."""
+    """The cases that a kernel on trial must pass to become a default.
+
+    They are every Config in every layout, with three tiles or more for each block; then FP8, an odd N, and groups.
+    """
     side, configs = 128 * math.ceil(math.sqrt(6 * chip.sm_count)) + 8, KERNELS[kernel].CONFIGS
     case = functools.partial(Case, kernel, shape=(side, side, 592), repeats=20)
     types = dtypes.FLOAT16, dtypes.BFLOAT16
@@ -84,7 +88,7 @@ def trial(kernel: str, chip: Chip) -> list[Case]:
 
 
 def in_child(function: Callable[[], str]) -> str:
-    """A kernel that hangs or faults then costs only the child its CUDA context."""
+    """Call `function` in a child process, so that a kernel that hangs or faults ruins only the child's CUDA context."""
     command = [sys.executable, "-P", "-c", "import pickle, sys; print(pickle.load(sys.stdin.buffer)())"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     try:

@@ -1,4 +1,4 @@
-"""`numbagemm check`."""
+"""`numbagemm check`: tests every kernel on the GPU, or else emulated on each architecture."""
 
 import argparse
 import contextlib
@@ -13,7 +13,7 @@ from ..runtime.emulated import ARCHITECTURES, Emulated, StandIn
 from .cases import Case, in_child, trial
 from .info import refusal
 
-TYPES = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.BFLOAT16, dtypes.FLOAT64)  # a kernel gets the first that it serves
+TYPES = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.BFLOAT16, dtypes.FLOAT64)  # in order of preference, for a check
 ROW = "{:<24} {:<14} {:<14} {}"
 
 
@@ -24,7 +24,7 @@ def check(_: argparse.Namespace) -> None:
     for arch in ARCHITECTURES if isinstance(devices.current(), StandIn) else [None]:
         with emulate(arch) if arch else contextlib.nullcontext():
             chip, emulated = devices.current().chip, isinstance(devices.current(), Emulated)
-            for kernel in sorted(KERNELS, key=lambda name: name not in ON_TRIAL):  # children first, on an idle GPU
+            for kernel in sorted(KERNELS, key=lambda name: name not in ON_TRIAL):  # trials first, while the GPU is idle
                 cases = [Case(kernel, dtype) for dtype in TYPES if not refusal(kernel, dtype, chip)][: 1 if arch else 2]
                 if cases and kernel in ON_TRIAL and not emulated:
                     results += _trial(kernel, chip)
@@ -43,8 +43,8 @@ def _shown(case: Case, chip: Chip, emulated: bool) -> bool:
 
 
 def _trial(kernel: str, chip: Chip) -> list[bool]:
-    """It stops at the first failure, as each that hangs would take the whole time limit."""
-    _record(chip, kernel, passed=False)  # in case this is interrupted
+    """Run a kernel's trial and record the verdict. Stop at the first failure: each hang costs the whole time limit."""
+    _record(chip, kernel, passed=False)  # in case the trial is interrupted
     results = []
     for case in trial(kernel, chip):
         results.append(passed := _shown(case, chip, emulated=False))

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..core import dtypes
 
-E5M2_AS_SAVED, RAW_BYTES = b"'<f1'", b"'|V1'"  # NumPy writes the first into a header, and can read only the second
+E5M2_AS_SAVED, RAW_BYTES = b"'<f1'", b"'|V1'"  # NumPy saves e5m2 as '<f1', but can read it only as '|V1'
 
 
 def load(path: str, dtype: Any) -> np.ndarray:
-    """As `dtype`, unless that is None."""
+    """The array in a .npy file, converted to `dtype` unless that is None."""
     try:
         array = _read(path)
     except ValueError as error:
@@ -35,7 +35,7 @@ def _read(path: str) -> np.ndarray:
 
 
 def _converted(path: str, array: np.ndarray, dtype: dtypes.DType) -> np.ndarray:
-    """A value may be rounded to a float type. No other change is allowed."""
+    """`array` as `dtype`. Rounding to a float type is allowed, and any other change of a value raises."""
     with np.errstate(all="ignore"):
         source = array if dtype.kind == "c" else array.real
         converted = (source.astype(np.float32) if source.dtype in dtypes.NARROW_FLOATS else source).astype(dtype)
@@ -47,7 +47,7 @@ def _converted(path: str, array: np.ndarray, dtype: dtypes.DType) -> np.ndarray:
 
 
 def target(out: str, inputs: list[str]) -> Path:
-    """Where the result will go. As in `numpy.save`, it gains the suffix .npy."""
+    """The checked path of the result's file. As in `numpy.save`, the name gains the suffix .npy."""
     path = Path(out if out.endswith(".npy") else f"{out}.npy")
     if not path.parent.is_dir():
         raise ValueError(f"--out {out} is in {path.parent}, which is no folder; make it, or name another file")

@@ -1,4 +1,4 @@
-"""`numbagemm run`."""
+"""`numbagemm run`: multiplies two matrices, checks the result and times the product."""
 
 import argparse
 import contextlib
@@ -74,7 +74,7 @@ def _inputs(arguments: argparse.Namespace, device: Device) -> list[np.ndarray]:
         return [files.load(path, dtype) for path in arguments.files]
     m, n, k = arguments.shape or [device.largest_cube // 4 if isinstance(device, Cpu) else 4096] * 3
     random, dtype = np.random.default_rng(0), dtypes.BFLOAT16 if dtype is None else dtype
-    device.admit(describe(dense((m, k), dtype), dense((k, n), dtype), None, None)[0])  # before the long part
+    device.admit(describe(dense((m, k), dtype), dense((k, n), dtype), None, None)[0])  # before the slow sampling
 
     def sample(*shape: int) -> np.ndarray:
         if dtypes.kind(dtype) in ("bool", "integer"):

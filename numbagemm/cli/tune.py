@@ -1,4 +1,4 @@
-"""`numbagemm tune`."""
+"""`numbagemm tune`: times the Configs for some shapes, and stores the winners."""
 
 import argparse
 from typing import Any
@@ -27,8 +27,8 @@ def tune(arguments: argparse.Namespace) -> None:
     out_dtype = None if arguments.out_dtype is None else dtypes.checked("--out-dtype", arguments.out_dtype)
     a_order, b_order = arguments.layout
     options = checked_options(a_order == "T", b_order == "T", out_dtype, None, None, precision=arguments.precision)
-    describe(one := dense((1, 1), dtype), one, None, None, out_dtype=out_dtype)  # whether that can hold the product
-    winners.read()  # a file of no use is refused before the long part
+    describe(one := dense((1, 1), dtype), one, None, None, out_dtype=out_dtype)  # raises on a bad `out_dtype`
+    winners.read()  # refuse an unusable file of winners before the slow tuning
     if isinstance(device := devices.current(), StandIn):
         raise RuntimeError(f"tuning needs a GPU, and {device.reason}")
 
@@ -39,10 +39,10 @@ def tune(arguments: argparse.Namespace) -> None:
 
 
 def _tuned(shape: tuple[int, ...], dtype: dtypes.DType, options: Options) -> str:
-    """Times one shape, stores its winner, and tells of that."""
-    (*stack, m, n, k), name, random = shape, "x".join(map(str, shape)), np.random.default_rng(0)
+    """Tune one shape and store its winner. Returns the line to print."""
+    (*batch, m, n, k), name, random = shape, "x".join(map(str, shape)), np.random.default_rng(0)
     a, b = (
-        _normal(random, (*stack, *(sides[::-1] if transposed else sides)), dtype)
+        _normal(random, (*batch, *(sides[::-1] if transposed else sides)), dtype)
         for sides, transposed in zip(((m, k), (k, n)), options.transposes, strict=True)
     )
     call = MatmulCall(options, a, b, out=None, c=None, alpha=1.0, beta=None, stream=None, more={})
@@ -52,12 +52,12 @@ def _tuned(shape: tuple[int, ...], dtype: dtypes.DType, options: Options) -> str
     seconds, kernel, workload = tuning.seconds[config], requested(None, config), stored.workload(call.problem)
     assert kernel and workload
     winners.record(call.device.chip, workload, Winner(kernel, stored.plain(config)), seconds, untuned)
-    gain = f"{untuned / seconds:.2f}x as fast as " * (config != tuning.default)
+    gain = f"{untuned / seconds:.2f}x as fast as " if config != tuning.default else ""
     return f"{name}: {seconds * 1e6:.1f} us, {gain}the untuned choice; {kernel} with {config}"
 
 
 def _normal(random: np.random.Generator, shape: tuple[int, ...], dtype: dtypes.DType) -> Any:
-    """Zeros would draw less power, and so run faster than real data."""
+    """An operand of normal random numbers. Zeros would draw less power, and so run faster than real data."""
     values: Any = random.standard_normal(shape, np.float32)
     if dtype.kind == "c":
         values = values + 1j * random.standard_normal(shape, np.float32)

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import dtypes
 
 CHECKED_FLOP = 2 * 10**11  # past this much work, evenly spaced rows stand for the whole
-# What Hopper's tensor cores drop before each promotion, as a share of the sum: at most, and of random numbers.
+# The share of an FP8 sum that Hopper's tensor cores drop before each promotion: at worst, and for random inputs.
 FP8_TRUNCATION, FP8_RANDOM_TRUNCATION = 2.0**-6, 2.0**-9
 
 
@@ -23,16 +23,20 @@ class Verdict(NamedTuple):
 def against_float64(
     a: np.ndarray, b: np.ndarray, result: np.ndarray, accumulator: dtypes.DType, random: bool = False
 ) -> Verdict:
-    """It allows the worst that rounding can do, or for inputs of `random` signs, whose errors cancel, much less."""
+    """Compare `result` with `a @ b` in float64, or in exact integers.
+
+    The check allows the worst that rounding can do. It allows much less for inputs of `random` signs, whose errors
+    cancel.
+    """
     scope, k = "the whole result", a.shape[-1]
     whole = accumulator.kind == "i"
-    huge = whole and k * _largest(a) * _largest(b) >= 2**63  # which takes Python's integers
+    huge = whole and k * _largest(a) * _largest(b) >= 2**63  # such sums need Python's integers
     flop = 2 * result.size * k * (10_000 if huge else 100 if whole else 1)  # BLAS has no integers
     if a.ndim > 1 and flop > CHECKED_FLOP:
         m = a.shape[-2]
         rows = np.unique(np.linspace(0, m - 1, max(2, m * CHECKED_FLOP // flop)).astype(int))
         a, result, scope = a.take(rows, -2), result.take(rows, -min(b.ndim, 2)), f"{len(rows)} of {m} rows"
-    if whole:  # exact, where float64 would not be
+    if whole:  # integer arithmetic is exact, where float64 would not be
         number = object if huge else bool if a.dtype == b.dtype == bool else np.int64
         exact = np.atleast_1d(a.astype(number) @ b.astype(number))
         fitted = ((exact % 2**64).astype(np.uint64) if huge else exact).astype(result.dtype)

@@ -22,7 +22,7 @@ def integer(name: str, value: Any, allowed: Container[int], wanted: str) -> int:
 
 
 def unmasked(name: str, value: Any) -> Any:
-    """NumPy's conversions drop a mask, also that of an array in a list."""
+    """`value`, refused if it is or contains a masked array: NumPy's conversions would silently drop the mask."""
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array; pass {name}.filled(0), or {name}.data")
     for i, item in enumerate(value) if isinstance(value, list | tuple) else ():

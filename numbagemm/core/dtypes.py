@@ -1,4 +1,4 @@
-"""The number types, and which type a product is summed in and returned as."""
+"""The number types, and the types of a product's accumulator and result."""
 
 from typing import Any
 
@@ -15,9 +15,9 @@ FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 NARROW_FLOATS = (FLOAT16, BFLOAT16, *FP8)
 SINGLES, DOUBLES = (FLOAT32, COMPLEX64), (FLOAT64, COMPLEX128)
 PTX_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}  # the 16-bit types that tensor cores multiply
-PTX_BYTES = {FP8[0]: "e4m3", FP8[1]: "e5m2", INT8: "s8"}  # and the 8-bit ones
+PTX_BYTES = {FP8[0]: "e4m3", FP8[1]: "e5m2", INT8: "s8"}  # the 8-bit types that tensor cores multiply
 
-# By kind, from the least general to the most. A result may be of a later kind, never an earlier.
+# The types by kind, from the least general kind to the most. A result may be of a later kind than its inputs.
 KINDS: dict[str, tuple[DType, ...]] = {
     "bool": (np.dtype(bool),),
     "integer": tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -47,7 +47,7 @@ def is_whole(dtype: DType) -> bool:
 
 
 def real(dtype: DType) -> DType:
-    """Of each part of a complex type. Any other is its own."""
+    """The type of each part of a complex `dtype`. Any other type is returned as it is."""
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
@@ -64,7 +64,10 @@ def promote(a: DType, b: DType) -> DType:
 
 
 def default_result(a: DType, b: DType, fractional: bool = False, whole: bool = False) -> DType:
-    """A scale or an epilogue makes a product `fractional`, but for an epilogue that keeps integers `whole`."""
+    """The type of a new result, when the call names none.
+
+    `fractional` says that a scale or an epilogue may give fractions, and `whole` that an epilogue keeps integers whole.
+    """
     product = promote(a, b)
     if a in FP8 and b in FP8:
         return BFLOAT16
@@ -76,7 +79,7 @@ def default_result(a: DType, b: DType, fractional: bool = False, whole: bool = F
 def accumulator(a: DType, b: DType, result: DType, fractional: bool = False, whole: bool = False) -> DType:
     if not is_whole(result) or fractional:
         return promote(promote(promote(a, b), result), FLOAT32)
-    if whole:  # the epilogue sees the sum
+    if whole:  # the epilogue sees the accumulator, which therefore has 64 bits
         return UINT64 if promote(a, b) == UINT64 else INT64
-    # Sums wrap, so their sign makes no difference to the bits that are stored.
+    # The accumulator wraps, so its signedness makes no difference to the bits that are stored.
     return INT32 if result.itemsize <= 4 else INT64

@@ -1,4 +1,4 @@
-"""Warnings that a program gets once, at its own line; and the progress of long work."""
+"""Warnings that are given once and point at the caller's line, and the progress display of long work."""
 
 import contextlib
 import inspect
@@ -23,7 +23,7 @@ def warn_once(message: str) -> None:
 
 @contextlib.contextmanager
 def progress(activity: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function to tell the share that is done. Short work prints nothing."""
+    """Yields a function that prints the share of the work that is done. Short work prints nothing."""
     first = due = time.monotonic() + QUIET_SECONDS
 
     def show(share: float) -> None:

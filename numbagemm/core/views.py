@@ -8,7 +8,8 @@ import numpy as np
 
 from .dtypes import DType
 
-HOST, CPU = -1, -2  # host memory that a device must be given a copy of, and that a device on the CPU uses as it is
+HOST = -1  # host memory, of which a device must be given a copy
+CPU = -2  # host memory that a device on the CPU uses in place
 OVERLAP_EFFORT: Any = 10_000  # past this, arrays count as overlapping. Some NumPy stubs allow only 0 and -1.
 
 
@@ -22,25 +23,25 @@ class View(NamedTuple):
 
     @property
     def layout(self) -> "View":
-        """Only what planning depends on. A host array's copy on the GPU will be aligned."""
+        """This view with only what planning depends on. A host array counts as aligned, as its GPU copy will be."""
         return View(0 if self.device == HOST else self.address % 16, self.shape, self.strides, self.dtype)
 
     @property
     def span(self) -> tuple[int, int]:
-        """The address of its first byte, and the one after its last."""
+        """The address of the array's first byte, and the address after its last byte."""
         before, after = _reach(self.shape, self.strides, self.dtype.itemsize)
         return self.address + before, self.address + after
 
     @property
     def splits_elements(self) -> bool:
-        """Whether its address or a stride is no multiple of an element, as in a field of packed records."""
+        """Whether the address or a stride is no multiple of an element, as in a field of packed records."""
         size = self.dtype.itemsize or 1
         steps = (stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1)
         return bool(self.address % (size // 2 if self.dtype.kind == "c" else size)) or any(x % size for x in steps)
 
     @property
     def packed(self) -> "View":
-        """The layout of a copy with no gaps. Its axes keep their order in memory, and broadcast ones stay so."""
+        """The layout of a copy with no gaps. Its axes keep their order in memory, and a stride of 0 stays 0."""
         strides, step = [0] * len(self.shape), self.dtype.itemsize
         for axis in sorted(range(len(self.shape)), key=lambda axis: abs(self.strides[axis])):
             if self.strides[axis]:
@@ -49,12 +50,12 @@ class View(NamedTuple):
 
     @property
     def transposed(self) -> "View":
-        """With its last two axes swapped."""
+        """This view with its last two axes swapped."""
         shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (self.shape, self.strides))
         return self._replace(shape=shape, strides=strides)
 
     def overlaps(self, other: "View") -> bool:
-        """Whether they share a byte. Interleaved blocks of one matrix do not."""
+        """Whether the two views share a byte. Interleaved blocks of one matrix do not."""
         (start, end), (other_start, other_end) = self.span, other.span
         if end <= other_start or other_end <= start:
             return False

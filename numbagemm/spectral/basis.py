@@ -21,7 +21,7 @@ def gll(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def derivative_matrix(points: Any) -> np.ndarray:
-    """From a polynomial's values at `points` to those of its derivative."""
+    """The matrix that maps a polynomial's values at `points` to its derivative's values there."""
     gaps = _gaps(points)
     products = gaps.prod(axis=1)
     d = products[:, None] / (products * gaps)
@@ -30,14 +30,14 @@ def derivative_matrix(points: Any) -> np.ndarray:
 
 
 def interpolation_matrix(points: Any, targets: Any) -> np.ndarray:
-    """From a polynomial's values at `points` to those at `targets`."""
+    """The matrix that maps a polynomial's values at `points` to its values at `targets`."""
     gaps = _gaps(points)
     distances = _vector("targets", targets)[:, None, None] - _vector("points", points)
     return np.where(np.eye(len(gaps), dtype=bool), 1, distances / gaps).prod(axis=2)
 
 
 def _gaps(points: Any) -> np.ndarray:
-    """Between each two, with ones on the diagonal."""
+    """The matrix of differences between each two points, with ones on the diagonal."""
     x = _vector("points", points)
     if len(np.unique(x)) < len(x):
         raise ValueError(f"points={x} has one twice; pass distinct points")

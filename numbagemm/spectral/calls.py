@@ -22,7 +22,7 @@ _calls: dict[Any, Call] = {}
 
 
 class Request(NamedTuple):
-    """What a public function was asked."""
+    """The arguments of one call of a public operator."""
 
     kind: type["_ElementCall"]
     given: Mapping[str, Any]  # arrays and numbers, by name
@@ -30,14 +30,14 @@ class Request(NamedTuple):
     stream: Any
 
     def call(self) -> Call:
-        """The one that was made for the same views, if any was."""
+        """The Call for these arguments: one cached for the same views and options, or else a new one."""
         try:
             values = [x if isinstance(x, float) else LIBRARIES[type(x)].key(x) for x in self.given.values()]
             stream = self.stream is None or (stream_handle(self.stream),)
             key = self.kind, *self.given, *values, *self.options, stream, EMULATED.get() or capturing_stream()
             with contextlib.suppress(KeyError):
                 return _calls[key]
-        except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: the Call sorts out which
+        except (TypeError, RuntimeError):  # an array needs a copy, or an argument is bad: the Call finds out which
             return self.kind(self.given, self.stream, *self.options)
         remember(_calls, key, call := self.kind(self.given, self.stream, *self.options))
         return call
@@ -51,9 +51,9 @@ class Request(NamedTuple):
 
 
 def named(name: str, given: Any, stack: tuple[int, ...], into: dict[str, Any]) -> Any:
-    """Enter a coefficient: a number, an array whose first axes are `stack`, or a sequence for each of those axes.
+    """Add the numbers and arrays of a coefficient to `into`, by name. Returns a Coefficient, or tuples of them.
 
-    It gives a Coefficient, or tuples of them.
+    `given` is a number, an array whose first axes are `stack`, or a sequence for each of those axes.
     """
     if stack and isinstance(given, tuple | list):
         if len(given) != stack[0]:
@@ -90,10 +90,10 @@ class _ElementCall(Call):
             raise ValueError(f"out has shape {self.result.shape}, and the result {shape}; pass an out of that shape")
 
     def strides(self, name: str, shape: tuple[int, ...], stack: tuple[int, ...] = ()) -> Any:
-        """Of an array that broadcasts to `shape`, or of each in a stack of them."""
+        """The Strides of the array `name`, broadcast to `shape`. With leading axes `stack`, tuples of Strides."""
         view = self.layouts[name]
         own, rest = view.shape[: len(stack)], view.shape[len(stack) :]
-        # With fewer axes, one value for each element would pass for one for each point along i.
+        # With fewer axes, a value for each element could be mistaken for a value for each point along i.
         ranks = (len(shape),) if stack else (0, 3, len(shape))
         if own != stack or len(rest) not in ranks or not broadcasts(rest, shape):
             raise ValueError(
@@ -140,14 +140,16 @@ class OperatorCall(_ElementCall):
     def __init__(self, given: Mapping[str, Any], stream: Any, formula: Formula, terms: Any, config: Any) -> None:
         numbers = {name: x for name, x in given.items() if isinstance(x, float) and name not in ("d", "u", "out")}
         super().__init__(given, stream, numbers)
-        u, stack = self.u, (3,) * (formula.takes_vectors and len(self.u) == 5)
+        u = self.u
+        stack: tuple[int, ...] = (3,) if formula.takes_vectors and len(u) == 5 else ()
         shape = u[len(stack) :]
         if len(shape) != 4 or len(set(shape[1:])) != 1 or u[: len(stack)] != stack:
-            raise ValueError(f"u has shape {u}; pass (elements, n, n, n){', or a stack of 3' * formula.takes_vectors}")
+            or_three = ", or a stack of 3" if formula.takes_vectors else ""
+            raise ValueError(f"u has shape {u}; pass (elements, n, n, n){or_three}")
         _require_points("u", u, shape[1:])
         if self.d != shape[2:]:
             raise ValueError(f"d has shape {self.d}, and u has shape {u}; pass a matrix of {shape[2:]}")
-        results = stack or (3,) * formula.gives_vector
+        results = (3,) if formula.gives_vector else stack
         self.expect_result((*results, *shape))
 
         def described(term: Any) -> Any:

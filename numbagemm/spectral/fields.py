@@ -16,7 +16,10 @@ class Field(NamedTuple):
 
 @device
 def gap(x: Field, outer: int, inner: int, length: int) -> int:
-    """From the end of a run along `inner` to the next. Where that is a constant 0, an offset needs no division."""
+    """The padding between one line of `length` along the axis `inner` and the next line along `outer`.
+
+    Where the padding is a constant 0, an offset needs no division.
+    """
     return x.strides[outer] - length * x.strides[inner]
 
 
@@ -43,12 +46,12 @@ def one_of(stack: Any, i: int) -> tuple[Field]:
 
 
 class Point(NamedTuple):
-    """One of a thread's. Past the end of the cube the last stands in, so that loads need no branch."""
+    """One of a thread's points. Past the end of the cube the last point stands in, so that loads need no branch."""
 
     present: bool
     first: int  # the cube's first element
     n: int
-    counts: tuple[int, ...]  # of the elements, planes, rows and points before it in the cube
+    counts: tuple[int, ...]  # how many elements, planes, rows and points come before this point in the cube
 
 
 @device
@@ -65,9 +68,9 @@ def in_mesh(x: Field, point: Point) -> int:
 
 @dataclass(frozen=True)
 class Number:
-    """This and the next two are the kinds of input, each of which knows its value at a point."""
+    """An input that is one number. Number, Array and Group are the kinds of input; each reads its value at a point."""
 
-    size = 0  # the loads that it takes
+    size = 0  # the number of loads that `read` takes
 
     @device
     def read(self, x: float, point: Point) -> float:

@@ -1,4 +1,4 @@
-"""What each spectral operator does at a point. `spectral` does the rest.
+"""What each spectral operator does at a point. `kernels.Operator` does the contractions around it.
 
 `ur`, `us` and `ut` are the derivatives of `u` along the axes i, j and k of its element. The formulas are Neko's.
 """
@@ -13,14 +13,14 @@ from ..jit import device
 class Formula:
     """`at_point` takes `u`, its three derivatives if it `differentiates`, and the coefficients.
 
-    It gives the components of the result. One that `integrates` gives `wr`, `ws`, `wt` and `w` instead,
-    for the result `D.T wr + D.T ws + D.T wt + w`.
+    `at_point` returns the components of the result. If the formula `integrates`, it returns `wr`, `ws`, `wt` and `w`
+    instead, for the result `D.T wr + D.T ws + D.T wt + w`.
     """
 
     differentiates: ClassVar[bool] = True
     integrates: ClassVar[bool] = False
     gives_vector: ClassVar[bool] = False
-    takes_vectors: ClassVar[bool] = False  # three fields, as well as one
+    takes_vectors: ClassVar[bool] = False  # whether `u` may be three fields
 
     at_point: ClassVar[Any]
 

@@ -26,10 +26,10 @@ def contraction(
 ) -> Any:
     """A device function `f(d, u, out)` that does what `contract` does, on arrays in shared or global memory.
 
-    All `32 * config.warps` threads call it together. It has no barrier. If the matrix is square, `out` may be `u`.
+    All `32 * config.warps` threads call `f` together. `f` has no barrier. If `d` is square, `out` may be `u`.
 
     Args:
-        shape: That of `u`: (elements, n, n, n). It may have fewer elements, and any array may have padding.
+        shape: The shape of `u`: (elements, n, n, n). `u` may have fewer elements, and any array may have padding.
         axis: 1, 2 or 3.
         rows: The size of `out` along `axis`, if it is not that of `u`.
     """

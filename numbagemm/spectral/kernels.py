@@ -1,6 +1,6 @@
 """The kernels of spectral elements: one contraction, and the operators that fuse a formula between several.
 
-A block takes a *cube*: one element, or as many as have a few hundred points.
+A block takes a *cube*: one element, or as many elements as make a few hundred points.
 """
 
 from dataclasses import dataclass
@@ -16,13 +16,14 @@ from .fields import Array, Field, Group, Point, every, from_element, in_cube, in
 from .formulas import Formula
 from .lines import Contraction
 
-MOST_HELD = 40  # inputs that a thread loads at its start. With more, it loads each as it needs it.
-REGISTERS, WORKING_REGISTERS, FEWEST_REGISTERS = 65536, 40, 64  # of an SM, and of a thread
+MOST_HELD = 40  # the most inputs that a thread loads at its start; with more, it loads each when needed
+REGISTERS = 65536  # of an SM
+WORKING_REGISTERS, FEWEST_REGISTERS = 40, 64  # of a thread
 
 
 @device
 def follow_previous_grid() -> None:
-    """From sm_90 on, a grid starts while the one before it ends. An operator may take only a few microseconds."""
+    """PDL, from sm_90 on: a grid starts while the previous one ends, as an operator may take only microseconds."""
     if target_chip() >= 90:
         clusters.grid_dependency_wait()
         clusters.launch_dependents()
@@ -30,14 +31,14 @@ def follow_previous_grid() -> None:
 
 @device
 def own_elements(cube: int, total: int, capacity: int) -> tuple[int, int]:
-    """A cube's first element, and how many it has."""
+    """A cube's first element, and its number of elements."""
     first = int64(cube) * capacity
     return first, int32(1 if capacity == 1 else min(total - first, capacity))
 
 
 @dataclass(frozen=True)
 class Contract:
-    """From global memory straight to global memory."""
+    """The kernel of `contract`: one contraction, from global memory straight to global memory."""
 
     contraction: Contraction
 
@@ -64,8 +65,9 @@ class OperatorParams(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator:
-    """Each axis has a copy of the cube in shared memory, which is contracted along it in place.
+    """The kernel of a fused operator: contractions along all three axes, and a formula at each point.
 
+    Each axis has a copy of the cube in shared memory, which is contracted along that axis in place.
     Between contractions a thread touches only its own points, and so needs no barrier.
     """
 
@@ -86,7 +88,7 @@ class Operator:
 
     @property
     def turns(self) -> int:
-        """Points that a thread has."""
+        """The number of points that each thread handles."""
         return -(-self.capacity * self.n**3 // self.threads)
 
     @property
@@ -99,13 +101,16 @@ class Operator:
 
     @property
     def resident(self) -> int:
-        """Blocks hide each other's barriers. Left alone, ptxas would spend the registers of three on two."""
+        """The number of blocks to fit on an SM, where they hide each other's barriers.
+
+        Without this bound, ptxas would spend the registers of three blocks on two.
+        """
         kept = self.turns * self.inputs.size if self.holds else self.inputs.size + self.turns * self.together
         return max(1, REGISTERS // (self.threads * max(2 * kept + WORKING_REGISTERS, FEWEST_REGISTERS)))
 
     @property
     def strides(self) -> tuple[tuple[int, ...], ...]:
-        """Of the cubes for r, s and t. The padding of the last keeps its planes in different banks."""
+        """The strides of the shared cubes for r, s and t. Padding keeps the planes of t's cube in different banks."""
         n = self.n
         return tuple((n * plane, plane, n, 1) for plane in (n * n, n * n, n * n + (4 - n * n) % 8))
 
@@ -142,7 +147,7 @@ class Operator:
 
     @device
     def early(self, arrays: Any, point: Point) -> Any:
-        """The values at a point, or else the arrays, for `late` to read."""
+        """The inputs' values at a point if the thread `holds` them, or else the arrays, for `late` to read."""
         return self.inputs.read(arrays, point) if self.holds else arrays
 
     @device
@@ -173,7 +178,7 @@ class Operator:
 
     @device
     def evaluate(self, inputs: Any, point: Point, out: Any) -> Any:
-        """The formula, for each field. It gives what `add_up` needs."""
+        """Evaluate the formula at a point of each field. Returns each field's term `w`, for `add_up`."""
         u, coefficients = self.late(inputs, point)
         return tuple(self.at_point(u[i], coefficients, point, i, out) for i in unroll(self.together))
 
@@ -199,13 +204,13 @@ class Operator:
 
     @device
     def all_fields(self) -> Any:
-        """The cubes for r, s and t."""
+        """The shared cubes for r, s and t, with the elements of all the block's fields."""
         data = pointer(cuda.shared.array(0, float64))
         return tuple(Field(data, self.starts[i], self.strides[i]) for i in unroll(3))
 
     @device
     def cubes(self, field: int) -> Any:
-        """One field's elements in those."""
+        """One field's elements in the shared cubes for r, s and t."""
         cubes = self.all_fields()
         return tuple(every(cubes[i], field, self.together) for i in unroll(3))
 

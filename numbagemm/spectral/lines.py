@@ -1,11 +1,11 @@
 """A matrix applied along one axis of a cube of spectral elements, on the float64 tensor cores.
 
 The cube is a list of lines along that axis, of which a warp takes 8 in a turn. Lane l holds line l // 4,
-and of it the *slots* l % 4, l % 4 + 4 and so on. Lines and matrix are padded with zeros as they load, so
+and in that line the *slots* l % 4, l % 4 + 4 and so on. Lines and matrix are padded with zeros as they load, so
 padding costs no memory, and lines never meet.
 
 Packing is the exception. Lines of 2 or 4 then share the 8 slots of a row, and the matrix is repeated along a
-diagonal. As 0 * NaN is NaN, a warp that finds one in its results does those lines again, unpacked.
+diagonal. As 0 * NaN is NaN, a warp that finds NaN in its results does those lines again, unpacked.
 """
 
 import math
@@ -26,9 +26,9 @@ IN_FLIGHT = 8  # loads that a thread starts before it multiplies
 
 @dataclass(frozen=True)
 class Contraction:
-    """`out[.., m, ..] = old[.., m, ..] + sum(d[m, l] * u[.., l, ..])`. Either of the others may be `out` itself."""
+    """`out[.., m, ..] = old[.., m, ..] + sum(d[m, l] * u[.., l, ..])`. `old` or `u` may be `out` itself."""
 
-    shape: tuple[int, int, int, int]  # of `u`: the most elements, and the points of one
+    shape: tuple[int, int, int, int]  # of `u`: the most elements, and one element's points along each axis
     axis: int
     rows: int  # of the matrix
     accumulate: bool
@@ -41,7 +41,7 @@ class Contraction:
 
     @property
     def outer(self) -> int:
-        """Of the other two axes, which number the lines."""
+        """The outer of the two axes that are not contracted. Those two axes number the lines."""
         return 2 if self.axis == 1 else 1
 
     @property
@@ -50,37 +50,37 @@ class Contraction:
 
     @property
     def lines(self) -> int:
-        """In one element."""
+        """The number of lines in one element."""
         return math.prod(self.shape[1:]) // self.length
 
     @property
     def pack(self) -> int:
-        """Lines in a row of slots."""
+        """The number of lines that share a row of 8 slots."""
         return BLOCK // self.length if self.packed else 1
 
     @property
     def steps(self) -> int:
-        """Slots that a lane reads."""
+        """The number of slots that a lane reads."""
         return -(-self.length * self.pack // QUAD)
 
     @property
     def results(self) -> int:
-        """Slots that a lane writes."""
+        """The number of slots that a lane writes."""
         return -(-self.rows * self.pack // QUAD)
 
     @property
     def pairs(self) -> int:
-        """Of those slots, as an instruction makes two."""
+        """The number of pairs of slots that a lane writes, as an instruction makes two results."""
         return -(-self.results // 2)
 
     @property
     def turns(self) -> int:
-        """That each warp takes."""
+        """The number of turns that each warp takes to cover the cube's lines."""
         return -(-self.shape[0] * self.lines // (BLOCK * self.pack * self.warps))
 
     @property
     def batch(self) -> int:
-        """Turns that load together. An instruction takes two."""
+        """The number of turns whose loads are issued together. It is even, as an instruction takes two turns."""
         return 2 * min(-(-self.turns // 2), max(1, IN_FLIGHT // (2 * self.steps)))
 
     @property
@@ -89,7 +89,7 @@ class Contraction:
 
     @device
     def apply(self, d: Field, u: Field, old: Field, out: Field, elements: int) -> None:
-        """All threads of the warps call it. A tail may have fewer `elements` than the cube has room for."""
+        """Contract a cube, with all threads of the warps. The last cube may have fewer `elements` than fit in it."""
         self.apply_loaded(self.matrix(d), d, u, old, out, elements)
 
     @device
@@ -128,7 +128,7 @@ class Contraction:
 
     @device
     def entry(self, d: Field, pair: int, step: int) -> float:
-        """The matrix's rows go in the order that leaves each lane the same slots as it read."""
+        """This lane's entry of the matrix. The rows are permuted so that each lane writes the slots that it read."""
         lane = thread_among(WARP)
         row, col = int32(pair * BLOCK + (lane >> 3) + (lane & QUAD)), int32(step * QUAD + (lane & 3))
         if self.packed:
@@ -140,7 +140,7 @@ class Contraction:
 
     @device
     def place(self, x: Field, first: int, i: int, length: int, end: int) -> tuple[int, bool]:
-        """Where this lane's i-th slot lies in an array whose lines have this length, and whether it does at all."""
+        """The index of this lane's i-th slot in `x`, whose lines have this `length`, and whether the slot exists."""
         lane = thread_among(WARP)
         line, slot = int32(first + (lane >> 2)), int32(i * QUAD + (lane & 3))
         if self.packed:
@@ -158,7 +158,7 @@ class Contraction:
 
     @device
     def load(self, u: Field, old: Field, first: int, end: int) -> tuple[Any, Any]:
-        """The slots of the lines, and what the sums start from."""
+        """This lane's slots of the lines, and the initial values of its accumulators."""
         values = tuple(self.read(u, first, i, self.length, end) for i in unroll(self.steps))
         return values, tuple(self.start(old, first, pair, end) for pair in unroll(self.pairs))
 
@@ -171,7 +171,7 @@ class Contraction:
 
     @device
     def multiply(self, matrix: Any, top: Any, low: Any) -> tuple[Any, Any]:
-        """From what two turns loaded, the pairs of results of each."""
+        """Multiply what two turns loaded by the matrix. Returns each turn's pairs of results."""
         fours = tuple(self.four(matrix[i], top[0], low[0], top[1][i] + low[1][i]) for i in unroll(self.pairs))
         return tuple(fours[i][:2] for i in unroll(self.pairs)), tuple(fours[i][2:] for i in unroll(self.pairs))
 

@@ -13,7 +13,7 @@ PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 
 
 class Geometry(NamedTuple):
-    """The operators' arguments of the same names."""
+    """The geometric factors of a mesh. Each is the operators' argument of the same name."""
 
     d: Any
     w3: Any
@@ -24,9 +24,9 @@ class Geometry(NamedTuple):
 
 
 def geometry(x: Any, y: Any, z: Any) -> Geometry:
-    """From the coordinates of each element's Gauss-Lobatto-Legendre points, as three fields.
+    """The Geometry of a mesh, from three fields: the coordinates of each element's Gauss-Lobatto-Legendre points.
 
-    NumPy arrays give NumPy arrays, and others Numba device arrays. All but the derivatives is worked out on the host.
+    NumPy arrays give NumPy arrays, and other arrays give Numba device arrays. Only the derivatives run on the GPU.
     """
     coordinates = {"x": x, "y": y, "z": z}
     shape = tuple(getattr(x, "shape", ()))

@@ -1,7 +1,8 @@
 """The public operators. Each passes over memory once.
 
 Arrays are float64, of any library and strides, as for `matmul`. A new result is of the kind of `u`. A coefficient
-is a number, or an array that broadcasts to a field. Several, such as the six of `g`, are a stack or a sequence.
+is a number, or an array that broadcasts to a field. A group of coefficients, such as the six of `g`, is a stack
+or a sequence.
 """
 
 import functools
@@ -17,7 +18,7 @@ Parameters = ParamSpec("Parameters")
 
 
 def _public(request: Callable[Parameters, Request]) -> Callable[Parameters, Any]:
-    """A function that runs what `request` describes. `tune` asks it for the Call alone."""
+    """Turn a function that builds a Request into a public operator that runs it, and register that with `tune`."""
 
     @functools.wraps(request, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
     def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
@@ -32,7 +33,7 @@ def _arrays(d: Any, u: Any, out: Any) -> dict[str, Any]:
 
 
 def _request(formula: formulas.Formula, given: dict[str, Any], config: Any, stream: Any, **terms: Any) -> Request:
-    """Each term is a coefficient, and the shape of its stack."""
+    """The Request of a fused operator. Each of the `terms` is a coefficient and the shape of its leading axes."""
     coefficients = tuple(named(name, *term, given) for name, term in terms.items())  # type: ignore[call-arg]
     return Request(OperatorCall, given, (formula, coefficients, config), stream)
 
@@ -52,7 +53,7 @@ def contract(
     """Apply a matrix along one axis of every element: `out[.., m, ..] = sum(d[m, l] * u[.., l, ..])`.
 
     Args:
-        d: It need not be square.
+        d: The matrix, which need not be square.
         u: Of shape (elements, n, n, n). The three sizes may differ, from 2 to 16.
         axis: 1, 2 or 3.
         transpose: Apply `d.T`.
@@ -86,7 +87,7 @@ def helmholtz(
     Args:
         u: One field, or a stack of three that share all the coefficients.
         g: g11, g22, g33, g12, g13 and g23.
-        h2: It needs `mass`, and with that defaults to 1.
+        h2: Scales `mass`, which must then be given. With `mass`, it defaults to 1.
     """
     given, terms = _arrays(d, u, out), {"g": (g, (6,)), "h1": (h1, ())}
     if mass is not None:
@@ -100,7 +101,7 @@ def helmholtz(
 def weak_gradient(
     d: Any, u: Any, metric: Any, w3: Any, out: Any = None, *, config: Any = None, stream: Any = None
 ) -> Any:
-    """A stack of three: `w3 * (drdx * ur + dsdx * us + dtdx * ut)`, and so for y and z.
+    """The weak gradient, a stack of three fields: `w3 * (drdx * ur + dsdx * us + dtdx * ut)`, and so for y and z.
 
     `metric` is 3 x 3: (drdx, dsdx, dtdx), and so for y and z.
     """

@@ -1,7 +1,7 @@
 """Tensor-core tiles for your own `@cuda.jit` kernels. docs/tiles.md is the reference.
 
 Declare tiles outside the kernel. Inside it, `split` arrays into global tiles, `copy` those to shared
-tiles, `load` either into register tiles, compute on these, and `store` them.
+tiles, `load` either into register tiles, compute on the register tiles, and `store` them.
 """
 
 from .copies import commit, copy, copy_async, wait

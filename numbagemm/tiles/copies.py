@@ -15,7 +15,7 @@ from .transfers import Runs, Transfer, require_target
 
 @dataclass(frozen=True)
 class Vectors(Tile):
-    """A tile dealt out in runs. Neighbouring threads have neighbouring runs."""
+    """A tile divided among threads in runs of `run_bytes`. Neighbouring threads hold neighbouring runs."""
 
     threads: int
     run_bytes: int = VECTOR_BYTES
@@ -33,7 +33,7 @@ class Vectors(Tile):
 
     @property
     def across(self) -> int:
-        """Threads along a row."""
+        """The number of threads along a row."""
         return math.gcd(self.upright.shape[1] // self.run_length, self.threads)
 
     @property
@@ -42,7 +42,7 @@ class Vectors(Tile):
 
     @property
     def passes(self) -> int:
-        """That the threads make along a row."""
+        """The number of passes that the threads make to cover a row."""
         return self.upright.shape[1] // (self.across * self.run_length)
 
     @property
@@ -62,7 +62,7 @@ class Vectors(Tile):
 
     @device
     def leads(self) -> bool:
-        """Threads that do not fit the grid stay idle."""
+        """Whether this thread copies anything. Threads outside the `down` x `across` grid stay idle."""
         return self.down * self.across == self.threads or thread_among(self.threads) < self.down * self.across
 
 
@@ -175,12 +175,12 @@ def wait(pending: Folded) -> Lowering:
     return Lowering(_Wait(count).wait)
 
 
-# Without cp.async, a kernel overlaps a copy with its work by doing it in these two halves. They are private.
+# Without cp.async, a kernel overlaps a copy with its work by splitting it into `fetch` and `deposit`. Both are private.
 
 
 @generic
 def fetch(source: Global, target: Shared) -> Lowering:
-    """The registers that `deposit` will write to `target`, or to another tile of its Kind."""
+    """Load `source` into the registers that `deposit` will write to `target`, or to another tile of the same Kind."""
     vectors = Vectors.of(target)
     return Lowering(Transfer(vectors.upright, source.like(target)).load, vectors)
 

@@ -1,4 +1,4 @@
-"""What is written outside a kernel: the layout of its warps, and the shapes of its tiles."""
+"""The declarations that are made outside a kernel: the layout of its warps, and the shapes of its tiles."""
 
 import numbers
 from dataclasses import KW_ONLY, dataclass
@@ -71,11 +71,11 @@ class RegisterTile(_Tile):
 
     Args:
         dtype: float16, bfloat16, float32 or float64.
-        shape: Its rows and columns. Each warp's part has multiples of 8, and an axis of 1 broadcasts.
-        warps: The tile is cut into one part for each.
-        order: "C" for `gemm`'s `a` and sums, "F" for its `b`. It need not be the order of the memory.
+        shape: The rows and columns. The sizes of each warp's part are multiples of 8, and an axis of 1 broadcasts.
+        warps: The warps that hold the tile, which is cut into one part for each warp.
+        order: "C" for `gemm`'s `a` and accumulator, "F" for its `b`. It need not be the order of the memory.
         reuse: With "row", the warps in a row of the layout hold the same whole rows, as `a` needs.
-            With "column", those in a column hold the same whole columns, as `b` needs.
+            With "column", the warps in a column hold the same whole columns, as `b` needs.
     """
 
     _: KW_ONLY
@@ -106,7 +106,7 @@ class RegisterTile(_Tile):
 
     @generic
     def load(self, source: Any) -> Lowering:
-        """From a global or shared tile of its shape and type. Past the edge of an array it holds zeros."""
+        """Load a register tile from a global or shared tile of the same shape and type, with zeros past an edge."""
         return loader(source, self._kind)
 
     @generic
@@ -115,7 +115,7 @@ class RegisterTile(_Tile):
 
     @generic
     def full(self, value: Any) -> Lowering:
-        """With this number everywhere."""
+        """A register tile with `value` in every element."""
         if not is_number(value):
             raise Mismatch(f"full: value is {value}; pass a real number")
         return Lowering(self._fill, self._kind)
@@ -133,8 +133,8 @@ class SharedTile(_Tile):
 
     Args:
         dtype: float16, bfloat16, float32 or float64.
-        shape: Its rows and columns, both multiples of 8.
-        warps: Those that make its copies together.
+        shape: The rows and columns, both multiples of 8.
+        warps: The warps that copy to and from the tile together.
         order: "C" or "F". Copies are fastest from an array of the same order.
     """
 

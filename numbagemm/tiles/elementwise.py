@@ -17,7 +17,7 @@ from .kinds import integer, is_number, number_type, require
 
 @dataclass(frozen=True)
 class Whole:
-    """An operand that is no tile, and so the same at every place."""
+    """An operand that is not a tile, and so has the same value at every element."""
 
     @device
     def get(self, value: Any, row: int, col: int) -> Any:
@@ -26,11 +26,11 @@ class Whole:
 
 @dataclass(frozen=True)
 class Map:
-    """All tiles are upright."""
+    """Applies a function to each element of some register tiles, all of which are upright (row-major)."""
 
     result: Fragments
     operands: tuple[Fragments | Whole, ...]
-    function: Any = None  # unless it comes as an argument
+    function: Any = None  # None if the function comes as an argument of `given`
 
     @device
     def given(self, function: Any, operands: Any, out: Any) -> None:
@@ -62,7 +62,7 @@ class Map:
 
 
 def _broadcast(name: str, operands: tuple[Any, ...]) -> Fragments:
-    """The float32 or float64 tile that has a place for each element of each operand."""
+    """The float32 or float64 tile to which all the operands broadcast."""
     tiles: list[Fragments] = [
         require(name, "an operand", x, Fragments, "a register tile") for x in operands if isinstance(x, Kind)
     ]
@@ -97,7 +97,7 @@ def require_function(name: str, function: Any) -> None:
 
 @generic
 def map(function: Any, *operands: Any) -> Lowering:
-    """The tile of `function` at each place. It gets each tile's element there, and other operands whole."""
+    """Apply `function` elementwise. It gets one element of each tile, and the whole of every other operand."""
     require_function("tiles.map", function)
     if any(isinstance(operand, Plain) and operand.holds_kinds for operand in operands):
         raise Mismatch("tiles.map: an operand is a tuple of tiles; pass each tile as an operand of its own")
@@ -139,7 +139,7 @@ class _Indices:
 
 @generic
 def indices(x: Any, axis: Folded) -> Lowering:
-    """An int32 tile that broadcasts with `x`: a column of its row numbers for axis 0, else a row of its columns'."""
+    """An int32 tile that broadcasts with `x`: a column of row numbers for axis 0, else a row of column numbers."""
     require("tiles.indices", "x", x, Fragments, "a register tile")
     axis = require_axis("tiles.indices", axis)
     result = replace(x.collapsed(1 - axis), dtype=INT32)
@@ -148,7 +148,7 @@ def indices(x: Any, axis: Folded) -> Lowering:
 
 @dataclass(frozen=True)
 class _Narrow:
-    """A Python number would make Numba compute in 64 bits."""
+    """An operation with both operands cast to `type`, as a Python number would make Numba compute in 64 bits."""
 
     operation: Callable[[Any, Any], Any]
     type: Any

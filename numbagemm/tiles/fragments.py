@@ -2,8 +2,8 @@
 
 Each warp has a rectangle of the tile, cut into blocks of 8 x 8. In each block of a row-major tile,
 lane l holds a run of two elements: columns 2 * (l % 4) and the next, of row l // 4. That is how
-tensor cores take `a` and leave their sums, and its transpose is how they take `b`. Along an axis of
-length 1, every lane and warp holds the same.
+tensor cores take `a` and hold the accumulator, and its transpose is how they take `b`. Along an axis of
+length 1, every lane and warp holds the same elements.
 """
 
 from dataclasses import dataclass, replace
@@ -16,13 +16,13 @@ from .kinds import BLOCK, WARP, Tile, thread_among
 
 
 class Spread(NamedTuple):
-    """One axis in equal `parts`, of which warp w has number w // step % parts."""
+    """How one axis is cut into equal `parts` among warps: warp w holds part w // step % parts."""
 
     parts: int = 1
     step: int = 1
 
     def crosses(self, other: "Spread") -> bool:
-        """Whether each part of it meets each part of `other` in some warp."""
+        """Whether each part of this axis meets each part of `other` in some warp."""
         inner, outer = sorted((self, other), key=lambda spread: spread.step)
         return 1 in (self.parts, other.parts) or outer.step == inner.parts * inner.step
 
@@ -41,7 +41,7 @@ class Fragments(Tile):
         return replace(super().transposed, spreads=self.spreads[::-1])
 
     def collapsed(self, axis: int) -> Self:
-        """With a length of 1 along `axis`."""
+        """This tile with a length of 1 along `axis`."""
         if axis:
             return self.transposed.collapsed(0).transposed
         return replace(self, shape=(1, self.shape[1]), spreads=(Spread(), self.spreads[1]))
@@ -53,7 +53,7 @@ class Fragments(Tile):
 
     @property
     def down(self) -> int:
-        """Blocks in one warp's part."""
+        """The number of rows of 8 x 8 blocks in one warp's part."""
         return -(-self.own[0] // BLOCK)
 
     @property
@@ -62,7 +62,7 @@ class Fragments(Tile):
 
     @property
     def runs(self) -> int:
-        """In each thread, numbered along the rows of blocks."""
+        """The number of runs that each thread holds. Runs are numbered along the rows of blocks."""
         return self.down * self.across
 
     @property
@@ -79,7 +79,7 @@ class Fragments(Tile):
 
     @device
     def parts(self) -> tuple[int, int]:
-        """Which part is this warp's."""
+        """The row and column, in the grid of parts, of the part that this warp holds."""
         warp = thread_among(self.threads) >> 5
         row = uint32(warp) // uint32(self.spreads[0].step) % uint32(self.spreads[0].parts)
         col = uint32(warp) // uint32(self.spreads[1].step) % uint32(self.spreads[1].parts)
@@ -95,7 +95,7 @@ class Fragments(Tile):
 
     @device
     def leads(self) -> bool:
-        """Of the warps that reuse a part, the first stores it."""
+        """Whether this warp stores its part. Of the warps that reuse a part, only the first stores it."""
         if self.spreads[0].parts * self.spreads[1].parts * WARP == self.threads:
             return True
         row, col = self.parts()
@@ -103,7 +103,10 @@ class Fragments(Tile):
 
     @device
     def get(self, words: Any, row: int, col: int) -> Any:
-        """This thread's element, in 32 bits or more, counting only its own rows and columns. It broadcasts."""
+        """One of this thread's elements, widened to 32 bits or more.
+
+        `row` and `col` count only the thread's own rows and columns. An axis of length 1 broadcasts.
+        """
         col = col if self.shape[1] > 1 else 0
         run = (row if self.shape[0] > 1 else 0) * self.across + (col >> 1)
         # Each arm has its own cast: on Python 3.11, Numba would join a uint64 and an int64 as float64.
@@ -116,7 +119,7 @@ class Fragments(Tile):
 
     @device
     def put(self, words: Any, run: int, first: Any, second: Any) -> None:
-        """Round and keep the elements of a run."""
+        """Round the two elements of a run to the tile's type, and write them to `words`."""
         if self.dtype.itemsize >= 4:
             words[run * self.run_words + self.run_words - 1] = reinterpret(self.dtype.type(second), self.word)
             words[run * self.run_words] = reinterpret(self.dtype.type(first), self.word)
@@ -127,5 +130,5 @@ class Fragments(Tile):
 
     @property
     def widened(self) -> Self:
-        """In the type that arithmetic on it gives."""
+        """This tile in the type that arithmetic on it gives: float32, unless it is float64."""
         return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT32)

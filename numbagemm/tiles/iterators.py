@@ -13,7 +13,7 @@ from .memory import Global, Memory, Shared, window_of
 
 @dataclass(frozen=True)
 class Iterator(Kind):
-    """At run time it is the whole that it was split from."""
+    """The result of `split`. Its value at run time is that of the tile or array that was split."""
 
     whole: Memory
     piece: Memory
@@ -64,7 +64,8 @@ def split(source: Any, rows: Folded, cols: Folded) -> Lowering:
     vectors = () if isinstance(source, Shared) else (1,)
     for name, length, whole in zip(("rows", "cols"), shape, source.shape, strict=True):
         if length < 1 or (length % BLOCK and length not in vectors):
-            raise Mismatch(f"tiles.split: {name} is {length}; pass a multiple of {BLOCK}{', or 1' * len(vectors)}")
+            or_one = ", or 1" if vectors else ""
+            raise Mismatch(f"tiles.split: {name} is {length}; pass a multiple of {BLOCK}{or_one}")
         if whole % length:
             raise Mismatch(f"tiles.split: {name} is {length}, which does not divide {source}; pass a divisor")
     return Lowering(opening, Iterator(source, replace(source, shape=shape)))

@@ -1,4 +1,4 @@
-"""What tiles at all three levels have in common, and the checks that operations make of them."""
+"""What global, shared and register tiles have in common, and the checks that operations make of them."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -19,7 +19,7 @@ Wanted = TypeVar("Wanted")
 
 @dataclass(frozen=True)
 class Tile(Kind):
-    """Transposing changes only this description, so code is written for row-major tiles alone."""
+    """A tile's compile-time description. Transposing changes only this, so code is written for row-major tiles."""
 
     dtype: DType
     shape: tuple[int, int]
@@ -27,14 +27,14 @@ class Tile(Kind):
 
     @property
     def word(self) -> Any:
-        """A float64 stays whole. Given its halves, ptxas moves them about at every turn of a loop."""
+        """The type of the tile's registers. A float64 stays whole, as ptxas would move its halves in every loop."""
         return float64 if self.dtype == FLOAT64 else uint32
 
     def words_for(self, elements: int) -> int:
         return elements if self.dtype == FLOAT64 else -(-elements * self.dtype.itemsize // 4)
 
     def form(self, elements: int) -> str:
-        """How `moves` names so many neighbours."""
+        """The PTX type, such as "v2.b32", with which `moves` loads or stores this many adjacent elements."""
         word = "f64" if self.dtype == FLOAT64 else "u16" if elements * self.dtype.itemsize == 2 else "b32"
         return f"v{words}.{word}" if (words := self.words_for(elements)) > 1 else word
 
@@ -44,16 +44,16 @@ class Tile(Kind):
 
     @property
     def upright(self) -> Self:
-        """It or its transpose, whichever is row-major."""
+        """This tile or its transpose, whichever is row-major."""
         return self.like(self)
 
     def like(self, other: "Tile") -> Self:
-        """Transposed if `other` must be to stand upright."""
+        """This tile, transposed if `other` is column-major, so that it matches `other.upright`."""
         return self.transposed if other.column_major else self
 
     @property
     def axes(self) -> tuple[int, int]:
-        """Those of the upright tile that are its rows and its columns."""
+        """The axes of the upright tile that are this tile's rows and columns."""
         return (1, 0) if self.column_major else (0, 1)
 
     @property
@@ -67,7 +67,7 @@ class Tile(Kind):
 
 @device
 def thread_among(threads: int) -> int:
-    """A block may hold several groups of `threads`, which each work on tiles of their own."""
+    """This thread's index in its group of `threads`. A block may hold several groups, each with its own tiles."""
     return int32(uint32(cuda.threadIdx.x) % uint32(threads))
 
 

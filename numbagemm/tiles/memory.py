@@ -15,20 +15,22 @@ class Window(NamedTuple):
 
     address: int
     strides: tuple[int, int]  # in bytes
-    extents: tuple[int, int]  # of what lies inside the array
+    extents: tuple[int, int]  # the rows and columns of the tile that lie inside the array
     vectors: tuple[bool, bool]  # whether the lines along this axis are made of whole, aligned runs of 16 bytes
 
 
 @dataclass(frozen=True)
 class Global(Tile):
-    """Its true order is that of its strides. A whole matrix has the shape (0, 0)."""
+    """A tile in global memory, whose order in memory is that of its strides. A whole matrix has the shape (0, 0)."""
 
     writable: bool
 
     space = "global"
 
     def __str__(self) -> str:
-        return f"a {self.size} global tile" + " (transposed)" * self.column_major + " (read-only)" * (not self.writable)
+        transposed = " (transposed)" if self.column_major else ""
+        read_only = "" if self.writable else " (read-only)"
+        return f"a {self.size} global tile{transposed}{read_only}"
 
     @device
     def address(self, tile: Window, row: int, col: int, contiguous: bool) -> int:
@@ -45,7 +47,7 @@ class Global(Tile):
 
     @device
     def piece(self, x: Window, index: Any) -> Window:
-        """The tile of this shape that has this place among those of a larger one."""
+        """The tile at `index`, when the larger tile `x` is split into tiles of this shape."""
         first, second = int64(index[self.axes[0]]), int64(index[self.axes[1]])
         first, second = first * self.upright.shape[0], second * self.upright.shape[1]
         extents = (
@@ -57,7 +59,7 @@ class Global(Tile):
 
 @device
 def _inside(start: int, size: int, extent: int) -> int:
-    """How much of a piece lies inside the whole. Only a whole array may need 64 bits for that."""
+    """How much of a piece lies inside the whole. Only a whole array may need 64 bits for its extent."""
     integer = type(extent)
     return int32(min(integer(extent - start), integer(size)) if uint64(start) < uint64(extent) else 0)
 
@@ -74,13 +76,16 @@ class Corner(NamedTuple):
     """A shared tile at run time."""
 
     line: int  # the address of the first of its rows, or of its columns if it is column-major
-    byte: int  # where in the lines it starts
+    byte: int  # the tile's offset within each of those lines
 
 
 @dataclass(frozen=True)
 class Shared(Tile):
-    """Its lines lie `pitch` bytes apart. In each, groups of 8 elements swap places by the line's number,
-    so that the 8 lines of a block never meet in a bank."""
+    """A swizzled tile in shared memory, whose lines (rows, or columns if it is column-major) lie `pitch` bytes apart.
+
+    In each line, groups of 8 elements swap places by the line's number, so that the 8 lines of a block never
+    meet in a bank.
+    """
 
     pitch: int
     threads: int
@@ -89,9 +94,8 @@ class Shared(Tile):
 
     def __str__(self) -> str:
         line = self.pitch // self.dtype.itemsize
-        return f"a {self.size} {self.order} shared tile" + f" (cut from lines of {line})" * (
-            line > self.upright.shape[1]
-        )
+        cut = f" (cut from lines of {line})" if line > self.upright.shape[1] else ""
+        return f"a {self.size} {self.order} shared tile{cut}"
 
     @property
     def swizzle(self) -> int:
@@ -102,7 +106,7 @@ class Shared(Tile):
         line, byte = (col, row) if self.column_major else (row, col)
         byte = tile.byte + byte * self.dtype.itemsize
         swap = ((line & (BLOCK - 1)) * self.swizzle >> 7) * BLOCK * self.dtype.itemsize
-        if self.dtype.itemsize == 8:  # read across its lines, half a warp takes 32 bytes of every other one
+        if self.dtype.itemsize == 8:  # in a read across lines, half a warp takes 32 bytes of every other line
             swap ^= (line & 6) << 4
         within = (byte ^ swap) & (self.swizzle - 1)
         return uint32(tile.line + within + line * self.pitch + (byte & -self.swizzle))

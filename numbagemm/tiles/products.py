@@ -16,7 +16,7 @@ from .kinds import ALL_LANES, BLOCK, TYPES, WARP, require, thread_among
 
 @dataclass(frozen=True)
 class Product:
-    """One warp's work, counted in blocks. Each instruction makes two blocks of sums, one above the other."""
+    """One warp's product, counted in 8 x 8 blocks. An instruction updates two accumulator blocks, one above another."""
 
     a: Fragments
     b: Fragments  # transposed
@@ -73,13 +73,13 @@ class Halves(Product):
 
     @device
     def words(self, row: int, col: int, k: int) -> tuple[int, int, int, int, int]:
-        """An instruction's first words: in the upper and lower block of `a`, in `b`, and in each block of sums."""
+        """An instruction's first words: in the upper and lower block of `a`, in `b`, and in each accumulator block."""
         top, low, i = row * self.depth + k, (row + 1) * self.depth + k, col * self.depth + k
         return top, low, i, 2 * (row * self.across + col), 2 * ((row + 1) * self.across + col)
 
     @device
     def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
-        """Blocks k and k + 1 of K, or the last alone."""
+        """Multiply blocks k and k + 1 of K, or block k alone if it is the last."""
         top, low, i, u, v = self.words(row, col, k)
         acc = d[u], d[u + 1], d[v], d[v + 1]
         if k + 1 < self.depth and target_chip() >= 80:
@@ -94,7 +94,10 @@ class Halves(Product):
 
 @dataclass(frozen=True)
 class Bytes(Halves):
-    """For the kernels alone: each element of a 16-bit tile is two 8-bit numbers, and sums of integers are its bits."""
+    """The 8-bit product, for numbagemm's own kernels only.
+
+    Each element of a 16-bit tile is two 8-bit numbers. For int8, the float32 accumulator holds the bits of int32.
+    """
 
     types: tuple[str, ...]
 
@@ -110,16 +113,16 @@ class Bytes(Halves):
             d[u], d[u + 1], d[v], d[v + 1] = mma_bytes.m16n8k32(
                 a[top], a[low], a[top + 1], a[low + 1], b[i], b[i + 1], d[u], d[u + 1], d[v], d[v + 1], self.form
             )
-        else:  # which only int8 has
+        else:  # only int8 has m8n8k16
             for j in range(min(2, self.depth - k)):
                 d[u], d[u + 1] = mma_bytes.m8n8k16(a[top + j], b[i + j], d[u], d[u + 1])
                 d[v], d[v + 1] = mma_bytes.m8n8k16(a[low + j], b[i + j], d[v], d[v + 1])
 
 
 class Tf32(Halves):
-    """A word is one number. A sum has no order, so any two of a row's words serve as an instruction's.
+    """The TF32 product. A word is one number, and the order of K is free, so an instruction takes any two of a row.
 
-    The tiles are of float32, or for the kernels alone, 16-bit ones that hold its halves.
+    The tiles are float32. numbagemm's own kernels may also pass 16-bit tiles that hold the halves of each float32.
     """
 
     @property
@@ -144,7 +147,11 @@ class Tf32(Halves):
 
 
 class Doubles(Product):
-    """A sum has no order, so the first elements of a block's runs serve as one four of K, the second as the other."""
+    """The float64 product.
+
+    The order of K is free, so the first elements of a block's runs make one step of 4 along K, and the second
+    elements make the other.
+    """
 
     @device
     def accumulate(self, a: Any, b: Any, acc: Any) -> None:
@@ -154,7 +161,7 @@ class Doubles(Product):
 
     @device
     def rows(self, a: Any, b: Any, acc: Any, row: int, k: int) -> None:
-        """Two rows of blocks, or the last alone."""
+        """Multiply two rows of blocks, or one row if it is the last."""
         for col in unroll(self.across):
             if row + 1 < self.down and target_chip() >= 90:
                 self.two_blocks(a, b, acc, row, col, k)
@@ -184,7 +191,7 @@ class Doubles(Product):
 
 @device
 def m8n8k4(a: float, b: float, first: float, second: float) -> tuple[float, float]:
-    """The instruction, or on Turing, which lacks it, the same from shuffles."""
+    """The float64 `mma.m8n8k4`. Turing lacks the instruction, so there it is made of shuffles and multiply-adds."""
     if target_chip() >= 80:
         return dmma.m8n8k4(a, b, first, second)
     lane = thread_among(WARP)
@@ -197,7 +204,7 @@ def m8n8k4(a: float, b: float, first: float, second: float) -> tuple[float, floa
 
 @device
 def m16n8k4(top: float, low: float, b: float, acc: Any) -> tuple[float, float, float, float]:
-    """Two of those with one `b`, which on sm_90 take the time of one."""
+    """Two `m8n8k4` products with the same `b`. On sm_90 they are one instruction, which takes the time of one."""
     if target_chip() < 90:
         return m8n8k4(top, b, acc[0], acc[1]) + m8n8k4(low, b, acc[2], acc[3])
     left, right, d = registers(2, float64), registers(1, float64), registers(4, float64)

@@ -17,7 +17,7 @@ from .kinds import ALL_LANES, require
 
 @dataclass(frozen=True)
 class Reduction:
-    """Of an upright tile."""
+    """The reduction of an upright (row-major) register tile along `axis`."""
 
     source: Fragments
     axis: int
@@ -32,7 +32,7 @@ class Reduction:
 
     @property
     def terms(self) -> int:
-        """That a thread holds of each total."""
+        """The number of terms of each total that one thread holds."""
         return self.source.across * self.source.run_length if self.axis else self.source.down
 
     @property
@@ -50,8 +50,10 @@ class Reduction:
 
     @property
     def shared_bytes(self) -> int:
-        """For each warp's totals, if several share a line."""
-        return self.result.dtype.itemsize * self.source.shape[1 - self.axis] * self.parts * (self.parts > 1)
+        """The shared memory for each warp's partial totals, which is needed only if the axis is cut among warps."""
+        if self.parts == 1:
+            return 0
+        return self.result.dtype.itemsize * self.source.shape[1 - self.axis] * self.parts
 
     @device
     def add(self, x: Any, out: Any, shared: int) -> None:
@@ -90,7 +92,7 @@ class Reduction:
         cuda.syncthreads()
         for run in unroll(self.result.runs):
             self.of_parts(function, shared, out, run)
-        cuda.syncthreads()  # a loop may come here again
+        cuda.syncthreads()  # a loop may come here again, and overwrite the partial totals
 
     @property
     def form(self) -> str:
@@ -98,7 +100,7 @@ class Reduction:
 
     @device
     def slot(self, shared: int, run: int, part: int) -> int:
-        """The address of one part's share of a run of this thread's totals."""
+        """The shared address of the partial totals that `part` contributes to one of this thread's runs."""
         line = self.result.place(run)[1 - self.axis]
         return uint32(shared + self.result.dtype.itemsize * (part * self.source.shape[1 - self.axis] + line))
 
@@ -125,7 +127,7 @@ def _reduction(name: str, x: Any, axis: Any) -> tuple[Reduction, Fragments]:
 
 @generic
 def reduce(function: Any, x: Any, axis: Folded) -> Lowering:
-    """A tile of length 1 along `axis`. `function`, such as `max`, must be associative and commutative."""
+    """Reduce `x` to a length of 1 along `axis`. `function`, such as `max`, must be associative and commutative."""
     require_function("tiles.reduce", function)
     reduction, result = _reduction("tiles.reduce", x, axis)
     return Lowering(reduction.given, result, reduction.shared_bytes)
@@ -133,6 +135,6 @@ def reduce(function: Any, x: Any, axis: Folded) -> Lowering:
 
 @generic
 def sum(x: Any, axis: Folded) -> Lowering:
-    """A tile of length 1 along `axis`."""
+    """Sum `x` to a length of 1 along `axis`."""
     reduction, result = _reduction("tiles.sum", x, axis)
     return Lowering(reduction.add, result, reduction.shared_bytes)

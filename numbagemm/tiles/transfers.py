@@ -1,4 +1,4 @@
-"""Loaders and storers: between registers and either kind of memory."""
+"""Loads and stores between registers and global or shared memory."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ from .memory import Global, Memory, Shared
 
 @dataclass(frozen=True)
 class Runs:
-    """Moves `length` neighbours in a row, packed in words: as one vector, or else one by one.
+    """Moves `length` adjacent elements of a row, packed in words: as one vector, or else one by one.
 
     What lies outside a global tile's array reads as zero, and is not written.
     """
@@ -31,7 +31,7 @@ class Runs:
 
     @property
     def forms(self) -> tuple[str, str]:
-        """Of one element, and of all."""
+        """The PTX types that move one element, and a whole run."""
         return self.memory.form(1), self.memory.form(self.length)
 
     @property
@@ -92,7 +92,7 @@ class Holder(Protocol):
 
 @dataclass(frozen=True)
 class Transfer:
-    """One branch, which the whole block takes alike, chooses between vectors and single elements."""
+    """Loads or stores a thread's runs. One block-uniform branch chooses between vectors and single elements."""
 
     holder: Holder
     memory: Memory
@@ -146,11 +146,11 @@ class Transfer:
 
 @dataclass(frozen=True)
 class MatrixLoad:
-    """From a 16-bit shared tile of either order, with one ldmatrix for each group of up to four blocks."""
+    """Loads a 16-bit shared tile of either order, with one ldmatrix for each group of up to four blocks."""
 
     fragments: Fragments
     memory: Shared
-    downwards: bool  # a group's registers are then those of one operand `a`, else of operands `b`
+    downwards: bool  # whether a group's blocks are numbered down its columns, as for `a`, or along rows, as for `b`
 
     @property
     def group(self) -> tuple[int, int]:
@@ -169,7 +169,7 @@ class MatrixLoad:
         col = col * self.fragments.own[1] + across * BLOCK + (lane & 7 if self.memory.column_major else 0)
         for top in unroll(0, self.fragments.down, self.group[0]):
             for left in unroll(0, self.fragments.across, self.group[1]):
-                # The swizzle repeats every block of lines, so all of those share one register for their address.
+                # The swizzle repeats every block of lines, so all such blocks share one address register.
                 if self.memory.column_major:
                     address, blocks = self.memory.address(source, int32(row + top * BLOCK), int32(col), True), left
                 else:
@@ -178,7 +178,7 @@ class MatrixLoad:
 
     @device
     def block(self, i: int) -> tuple[int, int]:
-        """The place of a group's i-th."""
+        """The row and column of the i-th block within a group."""
         if self.downwards:
             return i % self.group[0], i // self.group[0]
         else:
@@ -195,9 +195,9 @@ class MatrixLoad:
 
 @dataclass(frozen=True)
 class FactorLoad:
-    """From a float64 shared tile of either order, with each block's columns in the order 0, 4, 1, 5 and so on.
+    """Loads a float64 shared tile of either order, with each block's columns in the order 0, 4, 1, 5 and so on.
 
-    A run is then no vector, and so lands in the very registers that the instruction takes.
+    A run is then not loaded as a vector, so each element lands in the register that the instruction takes it from.
     """
 
     fragments: Fragments
@@ -226,7 +226,7 @@ def loader(source: Any, target: Fragments) -> Lowering:
 
 
 def factor_loader(source: Shared, target: Fragments) -> Lowering:
-    """For tiles that go only to `gemm`, and both from here: a product does not depend on the order of K."""
+    """A load that may permute K. It suits only `gemm`'s operands, and both operands must be loaded this way."""
     if source.dtype.itemsize == 8:
         return Lowering(FactorLoad(target.upright, source.like(target)).load, target)
     return loader(source, target)

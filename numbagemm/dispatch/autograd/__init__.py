@@ -1,1 +1,1 @@
-"""What PyTorch's autograd is told of a call. Nothing imports this until a tensor requires a gradient."""
+"""Records calls in PyTorch's autograd. A plain call imports this package only if a tensor requires a gradient."""

@@ -1,4 +1,4 @@
-"""What PyTorch's autograd is told of a call that has run. It is imported only once a tensor requires a gradient."""
+"""The gradients of a product, and how a call that has run is recorded in PyTorch's autograd."""
 
 import functools
 from collections.abc import Callable, Container, Mapping
@@ -11,9 +11,10 @@ from . import no_gradient
 
 
 def record(inputs: Mapping[str, Any], outputs: Mapping[str, Any], updated: Container[str], derivative: Any) -> None:
-    """Give the outputs a history. Without a `derivative` it is one that raises, so that no term is silently missed.
+    """Give the outputs an autograd history.
 
-    The `updated` outputs may keep some of their old values.
+    Without a `derivative` the history raises in backward, so that no term is silently missed. The `updated` outputs may
+    keep some of their old values.
     """
     tensors = {name: x for name, x in inputs.items() if isinstance(x, Tensor)}
     if derivative and len(tensors) == len(inputs) and not any(map(torch.is_inference, tensors.values())):
@@ -51,7 +52,7 @@ class _Product(torch.autograd.Function):
 
 
 def save(ctx: Any, inputs: tuple[Any, ...]) -> None:
-    """Each operand is needed only for the other's gradient."""
+    """Save what backward needs. An operand is saved only if the other operand requires a gradient."""
     a, b, *_ = inputs
     ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
     ctx.operands = [x is not None and (x.shape, x.is_complex()) for x in inputs]
@@ -60,7 +61,7 @@ def save(ctx: Any, inputs: tuple[Any, ...]) -> None:
 def operand_gradients(
     multiply: Callable[..., Tensor], grad: Tensor, operands: Any, shapes: Any, needs: Any
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Of `a @ b`, for those of the two that need one."""
+    """The gradients of `a @ b` with respect to `a` and `b`, with None for an operand that needs none."""
     (a, b), grad = operands, _as_matrices(unbroadcast(grad), shapes)
     return (
         _summed(multiply, grad, (b if b.ndim > 1 else b[:, None]).mH, shapes[0]) if needs[0] else None,
@@ -69,18 +70,18 @@ def operand_gradients(
 
 
 def _as_matrices(grad: Tensor, shapes: Any) -> Tensor:
-    """With the axes that a vector operand leaves out of the result."""
+    """`grad`, with the axes restored that a vector operand leaves out of the result."""
     grad = grad if len(shapes[1]) > 1 else grad.unsqueeze(-1)
     return grad if len(shapes[0]) > 1 else grad.unsqueeze(-2)
 
 
 def unbroadcast(grad: Tensor) -> Tensor:
-    """That of a sum is one number with strides of 0, which the fast kernels cannot load."""
+    """`grad`, copied if it is broadcast. The gradient of a sum has strides of 0, which the fast kernels cannot load."""
     return grad.contiguous() if 0 in grad.stride()[-2:] else grad
 
 
 def _summed(multiply: Callable[..., Tensor], x: Tensor, y: Tensor, shape: Any) -> Tensor:
-    """`x @ y`, summed down to `shape`. The axes to sum over join K, so that no stack of products is ever made."""
+    """`x @ y`, summed down to `shape`. The axes to sum over join K, so that no batch of products is ever made."""
     axes = max(x.ndim, y.ndim)
     x, y = (each[(None,) * (axes - each.ndim)] for each in (x, y))
     kept = ((1,) * axes + tuple(shape[:-2]))[len(shape[:-2]) + 2 :]
@@ -92,6 +93,6 @@ def _summed(multiply: Callable[..., Tensor], x: Tensor, y: Tensor, shape: Any) -
 
 
 def projected(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-    """A real operand has a real gradient. Autograd itself rounds it to the operand's type."""
+    """`grads`, with only the real part for each real operand. Autograd itself rounds each to its operand's type."""
     pairs = zip(grads, ctx.operands, strict=False)
     return tuple(x.real if x is not None and x.is_complex() and not operand[1] else x for x, operand in pairs)

@@ -1,6 +1,7 @@
-"""A history that raises in backward, for a tensor that we wrote and have no gradient of.
+"""An autograd history that raises in backward, for a tensor written by a call that has no gradient.
 
-A program may never call backward. So this must not fail where PyTorch forbids a write in place, nor grow in a loop.
+A program may never call backward. So attaching the history must not fail where PyTorch forbids a write in place, and
+the history must not grow in a loop.
 """
 
 import gc
@@ -21,7 +22,10 @@ _written = WeakIdKeyDictionary()  # for each buffer, the parts that were written
 
 
 def attach(out: Tensor, sources: list[Tensor], updated: bool) -> None:
-    """`sources` require a gradient. An `updated` tensor may keep some of its old values."""
+    """Make a backward pass through `out` raise.
+
+    `sources` are the inputs that require a gradient. If `updated`, `out` may keep some of its old values.
+    """
     if out.is_inference():
         _forbid(*sources)
         return
@@ -29,7 +33,8 @@ def attach(out: Tensor, sources: list[Tensor], updated: bool) -> None:
     if not base.requires_grad or _is_restricted(out):
         _free_views(base)
     if leaves := [x for x in (base, out) if x.is_leaf and x.requires_grad]:
-        _forbid(*leaves * any(_base(x) is not base for x in sources))
+        if any(_base(x) is not base for x in sources):
+            _forbid(*leaves)
     elif sources or base.requires_grad:
         if all(_base(x) is not base for x in sources):
             sources = sources + _cut_history(out, base, updated)
@@ -41,13 +46,13 @@ def _base(x: Tensor) -> Tensor:
 
 
 def _is_restricted(x: Tensor) -> bool:
-    """A view such as those of `chunk` raises when it is used, once its base has a new history."""
+    """Whether `x` is a view, such as `chunk` makes, that raises when it is used after its base gets a new history."""
     is_leaf = x.requires_grad != _base(x).requires_grad
     return x._base is not None and not is_leaf and _get_creation_meta(x) != CreationMeta.DEFAULT
 
 
 def _free_views(base: Tensor) -> None:
-    """PyTorch counts a tensor's views, but only the collector can find them."""
+    """Make the restricted views of `base` ordinary. PyTorch counts views; only the garbage collector can find them."""
     objects = itertools.chain.from_iterable(map(gc.get_objects, range(3)))  # the youngest first
     views = (x for x in objects if issubclass(type(x), Tensor) and x._base is base)
     for view in filter(_is_restricted, list(itertools.islice(views, base._use_count() - 1))):
@@ -55,7 +60,10 @@ def _free_views(base: Tensor) -> None:
 
 
 def _cut_history(out: Tensor, base: Tensor, updated: bool) -> list[Tensor]:
-    """Of a buffer that is written again, which would keep the activations of every step. Gives what it still needs."""
+    """Detach a buffer that is written again, whose history would otherwise keep the activations of every step.
+
+    Returns the leaves on which the buffer still depends.
+    """
     if out is base and not updated:
         base.detach_()
         return []
