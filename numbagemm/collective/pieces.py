@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..core.problem import Problem
-from ..epilogue.complex import Rows, Runs, in_real_units
+from ..epilogue.direct_store import Runs
 from ..isa import barriers, conversions
 from ..jit import device, float32, int32, reinterpret, uint32
 from ..tensors.indexing import Tile
-from ..tensors.strided import Strided, matrix_start, strided
+from ..tensors.strided import Rows, Strided, in_real_units, matrix_start, strided
 
 PIECES = 3
 SLICE = 16  # of K. A repacked row has the pieces of each slice in turn, the largest first.

@@ -13,7 +13,7 @@ from ..core.dtypes import FLOAT64, INT32, DType, promote
 from ..core.launch import Launch, Pointer, Workspace
 from ..core.problem import Operand, Problem
 from ..core.views import dense
-from ..epilogue.direct_store import Elements, Result
+from ..epilogue.direct_store import ElementParams, ElementStore
 from ..isa import clusters
 from ..jit import device, int32, int64, unroll
 from ..tensors.indexing import divide
@@ -66,12 +66,12 @@ class ReduceParams(NamedTuple):
     partials: Any
     parts: int
     sharers: int  # lanes that add up one element, as there may be hundreds of parts of a small result
-    out: Elements
+    out: ElementParams
 
 
 @dataclass(frozen=True)
 class Reduce:
-    result: Result
+    store: ElementStore
     number: DType
     pdl: bool  # whether it starts while the products end
 
@@ -90,7 +90,7 @@ class Reduce:
         width = divide(int32(32), params.sharers)[0]
         sharer, element = divide(lane, width)
         element, total = int32(warp * width + element), self.wide.type(0)
-        batch, row, col = self.result.locate(out, element)
+        batch, row, col = self.store.locate(out, element)
         if self.pdl:
             clusters.launch_dependents()
             clusters.grid_dependency_wait()
@@ -101,7 +101,7 @@ class Reduce:
         while width < 32:
             total, width = self.wide.type(total + self.shuffled(total, width)), int32(2 * width)
         if element < out.size and sharer == 0:
-            self.result.store(total, out, batch, row, col)
+            self.store.store(total, out, batch, row, col)
 
     @device
     def part(self, params: ReduceParams, part: int, element: int) -> Any:
@@ -117,11 +117,11 @@ class Reduce:
 
 def summed(launch: Launch, problem: Problem, parts: int, chip: Chip) -> Launch:
     """The launch of the partial products of `problem`, followed by their sum and the epilogue."""
-    result, size, sharers = Result.of(problem), problem.batch_count * problem.m * problem.n, 1
+    store, size, sharers = ElementStore.of(problem), problem.batch_count * problem.m * problem.n, 1
     while sharers < 32 and sharers * IN_FLIGHT < parts and 2 * sharers * size <= chip.sm_count * THREADS_IN_SM:
         sharers *= 2
     number = _number(problem)
-    params = ReduceParams(Pointer(PARTIALS, number), int32(parts), int32(sharers), result.arguments(problem))
-    adding = Launch(Reduce(result, number, launch.pdl), (params,), -(-size * sharers // THREADS), pdl=launch.pdl)
+    params = ReduceParams(Pointer(PARTIALS, number), int32(parts), int32(sharers), store.parameters(problem))
+    adding = Launch(Reduce(store, number, launch.pdl), (params,), -(-size * sharers // THREADS), pdl=launch.pdl)
     workspace = Workspace(PARTIALS, parts * size * number.itemsize)
     return replace(launch, workspace=workspace, after=(adding,))

@@ -10,6 +10,7 @@ from ..core.problem import Problem
 from ..epilogue.tma_store import StoreParams, TmaStore, suits_tma
 from ..jit import device, int32, unroll
 from ..tensors.indexing import Tile, divide
+from ..tensors.terms import block_scales
 from ..tensors.tma import tma_fault
 from . import repack
 from .pdl import with_pdl
@@ -51,9 +52,10 @@ def prepared(problem: Problem, swap: bool = False) -> tuple[Problem, tuple[Launc
 class TmaParams(NamedTuple):
     a: OperandParams
     b: OperandParams
-    target: StoreParams
+    store: StoreParams
     tiling: Tiling
     steps: int  # along K, a stage each
+    block_scales: tuple[Any, Any]
     spacing: Any = ()  # steps from one chunk of a store to the next, in a kernel that defers them
     originals: Any = ()  # of operands that are in pieces
 
@@ -88,7 +90,9 @@ class TmaMainloop:
         a, b, batch, k = problem.a, problem.b.transposed, problem.batch, problem.k
         few_cols, few_rows = tiling.cols <= 2 < tiling.rows, tiling.rows <= 2 < tiling.cols or bool(problem.offsets)
         sources = self.a.source(a, batch, problem.m, k, few_cols), self.b.source(b, batch, problem.n, k, few_rows)
-        return TmaParams(*sources, self.store.argument(problem), tiling, int32(-(-k // self.depth)))
+        return TmaParams(
+            *sources, self.store.parameters(problem), tiling, int32(-(-k // self.depth)), block_scales(problem)
+        )
 
     @device
     def fetches(self, params: TmaParams, tile: Tile, rank: int) -> tuple[Fetch, Fetch]:

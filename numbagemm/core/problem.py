@@ -98,6 +98,7 @@ class Problem:
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
     swapped: bool = False  # whether its rows are the caller's columns
     fold: Fold | None = None
+    complex_as_real: bool = False  # whether `a` and `b` are real, and `m` and `n` twice those of a complex `out`
     carry: Operand | None = None  # the sums over earlier chunks of K, which are added first
 
     def __str__(self) -> str:

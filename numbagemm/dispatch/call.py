@@ -11,7 +11,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.launch import Job
 from ..core.views import CPU, View, dense
-from ..epilogue.fusion import FAULT
+from ..epilogue.user_function import FAULT
 from ..runtime import faults, lifetimes, memory
 from ..runtime.device import Bound, Device, Kernel
 from ..runtime.libraries import LIBRARIES

@@ -15,7 +15,7 @@ from ..core.launch import Array, map_arguments
 from ..core.problem import EpilogueSpec, Extra
 from ..core.views import View
 from ..epilogue.activations import NAMES
-from ..epilogue.fusion import users_arguments
+from ..epilogue.user_function import users_arguments
 from ..jit.bridge import SIMULATING
 from ..jit.snapshots import Snapshot, snapshot
 from ..jit.traits import Traits

@@ -1,51 +1,92 @@
-"""The result as a flat list of elements, for kernels in which a thread finishes one."""
+"""Stores that go from registers straight to global memory, one element at a time, for any type and strides."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ..core.problem import Problem
-from ..jit import device, int32, registers, uint32
+from ..jit import device, int32, registers, reinterpret, uint32, unroll
 from ..tensors.codecs import Codec, codec
-from ..tensors.indexing import batch_coordinates, divide
-from ..tensors.strided import Strided, matrix_start, strided
-from .fusion import Epilogue, Terms
+from ..tensors.indexing import Tile, batch_coordinates, divide
+from ..tensors.strided import Strided, index, matrix_start, strided
+from .fusion import PAIR, Epilogue, pair
+from .operation import Fragment
 
 
-class Elements(NamedTuple):
+class Runs(Protocol):
+    """The layout of a thread's accumulators in its tile, as runs of two neighbours in a row."""
+
+    @property
+    def runs(self) -> int: ...
+    def place(self, run: int) -> tuple[int, int]: ...
+
+
+@dataclass(frozen=True)
+class DirectStore:
+    """Applies the epilogue to a thread's accumulators of a tensor-core tile."""
+
+    layout: Runs
+    acc_type: Any
+    epilogue: Epilogue
+    codec: Codec
+
+    @device
+    def step(self, acc: Any, run: int, tile: Tile, last_col: int, arguments: Any, state: Any) -> Fragment:
+        """One run of accumulators after the epilogue."""
+        row, col = self.layout.place(run)
+        values = tuple(reinterpret(acc[PAIR * run + i], self.acc_type) for i in unroll(PAIR))
+        fragment = pair(values, tile, index(int32(tile.row + row)), index(int32(tile.col + col)), last_col, True)
+        return self.epilogue.step(fragment, arguments, state)
+
+    @device
+    def store(self, acc: Any, out: Strided, tile: Tile, last_col: int, arguments: Any, state: Any) -> None:
+        for run in unroll(self.layout.runs):
+            self.write(out, self.step(acc, run, tile, last_col, arguments, state))
+
+    @device
+    def write(self, out: Strided, result: Fragment) -> None:
+        start = matrix_start(out, result.batch) + result.row * out.row_stride
+        for i in unroll(self.epilogue.output_width):
+            if result.inside[i]:
+                out.data[start + result.cols[i] * out.col_stride] = self.codec.encode(result.values[i])
+
+
+class ElementParams(NamedTuple):
     array: Strided
     size: int
     batch: tuple[int, ...]
     m: int
     n: int
-    terms: Terms
+    epilogue: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Result:
+class ElementStore:
+    """Treats the result as a flat list of elements, for kernels in which each thread makes one."""
+
     epilogue: Epilogue
     codec: Codec
 
     @classmethod
-    def of(cls, problem: Problem) -> "Result":
-        return cls(Epilogue.of(problem), codec(problem.out.dtype))
+    def of(cls, problem: Problem) -> "ElementStore":
+        return cls(Epilogue.of(problem, width=1), codec(problem.out.dtype))
 
-    def arguments(self, problem: Problem) -> Elements:
-        size, m, n, *batch = map(
-            int32, (problem.batch_count * problem.m * problem.n, problem.m, problem.n, *problem.batch)
-        )
-        return Elements(strided(problem.out), size, tuple(batch), m, n, self.epilogue.terms(problem))
+    def parameters(self, problem: Problem) -> ElementParams:
+        m, n = problem.m, problem.n
+        sizes = int32(problem.batch_count * m * n), tuple(map(int32, problem.batch)), int32(m), int32(n)
+        return ElementParams(strided(problem.out), *sizes, self.epilogue.arguments(problem))
 
     @device
-    def locate(self, out: Elements, element: int) -> tuple[Any, int, int]:
-        """Its place in the stack, its row and its column."""
+    def locate(self, out: ElementParams, element: int) -> tuple[Any, int, int]:
+        """The element's coordinates in the batch, its row and its column."""
         rows, col = divide(element, out.n)
-        batch_index, row = divide(rows, out.m)
-        return batch_coordinates(batch_index, out.batch), row, col
+        matrix, row = divide(rows, out.m)
+        return batch_coordinates(matrix, out.batch), row, col
 
     @device
-    def store(self, total: Any, out: Elements, batch: Any, row: int, col: int) -> None:
-        array, amax = out.array, registers(1, uint32)
-        self.epilogue.open(amax)
-        value = self.codec.encode(self.epilogue.apply(total, out.terms, amax, batch, row, col, True))
-        array.data[matrix_start(array, batch) + row * array.row_stride + col * array.col_stride] = value
-        self.epilogue.close(amax, out.terms)
+    def store(self, acc: Any, out: ElementParams, batch: Any, row: int, col: int) -> None:
+        array, state = out.array, registers(self.epilogue.state_words, uint32)
+        self.epilogue.start(out.epilogue, state)
+        result = self.epilogue.step(Fragment((acc,), batch, row, (col,), (True,)), out.epilogue, state)
+        offset = matrix_start(array, batch) + row * array.row_stride + col * array.col_stride
+        array.data[offset] = self.codec.encode(result.values[0])
+        self.epilogue.end(out.epilogue, state)

@@ -9,14 +9,14 @@ from ..core.dtypes import DType
 from ..core.problem import Problem
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..isa import barriers, moves, stmatrix, tma
-from ..jit import device, int32, int64, registers, reinterpret, uint32, unroll
+from ..jit import device, float32, int32, int64, registers, reinterpret, uint32, unroll
 from ..tensors.codecs import Codec, codec
 from ..tensors.indexing import Tile, divide
 from ..tensors.packing import Packer
 from ..tensors.strided import index, matrix_start, strided
 from ..tensors.tma import mapped, tma_fault, widest_swizzle
-from .complex import Combiner
-from .fusion import Epilogue, Terms
+from .direct_store import DirectStore
+from .fusion import PAIR, Epilogue, pair
 
 STRIP_ROWS = 16
 
@@ -49,7 +49,7 @@ class StoreParams(NamedTuple):
     map: Any  # a tensor map of the result, and a Strided of it: each is () unless it is used
     array: Any
     last_col: int
-    terms: Terms
+    epilogue: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ class TmaStore:
     def of(cls, problem: Problem, width: int, shared_bytes: int) -> "TmaStore":
         """With as many buffers as are useful and fit in `shared_bytes`."""
         if problem.out.dtype.kind == "c":
-            return ComplexStore(width, problem.out.dtype, Epilogue.of(problem), by_tma=False)
-        store = cls(width, problem.out.dtype, Epilogue.of(problem), suits_tma(problem), bool(problem.offsets))
+            return ComplexStore(width, problem.out.dtype, Epilogue.of(problem, PAIR), by_tma=False)
+        store = cls(width, problem.out.dtype, Epilogue.of(problem, PAIR), suits_tma(problem), bool(problem.offsets))
         if store.by_tma:
             return replace(store, buffers=min(store.chunks, shared_bytes // store.chunk_bytes))
         return replace(store, downwards=problem.swapped and problem.out.row_stride == 1)
@@ -84,11 +84,11 @@ class TmaStore:
         """With as many chunks held as fit in so many spare registers."""
         return replace(self, held=min(self.chunks, registers // self.chunk_words))
 
-    def argument(self, problem: Problem) -> StoreParams:
+    def parameters(self, problem: Problem) -> StoreParams:
         out, m, n = problem.out, problem.m, problem.n
         tensor = mapped(out, problem.batch, m, n, (STRIP_ROWS, self.chunk_cols)) if self.by_tma else ()
         array = strided(out) if self.grouped or not self.by_tma else ()
-        return StoreParams(tensor, array, int32(n - 1), self.epilogue.terms(problem))
+        return StoreParams(tensor, array, int32(n - 1), self.epilogue.arguments(problem))
 
     @property
     def run(self) -> int:
@@ -112,11 +112,6 @@ class TmaStore:
     @property
     def codec(self) -> Codec:
         return codec(self.dtype)
-
-    @property
-    def reads_much(self) -> bool:
-        """Then a branch for each chunk keeps ptxas from starting more loads than it has registers for."""
-        return bool(self.epilogue.carry or self.epilogue.c or self.epilogue.users)
 
     @property
     def swizzle(self) -> int:
@@ -158,38 +153,39 @@ class TmaStore:
         return tuple((spare if chunk < spare else self.buffers) - 1 for chunk in range(self.chunks))
 
     @device
-    def prefetch(self, target: StoreParams, strip: Tile) -> None:
+    def prefetch(self, params: StoreParams, strip: Tile) -> None:
         """What `convert` will read. Its loads would else wait for memory, one batch after another."""
-        if self.epilogue.needs_place:
+        if self.epilogue.needs_coordinates:
             lane = barriers.lane()
             row = min(int32(strip.row + (lane & 15)), int32(strip.stop - 1))
-            self.epilogue.prefetch(target.terms, strip.batch, row, min(int32(strip.col + 8 * lane), target.last_col))
+            self.epilogue.prefetch(params.epilogue, strip.batch, row, min(int32(strip.col + 8 * lane), params.last_col))
 
     @device
-    def convert(self, acc: Any, words: Any, amax: Any, target: StoreParams, strip: Tile) -> None:
-        if not self.epilogue.needs_place:  # noqa: SIM114  (it is folded)
-            self.convert_strip(acc, words, amax, target, strip, False)
-        elif strip.row + STRIP_ROWS <= strip.stop and strip.col + self.width <= target.last_col + 1:
-            self.convert_strip(acc, words, amax, target, strip, False)
+    def convert(self, acc: Any, words: Any, state: Any, params: StoreParams, strip: Tile) -> None:
+        if not self.epilogue.needs_coordinates:  # noqa: SIM114  (it is folded)
+            self.convert_strip(acc, words, state, params, strip, False)
+        elif strip.row + STRIP_ROWS <= strip.stop and strip.col + self.width <= params.last_col + 1:
+            self.convert_strip(acc, words, state, params, strip, False)
         else:
-            self.convert_strip(acc, words, amax, target, strip, True)
+            self.convert_strip(acc, words, state, params, strip, True)
 
     @device
-    def convert_strip(self, acc: Any, words: Any, amax: Any, target: StoreParams, strip: Tile, padded: bool) -> None:
+    def convert_strip(self, acc: Any, words: Any, state: Any, params: StoreParams, strip: Tile, padded: bool) -> None:
         lane = barriers.lane()
         first = Tile(int32(strip.row + (lane >> 2)), int32(strip.col + 2 * (lane & 3)), strip.batch, strip.stop)
         for chunk in unroll(self.chunks):
-            if not (self.reads_much or padded) or strip.col + chunk * self.chunk_cols <= target.last_col:
-                self.convert_chunk(acc, words, amax, target, first, padded, chunk)
+            # A branch for each chunk keeps ptxas from starting more loads than it has registers for.
+            if not (self.epilogue.reads_much or padded) or strip.col + chunk * self.chunk_cols <= params.last_col:
+                self.convert_chunk(acc, words, state, params, first, padded, chunk)
             else:
                 self.clear_chunk(words, chunk)
 
     @device
     def convert_chunk(
-        self, acc: Any, words: Any, amax: Any, target: StoreParams, first: Tile, padded: bool, chunk: int
+        self, acc: Any, words: Any, state: Any, params: StoreParams, first: Tile, padded: bool, chunk: int
     ) -> None:
         for block in unroll(self.chunk_cols // 8):
-            self.convert_block(acc, words, amax, target, first, padded, chunk * (self.chunk_cols // 8) + block)
+            self.convert_block(acc, words, state, params, first, padded, chunk * (self.chunk_cols // 8) + block)
 
     @device
     def clear_chunk(self, words: Any, chunk: int) -> None:
@@ -198,10 +194,12 @@ class TmaStore:
 
     @device
     def convert_block(
-        self, acc: Any, words: Any, amax: Any, target: StoreParams, first: Tile, padded: bool, block: int
+        self, acc: Any, words: Any, state: Any, params: StoreParams, first: Tile, padded: bool, block: int
     ) -> None:
         """Eight columns, of which a thread has two in each of two rows. They make as many words as each has bytes."""
-        x = tuple(self.finish(acc, amax, target, first, padded, 4 * block + i) for i in unroll(4))
+        x = self.step(acc, state, params, first, padded, 2 * block) + self.step(
+            acc, state, params, first, padded, 2 * block + 1
+        )
         if self.dtype.itemsize == 1:
             words[block] = self.packer.pack(x[0], x[1]) | self.packer.pack(x[2], x[3]) << 16
         elif self.dtype.itemsize == 2:
@@ -211,55 +209,52 @@ class TmaStore:
                 words[4 * block + i] = reinterpret(self.codec.encode(x[i]), uint32)
 
     @device
-    def finish(self, acc: Any, amax: Any, target: StoreParams, first: Tile, padded: bool, i: int) -> Any:
-        """Sum `i` after the epilogue, `first` being the position of this thread's sum 0."""
-        row, col = index(first.row) + 8 * (i >> 1 & 1), index(first.col) + (8 * (i >> 2) + (i & 1))
-        inside = True
-        if padded:  # padding borrows a position at the edge: with no branch, a chunk's loads overlap
-            inside = (int32(row) < first.stop) & (int32(col) <= target.last_col)
-            row, col = index(min(int32(row), int32(first.stop - 1))), index(min(int32(col), target.last_col))
-        return self.epilogue.apply(acc[i], target.terms, amax, first.batch, row, col, inside)
+    def step(self, acc: Any, state: Any, params: StoreParams, first: Tile, padded: bool, run: int) -> Any:
+        """The two values of a run after the epilogue. `first` is where this thread's first accumulator lies."""
+        row, col = index(first.row) + 8 * (run & 1), index(first.col) + 8 * (run >> 1)
+        fragment = pair((acc[2 * run], acc[2 * run + 1]), first, row, col, params.last_col, padded)
+        return self.epilogue.step(fragment, params.epilogue, state).values
 
     @device
-    def send(self, words: Any, staging: int, target: StoreParams, strip: Tile) -> None:
+    def send(self, words: Any, staging: int, params: StoreParams, strip: Tile) -> None:
         for chunk in unroll(self.first_held):
             if self.by_tma and barriers.elect():
                 tma.wait_for_stores(pending=self.stores_since[chunk])
-            self.send_chunk(words, staging + chunk % self.buffers * self.chunk_bytes, target, strip, chunk)
+            self.send_chunk(words, staging + chunk % self.buffers * self.chunk_bytes, params, strip, chunk)
 
     @device
-    def send_held(self, words: Any, staging: int, target: StoreParams, strip: Tile, start: int, stop: int) -> None:
+    def send_held(self, words: Any, staging: int, params: StoreParams, strip: Tile, start: int, stop: int) -> None:
         """Those from `start` up to `stop`. They must all go, in order, after `send`."""
         for chunk in unroll(self.first_held, self.chunks):
             if start <= chunk - self.first_held and chunk - self.first_held < stop:
                 if self.by_tma and barriers.elect():
                     tma.wait_for_stores(pending=self.stores_since[chunk])
-                self.send_chunk(words, staging + chunk % self.buffers * self.chunk_bytes, target, strip, chunk)
+                self.send_chunk(words, staging + chunk % self.buffers * self.chunk_bytes, params, strip, chunk)
 
     @device
-    def send_chunk(self, words: Any, buffer: int, target: StoreParams, strip: Tile, chunk: int) -> None:
+    def send_chunk(self, words: Any, buffer: int, params: StoreParams, strip: Tile, chunk: int) -> None:
         barriers.sync_warp()
         for word in unroll(0, self.chunk_words, 4):
             self.stage(words, chunk * self.chunk_words + word, buffer, 8 * word)
         left = int32(strip.col + chunk * self.chunk_cols)
         if not self.by_tma:
-            self.copy_out(buffer, target, strip, left)
+            self.copy_out(buffer, params, strip, left)
         elif self.grouped:
             if strip.row + STRIP_ROWS <= strip.stop:
-                self.start_store(buffer, target, strip, left)
+                self.start_store(buffer, params, strip, left)
             else:
-                self.copy_out(buffer, target, strip, left)
+                self.copy_out(buffer, params, strip, left)
                 if barriers.elect():
                     tma.skip_store()
         else:
-            self.start_store(buffer, target, strip, left)
+            self.start_store(buffer, params, strip, left)
 
     @device
-    def start_store(self, buffer: int, target: StoreParams, strip: Tile, left: int) -> None:
+    def start_store(self, buffer: int, params: StoreParams, strip: Tile, left: int) -> None:
         barriers.fence_async_proxy()
         barriers.sync_warp()
         if barriers.elect():
-            tma.store(buffer, target.map, left, strip.row, strip.batch[2], strip.batch[1], strip.batch[0])
+            tma.store(buffer, params.map, left, strip.row, strip.batch[2], strip.batch[1], strip.batch[0])
 
     @device
     def stage(self, words: Any, i: int, buffer: int, byte: int) -> None:
@@ -279,12 +274,12 @@ class TmaStore:
             stmatrix.store_pair(address + 8 * self.swizzle, words[i + 2], words[i + 3])
 
     @device
-    def copy_out(self, buffer: int, target: StoreParams, strip: Tile, left: int) -> None:
+    def copy_out(self, buffer: int, params: StoreParams, strip: Tile, left: int) -> None:
         barriers.sync_warp()
-        out, (row, col) = target.array, divide(barriers.lane(), int32(32 // self.swath[0]))
+        out, (row, col) = params.array, divide(barriers.lane(), int32(32 // self.swath[0]))
         col = int32(col * self.run)
         first = matrix_start(out, strip.batch) + (strip.row + row) * out.row_stride + (left + col) * out.col_stride
-        rows, cols = int32(strip.stop - strip.row - row), int32(target.last_col + 1 - left - col)
+        rows, cols = int32(strip.stop - strip.row - row), int32(params.last_col + 1 - left - col)
         for across in range(0, self.chunk_cols, self.swath[1]):
             address = reinterpret(out.data, int64) + (first + across * out.col_stride) * self.dtype.itemsize
             place = self.swizzled(row, int32((col + across) * self.dtype.itemsize))
@@ -308,8 +303,13 @@ class TmaStore:
         return int32(offset ^ ((offset >> 3) & (self.swizzle - 16)))
 
     @device
-    def close(self) -> None:
-        """Shared memory must outlive the stores that read it."""
+    def start(self, params: StoreParams, state: Any) -> None:
+        self.epilogue.start(params.epilogue, state)
+
+    @device
+    def end(self, params: StoreParams, state: Any) -> None:
+        """End the epilogue, and wait for TMA: shared memory must outlive the stores that read it."""
+        self.epilogue.end(params.epilogue, state)
         if self.by_tma and barriers.elect():
             tma.wait_for_stores(pending=0)
 
@@ -321,18 +321,18 @@ class ComplexStore(TmaStore):
         return self
 
     @property
-    def combiner(self) -> Combiner:
-        return Combiner(Strip(self.width), self.epilogue)
+    def direct(self) -> DirectStore:
+        return DirectStore(Strip(self.width), float32, self.epilogue, self.codec)
 
     @device
-    def prefetch(self, target: StoreParams, strip: Tile) -> None:
+    def prefetch(self, params: StoreParams, strip: Tile) -> None:
         pass
 
     @device
-    def convert(self, acc: Any, words: Any, amax: Any, target: StoreParams, strip: Tile) -> None:
-        self.combiner.store(acc, amax, target.array, target.terms, strip, int32(target.last_col + 1))
+    def convert(self, acc: Any, words: Any, state: Any, params: StoreParams, strip: Tile) -> None:
+        self.direct.store(acc, params.array, strip, params.last_col, params.epilogue, state)
         barriers.sync_warp()
 
     @device
-    def send(self, words: Any, staging: int, target: StoreParams, strip: Tile) -> None:
+    def send(self, words: Any, staging: int, params: StoreParams, strip: Tile) -> None:
         pass

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.dtypes import DType
-from ..core.problem import SCALE_BLOCK, Operand, Scale
+from ..core.problem import SCALE_BLOCK, Operand, Problem, Scale
 from ..isa import moves
 from ..jit import device, int64, reinterpret, unroll
 from .codecs import Codec, codec
@@ -82,3 +82,9 @@ def factor(scale: Scale | None, number: DType, blocked: bool) -> Factor:
 def argument(array: Operand | Scale | None) -> Any:
     """A Strided, or () for one that is absent."""
     return strided(array.array if isinstance(array, Scale) else array) if array else ()
+
+
+def block_scales(problem: Problem) -> tuple[Any, Any]:
+    """The arguments for a mainloop's factors of `a` and of `b`."""
+    a, b = (argument(scale) if scale and scale.blocked else () for scale in (problem.scale_a, problem.scale_b))
+    return a, b

@@ -61,7 +61,7 @@ def test_a_wave_is_compact(config):
 
 @pytest.mark.parametrize("width", range(16, 257, 16))
 def test_no_store_buffer_is_refilled_while_tma_may_read_it(width):
-    store = TmaStore(width, BF16, Epilogue.of(TEMPLATE), by_tma=True)
+    store = TmaStore(width, BF16, Epilogue.of(TEMPLATE, 2), by_tma=True)
     for buffers in range(1, store.chunks + 1):
         pending = []
         for chunk in list(range(store.chunks)) * 3:

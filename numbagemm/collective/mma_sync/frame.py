@@ -10,13 +10,14 @@ from ...core.chip import Chip
 from ...core.dtypes import FLOAT16, INT8, PTX_BYTES, DType
 from ...core.launch import Launch, Program
 from ...core.problem import Operand, Problem
-from ...epilogue.complex import Combiner
-from ...epilogue.fusion import Epilogue, Terms
-from ...jit import device, int32, int64, registers, reinterpret, uint32
+from ...epilogue.direct_store import DirectStore
+from ...epilogue.fusion import PAIR, Epilogue
+from ...jit import device, int32, int64, registers, reinterpret, uint32, unroll
 from ...jit.generics import Lowering, generic
-from ...tensors.codecs import Codec, codec
+from ...tensors.codecs import codec
 from ...tensors.indexing import Tile, divide
 from ...tensors.strided import Strided, index, matrix_start, strided
+from ...tensors.terms import block_scales
 from ...tiles.kinds import TYPES, VECTOR_BYTES
 from ...tiles.memory import Global, Window
 from ...tiles.products import Bytes, Tf32
@@ -35,7 +36,8 @@ class MmaParams(NamedTuple):
     k: int
     depth: int  # of a part, if K is split
     tiling: Tiling
-    terms: Terms
+    epilogue: tuple[Any, ...]
+    block_scales: tuple[Any, Any]
     originals: Any  # of operands that are in pieces, or ()
 
 
@@ -98,7 +100,7 @@ class Frame:
             Matrix.of(problem.out, m, n, grouped),
         )
         scheduler = group_scheduler.scheduler(problem, config.tile_m, config.tile_n)
-        return cls(config, scheduler, *matrices, Epilogue.of(problem), split, types)
+        return cls(config, scheduler, *matrices, Epilogue.of(problem, PAIR), split, types)
 
     @property
     def threads(self) -> int:
@@ -115,8 +117,9 @@ class Frame:
         return self.out.dtype not in TYPES
 
     @property
-    def codec(self) -> Codec:
-        return codec(self.out.dtype)
+    def direct(self) -> DirectStore:
+        acc_type = int32 if self.sums_integers else self.config.accumulator.type
+        return DirectStore(self.config.acc._kind, acc_type, self.epilogue, codec(self.out.dtype))
 
     def launch(self, program: Any, problem: Problem, chip: Chip, depth: int = 0) -> Launch:
         if self.config.shared_bytes > chip.shared_bytes:
@@ -129,7 +132,18 @@ class Frame:
         m, n, k = problem.m, problem.n, problem.k
         a, b, out = _strided(problem.a, m, k), _strided(problem.b, k, n), _strided(problem.out, m, n)
         tiling = self.scheduler.tiling(problem, chip.sm_count)
-        params = MmaParams(a, b, out, int32(n), int32(k), int32(depth), tiling, self.epilogue.terms(problem), originals)
+        params = MmaParams(
+            a,
+            b,
+            out,
+            int32(n),
+            int32(k),
+            int32(depth),
+            tiling,
+            self.epilogue.arguments(problem),
+            block_scales(problem),
+            originals,
+        )
         blocks = -(-int(tiling.cluster_tiles) // self.config.tiles_in_block)
         guarded: Program = Guarded(self, program) if problem.offsets or self.config.tiles_in_block > 1 else program
         shared_bytes = self.config.shared_bytes
@@ -169,50 +183,42 @@ class Frame:
 
     @device
     def store(self, acc: Any, params: MmaParams, tile: Tile, out: Any) -> None:
-        """The epilogue, and then straight from registers."""
-        if self.out.dtype.kind == "c":
-            amax = registers(1, uint32)
-            self.epilogue.open(amax)
-            self.combine(acc, amax, params.out, params.terms, tile, params.n)
-            self.epilogue.close(amax, params.terms)
-        elif self.scatters:
-            self.each_finished(acc, params, tile)
+        """Apply the epilogue, and store straight from registers."""
+        if self.scatters:
+            self.scatter(acc, params, tile)
         else:
-            tiles.store(self.finish(acc, params, tile), out)
-
-    @generic
-    def combine(self, acc: Any, amax: Any, array: Any, terms: Any, tile: Any, n: Any) -> Lowering:
-        return Lowering(Combiner(acc, self.epilogue).store)
+            tiles.store(self.result(acc, params, tile), out)
 
     @device
-    def finish(self, acc: Any, params: MmaParams, tile: Tile) -> Any:
-        """The sums after the epilogue, in the type of the result."""
-        if self.sums_integers or not self.epilogue.changes_nothing:
-            acc = self.each_finished(acc, params, tile)
+    def result(self, acc: Any, params: MmaParams, tile: Tile) -> Any:
+        """The accumulator tile after the epilogue, in the type of the result."""
+        if self.sums_integers or self.epilogue.operations:
+            acc = self.fuse(acc, params, tile)
         return tiles.cast(acc, self.out.dtype.type)
 
-    @device
-    def each_finished(self, acc: Any, params: MmaParams, tile: Tile) -> Any:
-        amax = registers(1, uint32)
-        self.epilogue.open(amax)
-        acc = tiles.map(self.finish_one, acc, tiles.indices(acc, 0), tiles.indices(acc, 1), params, tile, amax)
-        self.epilogue.close(amax, params.terms)
-        return acc
+    @generic
+    def fuse(self, acc: Any, params: Any, tile: Any) -> Lowering:
+        return Lowering(self.fuse_registers, acc)
 
     @device
-    def finish_one(self, total: Any, row: int, col: int, params: MmaParams, tile: Tile, amax: Any) -> Any:
-        inside = (int32(tile.row + row) < tile.stop) & (int32(tile.col + col) < params.n)
-        row, col = place(params, tile, row, col)
-        x = self.epilogue.apply(self.number(total), params.terms, amax, tile.batch, row, col, inside)
-        if self.scatters:
-            out = params.out
-            if inside:
-                out.data[matrix_start(out, tile.batch) + row * out.row_stride + col * out.col_stride] = (
-                    self.codec.encode(x)
-                )
-            return total
-        else:
-            return x
+    def fuse_registers(self, acc: Any, params: MmaParams, tile: Tile, out: Any) -> None:
+        state, last_col = registers(self.epilogue.state_words, uint32), int32(params.n - 1)
+        self.epilogue.start(params.epilogue, state)
+        for run in unroll(self.direct.layout.runs):
+            first, second = self.direct.step(acc, run, tile, last_col, params.epilogue, state).values
+            self.config.acc._kind.put(out, run, first, second)
+        self.epilogue.end(params.epilogue, state)
+
+    @generic
+    def scatter(self, acc: Any, params: Any, tile: Any) -> Lowering:
+        return Lowering(self.scatter_registers)
+
+    @device
+    def scatter_registers(self, acc: Any, params: MmaParams, tile: Tile) -> None:
+        state = registers(self.epilogue.state_words, uint32)
+        self.epilogue.start(params.epilogue, state)
+        self.direct.store(acc, params.out, tile, int32(params.n - 1), params.epilogue, state)
+        self.epilogue.end(params.epilogue, state)
 
     @device
     def number(self, total: Any) -> Any:

@@ -76,7 +76,7 @@ class Stages:
     def store(self, acc: Any, params: MmaParams, tile: Tile, out: Any) -> None:
         """A thread's two 16-bit results would fill only half a sector, so they gather where the stages were."""
         if self.frame.out.dtype.itemsize == 2:
-            result, gathered = self.frame.finish(acc, params, tile), self.out.at(0)
+            result, gathered = self.frame.result(acc, params, tile), self.out.at(0)
             cuda.syncthreads()
             tiles.store(result, gathered)
             cuda.syncthreads()

@@ -11,9 +11,8 @@ from ...core.launch import Launch, Pointer, Workspace
 from ...core.problem import Operand, Problem
 from ...core.tensor_map import TMA_ALIGNMENT
 from ...core.views import dense
-from ...epilogue.complex import Rows, in_real_units
 from ...jit import int32
-from ...tensors.strided import strided
+from ...tensors.strided import Rows, in_real_units, strided
 from ...tensors.tma import L2_LINE, tma_fault
 from ..pieces import PIECES, SLICE
 from .copies import SIDE, Floats, Narrow, Pieces, Repack, RepackParams
@@ -40,7 +39,9 @@ def repacked(problem: Problem, multiple: int = 1) -> tuple[Problem, tuple[Launch
             launches.append(launch)
         operands.append(operand)
     a, b = operands[0], operands[1].transposed
-    return replace(problem, a=a, b=b, m=double * problem.m, n=double * problem.n, k=length), tuple(launches)
+    return replace(
+        problem, a=a, b=b, m=double * problem.m, n=double * problem.n, k=length, complex_as_real=problem.is_complex
+    ), tuple(launches)
 
 
 def realigned(problem: Problem) -> tuple[Problem, tuple[Launch, ...]]:

@@ -6,11 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 from numba import cuda
 
 from ...core.dtypes import DType
-from ...epilogue.complex import Rows
 from ...isa import moves
 from ...jit import device, int32, int64, pointer, registers, reinterpret, uint32, unroll
 from ...tensors.indexing import batch_coordinates, divide
-from ...tensors.strided import Strided, matrix_start
+from ...tensors.strided import Rows, Strided, matrix_start
 from .. import pieces
 from ..pieces import PIECES, SLICE
 

@@ -14,7 +14,7 @@ from ...core.chip import Chip
 from ...core.dtypes import FLOAT64, DType
 from ...core.launch import Launch, fixed
 from ...core.problem import Problem
-from ...epilogue.direct_store import Elements, Result
+from ...epilogue.direct_store import ElementParams, ElementStore
 from ...jit import device, int32
 from ...tensors.strided import Strided, matrix_start, strided
 from ..register_tile import EachWarp
@@ -40,29 +40,29 @@ class ByThread:
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         if max(size := problem.batch_count * problem.m * problem.n, problem.k) > MOST_ELEMENTS:
             raise ValueError(f"config={self} counts elements in 32 bits, and {problem} has too many; leave it out")
-        result = Result.of(problem)
-        inputs, out = (strided(problem.a), strided(problem.b), int32(problem.k)), result.arguments(problem)
+        store = ElementStore.of(problem)
+        inputs, out = (strided(problem.a), strided(problem.b), int32(problem.k)), store.parameters(problem)
         arguments = *fixed(inputs), fixed(out)._replace(size=out.size, batch=out.batch)
-        return Launch(Threads(result), arguments, -(-size // THREADS))
+        return Launch(Threads(store), arguments, -(-size // THREADS))
 
 
 @dataclass(frozen=True)
 class Threads:
-    result: Result
+    store: ElementStore
 
     name = "small"
 
     threads = THREADS
 
     @device
-    def main(self, a: Strided, b: Strided, k: int, out: Elements) -> None:
+    def main(self, a: Strided, b: Strided, k: int, out: ElementParams) -> None:
         element, total = int32(cuda.blockIdx.x * THREADS + cuda.threadIdx.x), 0.0
         if element < out.size:
-            batch, row, col = self.result.locate(out, element)
+            batch, row, col = self.store.locate(out, element)
             a_start, b_start = matrix_start(a, batch) + row * a.row_stride, matrix_start(b, batch) + col * b.col_stride
             for i in range(k):
                 total += a.data[a_start + i * a.col_stride] * b.data[b_start + i * b.row_stride]
-            self.result.store(total, out, batch, row, col)
+            self.store.store(total, out, batch, row, col)
 
 
 def choose(problem: Problem, chip: Chip) -> tuple[ByWarp | ByThread, str] | None:

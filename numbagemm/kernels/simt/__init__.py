@@ -14,7 +14,7 @@ from ...epilogue.fusion import Epilogue
 from ...jit import int32, int64
 from ...tensors.codecs import codec
 from ...tensors.strided import strided
-from ...tensors.terms import factor
+from ...tensors.terms import block_scales, factor
 from .kernel import Block, Loader, Simt, SimtParams
 
 MAX_BLOCKS = 2**31 - 1
@@ -141,7 +141,7 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
 
 
 def _launch(problem: Problem, block: Block, chip: Chip, part_depth: int) -> Launch:
-    a, b, epilogue = problem.a, problem.b, Epilogue.of(problem, uses_ptx=False)
+    a, b, epilogue = problem.a, problem.b, Epilogue.of(problem, width=1, uses_ptx=False)
     number, groups = _acc_type(problem), GroupScheduler(block.tile, block.tile, 1, 1) if problem.offsets else None
     tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
     tiles = int(tiling.cluster_tiles) if groups else _tiles(problem, block)
@@ -160,6 +160,15 @@ def _launch(problem: Problem, block: Block, chip: Chip, part_depth: int) -> Laun
     arrays = strided(a), strided(b.transposed), strided(problem.out)
     m, n, k, *batch = map(integer, (problem.m, problem.n, problem.k, *problem.batch))
     params = SimtParams(
-        *arrays, tuple(batch), m, n, k, integer(part_depth), integer(tiles), epilogue.terms(problem), tiling
+        *arrays,
+        tuple(batch),
+        m,
+        n,
+        k,
+        integer(part_depth),
+        integer(tiles),
+        epilogue.arguments(problem),
+        block_scales(problem),
+        tiling,
     )
     return Launch(program, (params,), blocks=min(tiles, MAX_BLOCKS), resident=_resident(problem, block))

@@ -12,7 +12,8 @@ from numba import cuda
 from ...collective.pieces import promoted
 from ...core.dtypes import SINGLES, DType
 from ...core.problem import SCALE_BLOCK
-from ...epilogue.fusion import Epilogue, Terms
+from ...epilogue.fusion import Epilogue
+from ...epilogue.operation import Fragment
 from ...jit import device, int32, pointer, registers, uint32, uint64, unroll
 from ...jit.bridge import SIMULATING
 from ...tensors.codecs import Codec
@@ -33,7 +34,8 @@ class SimtParams(NamedTuple):
     k: int
     part_depth: int  # if K is split along the first stack axis, or else 0
     tiles: int
-    terms: Terms
+    epilogue: tuple[Any, ...]
+    block_scales: tuple[Any, Any]
     groups: Any  # their Tiling, or ()
 
 
@@ -168,8 +170,11 @@ class Simt:
     def main(self, params: SimtParams) -> None:
         shared = pointer(cuda.shared.array(self.shared_size, self.number, alignment=ALIGNMENT))
         acc, batch = registers(SPAN**2, self.number), registers(self.batch_axes, self.integer)
-        thread, amax = cuda.threadIdx.x & self.threads - 1, registers(1, uint32)  # the mask tells its range
-        self.epilogue.open(amax)
+        thread, epilogue_state = (
+            cuda.threadIdx.x & self.threads - 1,
+            registers(self.epilogue.state_words, uint32),
+        )  # the mask tells its range
+        self.epilogue.start(params.epilogue, epilogue_state)
         tile = self.integer(cuda.blockIdx.x)
         while tile < params.tiles:
             top, left, stop = self.in_group(params, tile, batch) if self.groups else self.locate(params, tile, batch)
@@ -178,10 +183,10 @@ class Simt:
                 for first in unroll(0, SPAN, SPAN // self.rounds):
                     self.hand_over(acc, shared, first, self.block.seat(thread))
                     cuda.syncthreads()
-                    self.store(shared, params, amax, batch, self.integer(top + first), left, stop, thread)
+                    self.store(shared, params, epilogue_state, batch, self.integer(top + first), left, stop, thread)
                     cuda.syncthreads()
             tile = self.integer(tile + cuda.gridDim.x)
-        self.epilogue.close(amax, params.terms)
+        self.epilogue.end(params.epilogue, epilogue_state)
 
     @device
     def sum_tile(
@@ -210,8 +215,8 @@ class Simt:
                 cuda.syncthreads()
             if ahead <= 0:
                 break
-            self.a.deposit(a, shared, a_to, params.terms.scale_a, batch, (top + y, stop - 1, k), a_k < ahead)
-            self.b.deposit(b, shared, b_to, params.terms.scale_b, batch, (left + x, params.n - 1, k), b_k < ahead)
+            self.a.deposit(a, shared, a_to, params.block_scales[0], batch, (top + y, stop - 1, k), a_k < ahead)
+            self.b.deposit(b, shared, b_to, params.block_scales[1], batch, (left + x, params.n - 1, k), b_k < ahead)
             cuda.syncthreads()
             k = self.integer(k + self.block.depth)
 
@@ -252,7 +257,15 @@ class Simt:
 
     @device
     def store(
-        self, shared: Any, params: SimtParams, amax: Any, batch: Any, top: int, left: int, stop: int, thread: int
+        self,
+        shared: Any,
+        params: SimtParams,
+        epilogue_state: Any,
+        batch: Any,
+        top: int,
+        left: int,
+        stop: int,
+        thread: int,
     ) -> None:
         """A round's elements, of which neighbours go to neighbouring threads."""
         out, element = params.out, uint32(thread)
@@ -261,8 +274,8 @@ class Simt:
             row = self.integer(top + within // self.block.tile * SPAN + i)
             col = self.integer(left + within % self.block.tile)
             if row < stop and col < params.n:
-                total = self.total(shared, i * self.block.area + within)
-                value = self.out.encode(self.epilogue.apply(total, params.terms, amax, batch, row, col, True))
+                fragment = Fragment((self.total(shared, i * self.block.area + within),), batch, row, (col,), (True,))
+                value = self.out.encode(self.epilogue.step(fragment, params.epilogue, epilogue_state).values[0])
                 out.data[self.integer(matrix_start(out, batch) + row * out.row_stride + col * out.col_stride)] = value
             element = uint32(element + self.threads)
 

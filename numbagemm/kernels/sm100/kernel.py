@@ -117,22 +117,24 @@ class Blackwell(TmaMainloop):
         self, params: TmaParams, shared: int, base: int, acc_state: PipelineState, rank: int, warp: int
     ) -> None:
         """A warp stores a strip of each tile. Warps w and w + 4 share the 32 rows that they can reach."""
-        top, amax = int32(32 * (warp & 3) + STRIP_ROWS * (warp >> 2)), registers(1, uint32)
+        top, epilogue_state = (
+            int32(32 * (warp & 3) + STRIP_ROWS * (warp >> 2)),
+            registers(self.store.epilogue.state_words, uint32),
+        )
         staging = shared + self.pipeline.size + warp * self.store.shared_bytes
-        self.store.epilogue.open(amax)
+        self.store.start(params.store, epilogue_state)
         cluster_tile = self.scheduler.first(params.tiling)
         while self.scheduler.exists(params.tiling, cluster_tile):
             tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
             strip = Tile(int32(tile.row + top), tile.col, tile.batch, tile.stop)
-            self.store.prefetch(params.target, strip)
+            self.store.prefetch(params.store, strip)
             address = self.accumulators.consumer_take(shared, base, acc_state) + (top << LANE_SHIFT)
-            self.store_strip(params, shared, staging, acc_state, address, strip, amax)
+            self.store_strip(params, shared, staging, acc_state, address, strip, epilogue_state)
             acc_state, cluster_tile = (
                 self.accumulators.advance(acc_state),
                 self.scheduler.after(params.tiling, cluster_tile),
             )
-        self.store.epilogue.close(amax, params.target.terms)
-        self.store.close()
+        self.store.end(params.store, epilogue_state)
 
     @device
     def store_strip(
@@ -143,7 +145,7 @@ class Blackwell(TmaMainloop):
         acc_state: PipelineState,
         address: int,
         strip: Tile,
-        amax: Any,
+        epilogue_state: Any,
     ) -> None:
         """In parts that fit the registers. The accumulator is released as soon as the last is in them."""
         acc, words = registers(self.store.width // 2, float32), registers(self.store.words, uint32)
@@ -155,5 +157,5 @@ class Blackwell(TmaMainloop):
             col = int32(col + self.store.width)
             if col == self.accumulators.width:
                 self.accumulators.consumer_release(shared, acc_state)
-            self.store.convert(acc, words, amax, params.target, part)
-            self.store.send(words, staging, params.target, part)
+            self.store.convert(acc, words, epilogue_state, params.store, part)
+            self.store.send(words, staging, params.store, part)

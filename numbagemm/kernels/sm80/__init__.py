@@ -11,7 +11,7 @@ from ...core.chip import Chip
 from ...core.dtypes import FLOAT32, FP8
 from ...core.launch import Launch
 from ...core.problem import Problem
-from ...epilogue.complex import Rows
+from ...tensors.strided import Rows
 from ...tensors.terms import factor
 from .kernel import SLICE, Ampere
 from .promotion import BlockPromotion, PiecesPromotion

@@ -9,10 +9,10 @@ from ...collective.mma_sync.frame import MmaParams, place
 from ...collective.mma_sync.stages import Stages
 from ...collective.pieces import PIECES, PRODUCTS, NonFiniteFixup
 from ...core.problem import SCALE_BLOCK
-from ...epilogue.scaling import times_in_bytes
 from ...jit import device, float32, int32, registers, reinterpret, uint32, unroll
 from ...jit.generics import Lowering, generic
 from ...tensors.indexing import Tile
+from ...tensors.scaling import times_in_bytes
 from ...tensors.terms import Factor
 from .kernel import SLICE, Ampere
 
@@ -63,8 +63,8 @@ class BlockPromotion(Promoting):
     @device
     def promoted(self, total: Any, partial: Any, row: int, col: int, params: MmaParams, tile: Tile, block: int) -> Any:
         row, col = place(params, tile, row, col)
-        by_row = self.scale_a.read(params.terms.scale_a, tile.batch, row, block)
-        by_col = self.scale_b.read(params.terms.scale_b, tile.batch, col, block)
+        by_row = self.scale_a.read(params.block_scales[0], tile.batch, row, block)
+        by_col = self.scale_b.read(params.block_scales[1], tile.batch, col, block)
         return total + times_in_bytes(float32(self.loop.frame.number(partial)), by_row, by_col)
 
 

@@ -13,9 +13,9 @@ from ...core.dtypes import FLOAT32, INT8
 from ...core.launch import Launch
 from ...core.problem import SCALE_BLOCK, Problem
 from ...core.tensor_map import SWIZZLES
-from ...epilogue.complex import Rows
 from ...epilogue.tma_store import Strip, TmaStore
 from ...jit import float32, int32
+from ...tensors.strided import Rows
 from ...tensors.terms import factor
 from . import cost, ranking
 from .config import CONFIGS, PIECES_CONFIGS, SHARED_BYTES, SPLIT_CONFIGS, Config

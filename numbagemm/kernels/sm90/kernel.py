@@ -79,12 +79,11 @@ class Hopper(TmaMainloop):
         else:
             if self.a.extent > WARPGROUP_ROWS:
                 wgmma.setmaxnreg_inc(CONSUMER_REGISTERS[self.a.extent])
-            amax = registers(1, uint32)
-            self.store.epilogue.open(amax)
+            epilogue_state = registers(self.store.epilogue.state_words, uint32)
+            self.store.start(params.store, epilogue_state)
             clusters.grid_dependency_wait()
-            self.consumer(params, shared, state, rank, int32(warp - WARPGROUP_WARPS), amax)
-            self.store.epilogue.close(amax, params.target.terms)
-            self.store.close()
+            self.consumer(params, shared, state, rank, int32(warp - WARPGROUP_WARPS), epilogue_state)
+            self.store.end(params.store, epilogue_state)
 
     @device
     def producer(self, params: TmaParams, shared: int, state: PipelineState, rank: int) -> None:
@@ -105,7 +104,9 @@ class Hopper(TmaMainloop):
         self.pipeline.producer_tail(shared, state)
 
     @device
-    def consumer(self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, amax: Any) -> None:
+    def consumer(
+        self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, epilogue_state: Any
+    ) -> None:
         acc, words = registers(self.width // 2, self.acc_type), registers(self.store.words, uint32)
         staging = shared + self.pipeline.size + warp * self.store.shared_bytes
         # `words` holds the last chunks of the `finished` strip, of which `sent` have gone. There is none yet.
@@ -122,24 +123,24 @@ class Hopper(TmaMainloop):
                     continue
             self.pipeline.consumer_wait(shared, state)
             self.mma_stage(acc, shared, state, warp, 0, 0)
-            self.store.prefetch(params.target, strip)
+            self.store.prefetch(params.store, strip)
             for step in range(int32(1), self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps)[1]):
                 state = self.mma_next_stage(acc, shared, state, warp)
                 if sent < held and step >= int32(sent * params.spacing):
-                    self.store.send_held(words, staging, params.target, finished, sent, int32(sent + 1))
+                    self.store.send_held(words, staging, params.store, finished, sent, int32(sent + 1))
                     sent = int32(sent + 1)
             if sent < held:
-                self.store.send_held(words, staging, params.target, finished, sent, held)
+                self.store.send_held(words, staging, params.store, finished, sent, held)
 
             finished, strip, sent = strip, self.strip(params, following, rank, warp), int32(0)
             wgmma.wait(acc, pending=0)
             self.pipeline.consumer_release(shared, state)
             if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp):
                 return
-            self.store.convert(acc, words, amax, params.target, finished)
-            self.store.send(words, staging, params.target, finished)
+            self.store.convert(acc, words, epilogue_state, params.store, finished)
+            self.store.send(words, staging, params.store, finished)
             cluster_tile, state = following, self.pipeline.advance(state)
-        self.store.send_held(words, staging, params.target, finished, sent, held)
+        self.store.send_held(words, staging, params.store, finished, sent, held)
 
     @device
     def strip(self, params: TmaParams, cluster_tile: Any, rank: int, warp: int) -> Tile:

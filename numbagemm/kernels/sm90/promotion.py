@@ -17,11 +17,11 @@ from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
 from ...core.chip import Chip
 from ...core.dtypes import FLOAT32
 from ...core.problem import Problem
-from ...epilogue.scaling import Scaling, times_in_bytes
-from ...epilogue.tma_store import STRIP_ROWS, StoreParams
+from ...epilogue.tma_store import STRIP_ROWS
 from ...isa import barriers, wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
+from ...tensors.scaling import Scaling, times_in_bytes
 from ...tensors.terms import Factor, One, Term
 from .kernel import WARPGROUP_ROWS, WARPGROUP_WARPS, Hopper
 
@@ -67,14 +67,16 @@ class Promoting(Hopper):
         return PingPong(False)
 
     @device
-    def consumer(self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, amax: Any) -> None:
+    def consumer(
+        self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, epilogue_state: Any
+    ) -> None:
         acc, words = registers(self.b.extent // 2, float32), registers(self.store.words, uint32)
         staging = shared + self.pipeline.size + warp * self.store.shared_bytes
         cluster_tile = self.scheduler.first(params.tiling)
         self.ping_pong.open(warp)
         while self.scheduler.exists(params.tiling, cluster_tile):
             strip = self.strip(params, cluster_tile, rank, warp)
-            self.store.prefetch(params.target, strip)
+            self.store.prefetch(params.store, strip)
             state = self.mainloop(
                 acc,
                 params,
@@ -86,8 +88,8 @@ class Promoting(Hopper):
             )
             if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp):
                 break
-            self.store.convert(acc, words, amax, params.target, strip)
-            self.store.send(words, staging, params.target, strip)
+            self.store.convert(acc, words, epilogue_state, params.store, strip)
+            self.store.send(words, staging, params.store, strip)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         self.ping_pong.close(warp)
 
@@ -129,7 +131,7 @@ class BlockPromotion(Promoting):
         for i in range(self.b.extent // 2):
             acc[i] = 0
         step, stop, more = k_range[0], int32(k_range[0] + k_range[1]), True
-        by_row, by_band = self.scales(params.target, strip, step)
+        by_row, by_band = self.scales(params, strip, step)
         self.pipeline.consumer_wait(shared, state)
         # Between its products a warpgroup should only add. All else is done while it would wait for them.
         while more:
@@ -139,36 +141,36 @@ class BlockPromotion(Promoting):
                 if part == 0:
                     scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
                     joined = self.are_normal(scales) if self.has_two_scales else True
-                    by_row, by_band = self.scales(params.target, strip, int32(step + more))
+                    by_row, by_band = self.scales(params, strip, int32(step + more))
                     if self.pipeline.stages > 1 and more:  # here, it also keeps ptxas from putting those loads off
                         self.pipeline.consumer_wait(shared, following)
                 wgmma.wait(partial, pending=0)
                 if part == self.parts - 1:
                     self.pipeline.consumer_release(shared, state)
                 if not self.scale_b.uniform:
-                    self.promote_apart(acc, partial, part, params.target, strip, step)
+                    self.promote_apart(acc, partial, part, params, strip, step)
                 elif not self.has_two_scales:  # noqa: SIM114  (it is folded)
                     self.promote(acc, partial, part, scales)
                 elif joined:
                     self.promote(acc, partial, part, scales)
                 else:
-                    self.promote_apart(acc, partial, part, params.target, strip, step)
+                    self.promote_apart(acc, partial, part, params, strip, step)
             if self.pipeline.stages == 1 and more:
                 self.pipeline.consumer_wait(shared, following)
             state, step = following, int32(step + 1)
         return state
 
     @device
-    def scales(self, target: StoreParams, strip: Tile, step: int) -> Any:
+    def scales(self, params: TmaParams, strip: Tile, step: int) -> Any:
         """Of this thread's two rows, and of each band."""
-        row, last_row, terms = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1), target.terms
+        row, last_row = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1)
         rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
         # Any column of the band would do. Given the same one by all lanes, ptxas waits for the load at once.
         col = int32(strip.col + (cuda.threadIdx.x & 3))
-        cols = tuple(min(int32(col + i), target.last_col) for i in unroll(0, self.b.extent, self.band))
+        cols = tuple(min(int32(col + i), params.store.last_col) for i in unroll(0, self.b.extent, self.band))
         return (
-            tuple(self.scale_a.read(terms.scale_a, strip.batch, rows[i], step) for i in unroll(2)),
-            tuple(self.by_band.read(terms.scale_b, strip.batch, cols[i], step) for i in unroll(self.bands)),
+            tuple(self.scale_a.read(params.block_scales[0], strip.batch, rows[i], step) for i in unroll(2)),
+            tuple(self.by_band.read(params.block_scales[1], strip.batch, cols[i], step) for i in unroll(self.bands)),
         )
 
     @device
@@ -192,20 +194,20 @@ class BlockPromotion(Promoting):
             acc[first // 2 + i] += scales[first // self.band][i // 2] * float32(partial[4 * block + i])
 
     @device
-    def promote_apart(self, acc: Any, partial: Any, part: int, target: StoreParams, strip: Tile, step: int) -> None:
+    def promote_apart(self, acc: Any, partial: Any, part: int, params: TmaParams, strip: Tile, step: int) -> None:
         """For columns that each have a scale, and for scales whose product is out of range."""
-        by_row = self.scales(target, strip, step)[0]
+        by_row = self.scales(params, strip, step)[0]
         for block in unroll(self.width // 8):
-            self.promote_block_apart(acc, partial, part, block, by_row, target, strip, step)
+            self.promote_block_apart(acc, partial, part, block, by_row, params, strip, step)
 
     @device
     def promote_block_apart(
-        self, acc: Any, partial: Any, part: int, block: int, by_row: Any, target: StoreParams, strip: Tile, step: int
+        self, acc: Any, partial: Any, part: int, block: int, by_row: Any, params: TmaParams, strip: Tile, step: int
     ) -> None:
         first = part * self.width + 8 * block
         for i in unroll(4):
-            col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), target.last_col)
-            by_col = self.scale_b.read(target.terms.scale_b, strip.batch, col, step)
+            col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), params.store.last_col)
+            by_col = self.scale_b.read(params.block_scales[1], strip.batch, col, step)
             acc[first // 2 + i] += times_in_bytes(float32(partial[4 * block + i]), by_row[i // 2], by_col)
 
 
@@ -248,7 +250,7 @@ class PiecesPromotion(Promoting):
                     self.pipeline.consumer_release(shared, states[stage])
                 self.promote(acc, partial)
             state = self.pipeline.advance(states[2])
-        self.fixup.finish(acc, params.originals, strip, int32(params.target.last_col + 1))
+        self.fixup.finish(acc, params.originals, strip, int32(params.store.last_col + 1))
         return state
 
     @device
