@@ -10,8 +10,8 @@ from .core.problem import Operand, Problem
 from .dispatch.dispatcher import ONE, Dispatcher
 from .dispatch.epilogue_arguments import is_number
 from .dispatch.matmul_call import MatmulCall, Options, fused_values
+from .planning.limits import can_do_without_copies, copies_too_much
 from .planning.selection import choose
-from .planning.worth import copies_too_much
 from .runtime import compiler
 from .runtime.devices import EMULATED
 from .runtime.libraries import LIBRARIES
@@ -26,11 +26,10 @@ def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
     call = MatmulCall(fixed, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream, more)
     choice = call.job.choice(call.device.chip)
     with call.device as device:
-        _ = call.kernels  # which compiles them all
+        _ = call.loaded  # which compiles them all
         registers = device.load(choice.launch).registers
     copies = [f"{name} {why}" for name, why in call.copies.items()]
-    made = (launch.workspace for launch in choice.launch.before)
-    copies += dict.fromkeys(f"{each.name} {each.purpose}" for each in made if each and each.purpose)
+    copies += [f"{name} {purpose}" for name, _, purpose in choice.launches.workspaces if purpose]
     pinned = fixed._replace(kernel=choice.kernel, config=choice.config, out_dtype=call.result.dtype)
     numbers = {name: value if is_number(value) else None for name, value in more.items()}
     facts = registers, ", ".join(copies) or "none", "; ".join(choice.reasons), fixed.kernel is not None
@@ -51,7 +50,10 @@ class Plan:
         self._alpha, self._beta, self._has_c, self._more = planned.alpha, planned.beta, planned.has_c, planned.more
         self._problem, _ = planned.signature.described(options, planned.more)
         self._launch = choose(self._problem, planned.chip, self.kernel, self.config).launch
-        alpha, yields = ONE if self._alpha is None else self._alpha, self._problem.is_wide and not planned.named
+        alpha, yields = (
+            ONE if self._alpha is None else self._alpha,
+            can_do_without_copies(self._problem) and not planned.named,
+        )
         dispatcher = _PlanDispatcher(options, self._problem, yields, alpha, self._beta)
         self._run, self._calls = dispatcher.run, dispatcher.calls
 
@@ -144,7 +146,7 @@ class _PlanDispatcher(Dispatcher):
     """Refuses a call whose types or layouts are not the planned ones."""
 
     def __init__(self, options: Options, planned: Problem, yields: bool, alpha: Any, beta: Any) -> None:
-        """If it `yields`, a call that its kernel could not serve, or only with too much memory, goes to another."""
+        """If the plan `yields`, a call that its kernel cannot serve, or only with too much memory, takes another."""
         super().__init__(options, alpha, beta)
         self._planned, self._yields = planned, yields
 
@@ -164,7 +166,7 @@ class _PlanDispatcher(Dispatcher):
 
 def _suits(call: MatmulCall) -> bool:
     with contextlib.suppress(ValueError):
-        return not copies_too_much(call.problem, call.job.launch(call.device.chip))
+        return not copies_too_much(call.problem, call.job.choice(call.device.chip).steps)
     return False
 
 

@@ -11,8 +11,9 @@ import pytest
 from support import GPU
 
 import numbagemm as ng
-from numbagemm.dispatch import dispatcher
+from numbagemm.dispatch import dispatcher, loading
 from numbagemm.kernels import sm100
+from numbagemm.planning import selection, shortlist
 from numbagemm.runtime import compiler, gpu
 from numbagemm.runtime.emulated import ARCHITECTURES
 from numbagemm.spectral import calls
@@ -114,3 +115,16 @@ def cupy():
 @pytest.fixture
 def jax():
     return pytest.importorskip("jax")
+
+
+@pytest.fixture
+def planned_afresh():
+    """For a test that changes how products are lowered. No plan from before it, or from within it, is used again."""
+
+    def forget():
+        for cache in selection.choose, shortlist._shortlist, dispatcher._cached, loading.load:
+            cache.cache_clear()
+
+    forget()
+    yield
+    forget()

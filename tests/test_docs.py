@@ -11,7 +11,8 @@ import numbagemm as ng
 from numbagemm.core import dtypes
 from numbagemm.core.chip import Chip
 from numbagemm.core.views import dense
-from numbagemm.planning.selection import ON_TRIAL, choose
+from numbagemm.kernels.registry import ON_TRIAL
+from numbagemm.planning.selection import choose
 from numbagemm.planning.shapes import describe
 from numbagemm.runtime.emulated import ARCHITECTURES
 

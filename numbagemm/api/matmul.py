@@ -1,4 +1,4 @@
-"""`matmul` and `grouped_matmul`, and the memory of earlier calls that makes a repeated one cheap."""
+"""`matmul` and `grouped_matmul`."""
 
 import inspect
 from collections.abc import Mapping
@@ -91,7 +91,7 @@ def grouped_matmul(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any
 
 
 def unpacked(caller: str, options: Mapping[str, Any], **also: Any) -> tuple[Any, ...]:
-    """The Product for these keywords of `matmul`, and then what its `run` takes after `out`."""
+    """The Dispatcher for these keywords of `matmul`, and then what its `run` takes after `out`."""
     defaults = inspect.unwrap(matmul).__kwdefaults__
     if unknown := options.keys() - defaults.keys():
         raise TypeError(f"{caller} has no argument {unknown.pop()!r}; it takes {', '.join(defaults)}")
@@ -108,7 +108,7 @@ def _as_array(offsets: Any) -> Any:
 
 
 def _call(a: Any, b: Any, out: Any = None, **options: Any) -> Call:
-    """What `matmul` would run, for `tune`."""
+    """The Call that `matmul` would run, for `tune`."""
     dispatcher, *values = unpacked("matmul", options)
     return dispatcher.prepare(a, b, out, *values)
 

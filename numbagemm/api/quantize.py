@@ -45,7 +45,7 @@ class Quantization(Call):
         block = block if block is None else _checked_block(block, shape)
         counts = (*batch, *map(_count, shape, block)) if block else (1,) * len(view.shape)
         scales = dense(counts, dtypes.FLOAT32)
-        self.by_products, self.cleared = {"scales": scales}, ["scales"] * (0 in view.shape)
+        self.by_products, self.cleared = {"scales": scales}, ["scales"] if 0 in view.shape else []
 
         # The kernel goes along rows, so it takes the transposes of column-major matrices.
         if by_columns := min(shape) > 1 and abs(view.strides[-2]) < abs(view.strides[-1]):

@@ -15,10 +15,10 @@ from ..core.dtypes import SUPPORTED
 from ..core.views import View
 from ..dispatch.matmul_call import Options, Signature
 from ..jit.snapshots import Snapshot, snapshot
-from ..planning.selection import KERNELS
+from ..kernels.registry import KERNELS
 from ..planning.stored import plain, restored
 
-FORMAT = 4
+FORMAT = 5
 PYTHON = "{}.{}".format(*sys.version_info)
 AS_THEY_ARE = ("alpha", "beta", "has_c", "more", "registers", "copies", "why", "named")
 
@@ -56,18 +56,18 @@ class PlanState(NamedTuple):
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "PlanState":
-        """It touches no GPU, and compiles nothing."""
+        """Reads a pickled plan of any format. It touches no GPU, and compiles nothing."""
         if stored["format"] > FORMAT:
             raise ValueError(f"the plan was pickled in format {stored['format']}, by a later numbagemm; upgrade")
         if stored["format"] < 2:  # when a plan kept to its kernel in any case
             stored = stored | {"named": True}
-        if stored["format"] < 4:  # when every epilogue took floats. Format 3 only gave a Config fields with defaults.
+        if stored["format"] < 4:  # when every epilogue took floats. Formats 3 and 5 gave Configs fields with defaults.
             stored = stored | {"whole": False}
         options = Options(
             stored["transposes"],
             SUPPORTED[stored["out_dtype"]],
             stored["kernel"],
-            restored(KERNELS[stored["kernel"]].FORMS, stored["config"]),
+            restored(KERNELS[stored["kernel"]].forms, stored["config"]),
             _function(*stored["epilogue"]) if isinstance(stored["epilogue"], tuple) else stored["epilogue"],
             stored["fast"],
             scaled=stored["alpha"] is not None,

@@ -5,7 +5,7 @@ import sys
 
 from .. import __version__
 from ..dispatch.matmul_call import PRECISIONS
-from ..planning.selection import KERNELS
+from ..kernels.registry import KERNELS
 from .cases import LAYOUTS
 from .check import check
 from .info import info

@@ -17,7 +17,7 @@ from ..api.matmul import grouped_matmul, matmul
 from ..api.transfer import to_device, to_host
 from ..core import dtypes
 from ..core.chip import Chip
-from ..planning.selection import KERNELS
+from ..kernels.registry import KERNELS
 
 SHAPE = 200, 136, 88  # several tiles and steps of K, and no size is a multiple of a tile's
 LAYOUTS = "NN", "NT", "TN", "TT"
@@ -72,7 +72,7 @@ def trial(kernel: str, chip: Chip) -> list[Case]:
 
     They are every Config in every layout, with three tiles or more for each block; then FP8, an odd N, and groups.
     """
-    side, configs = 128 * math.ceil(math.sqrt(6 * chip.sm_count)) + 8, KERNELS[kernel].CONFIGS
+    side, configs = 128 * math.ceil(math.sqrt(6 * chip.sm_count)) + 8, KERNELS[kernel].configs
     case = functools.partial(Case, kernel, shape=(side, side, 592), repeats=20)
     types = dtypes.FLOAT16, dtypes.BFLOAT16
     return [

@@ -7,7 +7,7 @@ import functools
 from ..api.emulate import emulate
 from ..core import dtypes
 from ..core.chip import Chip
-from ..planning.selection import KERNELS, ON_TRIAL
+from ..kernels.registry import KERNELS, ON_TRIAL
 from ..runtime import devices, passes
 from ..runtime.emulated import ARCHITECTURES, Emulated, StandIn
 from .cases import Case, in_child, trial

@@ -7,7 +7,7 @@ from .. import __version__
 from ..core import dtypes
 from ..core.chip import Chip
 from ..core.views import dense
-from ..planning.selection import KERNELS, ON_TRIAL
+from ..kernels.registry import KERNELS, ON_TRIAL
 from ..planning.shapes import describe
 from ..runtime import cache, devices, nvjitlink, winners
 from ..runtime.cpu import Cpu

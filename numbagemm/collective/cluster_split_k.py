@@ -1,7 +1,7 @@
-"""Tiles whose K is shared out among the blocks of a cluster, which then add up their sums through shared memory.
+"""Cluster split-K: the blocks of a cluster share out a tile's K, and add up through distributed shared memory (DSMEM).
 
-Only the last wave is shared: all of a small product, or the tiles of a large one that would leave most SMs idle. A
-block waits for none but those of its own cluster, which the GPU starts together, so it cannot hang.
+Only the last wave is split: all of a small product, or the tiles of a large one that would leave most SMs idle. A block
+waits for none but those of its own cluster, which the GPU starts together, so it cannot hang.
 """
 
 import math
@@ -17,21 +17,20 @@ from ..tiles.kinds import VECTOR_BYTES
 from .pipeline import BARRIER_BYTES
 from .tile_scheduler import TileScheduler, Tiling
 
-WARP_BYTES = 32 * 4  # a sum from each lane
+WARP_BYTES = 32 * 4  # an accumulator from each lane
 
 
 class Shares(NamedTuple):
-    whole: int  # the first patches, which are whole tiles. The rest are shares of one.
+    whole: int  # the count of whole tiles, which come first. The rest are shares of a tile.
     blocks: int  # in a cluster
-    parts: int  # of K for different clusters, which the first stack axis counts if they are several
 
 
-class SplitKScheduler(TileScheduler):
-    """The shares of a tile are consecutive patches, so they fall to one cluster, and are its last."""
+class ClusterSplitKScheduler(TileScheduler):
+    """Numbers the shares of a tile consecutively, so that they fall to one cluster, and are its last work."""
 
     @device
     def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
-        whole, blocks, _ = tiling.shares
+        whole, blocks = tiling.shares
         return self.tile(
             tiling,
             cluster_tile if cluster_tile < whole else int32(whole + divide(int32(cluster_tile - whole), blocks)[0]),
@@ -40,24 +39,23 @@ class SplitKScheduler(TileScheduler):
 
     @device
     def k_range(self, tiling: Tiling, cluster_tile: Any, tile: Tile, steps: int) -> tuple[int, int]:
-        whole, blocks, count = tiling.shares
-        share = tile.batch[0] if count > 1 else int32(0)
+        whole, blocks = tiling.shares
+        share, shares = (tile.batch[0], tiling.batch[0]) if self.splits_k else (int32(0), int32(1))
         if cluster_tile >= whole:
-            share, count = int32(share * blocks + clusters.rank()), int32(count * blocks)
-        each, spare = divide(steps, count)
-        return int32(share * each + min(share, spare)), int32(each + (share < spare))
+            share, shares = int32(share * blocks + clusters.rank()), int32(shares * blocks)
+        return self.k_share(share, shares, steps)
 
 
 @dataclass(frozen=True)
 class ClusterSplitK:
-    """The blocks take turns to finish a tile's strips. The other blocks' sums of a strip land where the stages were.
+    """Adds up the shares. Each strip of the tile has an owner block, and the others' accumulators land in its stages.
 
     Each block has the mbarrier `drained`, at which every warp of the cluster says that it has read its last stage; and
     `landed` for each warp, which counts the bytes that are sent to it.
     """
 
     warps: int
-    count: int  # of sums in a thread
+    count: int  # of accumulators in a thread
     number: Any
     barriers_at: int
     pairs: bool  # whether at most two blocks share a tile
@@ -68,7 +66,7 @@ class ClusterSplitK:
 
     @staticmethod
     def landing_bytes(warps: int, count: int, blocks: int) -> int:
-        """The most that one block is sent."""
+        """The most bytes that one block is sent."""
         return -(-warps // blocks) * (blocks - 1) * count * WARP_BYTES
 
     @property
@@ -81,7 +79,7 @@ class ClusterSplitK:
 
     @property
     def chunk(self) -> int:
-        """Of sums for which there are registers to spare."""
+        """How many more accumulators there are registers to spare for."""
         return self.count if self.count <= 64 else math.gcd(self.count, 16)
 
     @device
@@ -104,8 +102,8 @@ class ClusterSplitK:
 
     @device
     def reduce(self, acc: Any, shared: int, tiling: Tiling, cluster_tile: Any, warp: int) -> bool:
-        """Whether this warp now has the whole sums of its strip. If not, a peer has."""
-        whole, blocks, _ = tiling.shares
+        """Tells whether this warp now has the whole sum of its strip. If not, a peer has."""
+        whole, blocks = tiling.shares
         if cluster_tile < whole:
             return True
         lane, rank, (turn, owner) = barriers.lane(), clusters.rank(), divide(warp, blocks)
@@ -145,7 +143,7 @@ class ClusterSplitK:
 
     @device
     def add_earlier(self, acc: Any, i: int, first: int, rank: int) -> None:
-        """Adds up a batch of the shares before this block's, and only then adds that to its own."""
+        """Adds up a chunk of the shares before this block's, and only then adds that to this block's own."""
         earlier = registers(self.chunk, self.number)
         for j in unroll(self.chunk):
             earlier[j] = -0.0
@@ -165,7 +163,7 @@ class ClusterSplitK:
 
 @dataclass(frozen=True)
 class NoSplitK:
-    """In place of an Exchange, where every tile is whole."""
+    """Stands in for ClusterSplitK where every tile is whole."""
 
     end: int
 

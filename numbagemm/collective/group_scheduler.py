@@ -1,16 +1,12 @@
-"""The tiles of a grouped product, which blocks find by walking the offsets as they go."""
+"""The tile scheduler of a grouped product, whose blocks find their tiles by walking the offsets as they go."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from numba import cuda
-
-from ..core.chip import Chip
-from ..core.launch import Launch
 from ..core.problem import Problem
 from ..jit import device, int32, int64
 from ..tensors.indexing import Tile, divide
-from ..tensors.strided import Strided, strided
+from ..tensors.strided import strided
 from .tile_scheduler import TileScheduler, Tiling
 
 
@@ -22,7 +18,7 @@ class GroupTile(NamedTuple):
 
 
 class GroupScheduler(TileScheduler):
-    """Numbers the patches group after group. The host cannot know how many there are, so it gives a bound."""
+    """Numbers the cluster tiles group after group. The host cannot know how many there are, so it gives a bound."""
 
     @property
     def height(self) -> int:
@@ -37,7 +33,10 @@ class GroupScheduler(TileScheduler):
 
     @device
     def offset(self, tiling: Tiling, i: int, least: int) -> int:
-        """Offsets on the device are unchecked. Whatever they are, groups stay in order and inside the arrays."""
+        """Offset `i`, clamped.
+
+        Nothing checks offsets on the device, so this keeps the groups in order and in the arrays.
+        """
         given = int64(tiling.offsets.data[i * tiling.offsets.row_stride])
         return int32(min(max(given, int64(least)), int64(tiling.m)))
 
@@ -74,31 +73,8 @@ class GroupScheduler(TileScheduler):
         return Tile(int32(cluster_tile.start + row), col, (int32(0), int32(0), cluster_tile.group), cluster_tile.stop)
 
 
-def scheduler(problem: Problem, tile_m: int, tile_n: int, cluster: tuple[int, int] = (1, 1)) -> TileScheduler:
-    return (GroupScheduler if problem.offsets else TileScheduler)(tile_m, tile_n, *cluster)
-
-
-@dataclass(frozen=True)
-class Gaps:
-    """Sets the rows before the first group and after the last to zero, in a dense result. Mostly there are none."""
-
-    groups: GroupScheduler
-
-    name = "groups"
-
-    threads = 256
-
-    @device
-    def main(self, tiling: Tiling, out: Strided) -> None:
-        start = stop = self.groups.offset(tiling, int32(0), int32(0))
-        for group in range(tiling.batch[2]):
-            stop = self.groups.offset(tiling, int32(group + 1), stop)
-        thread, threads = cuda.blockIdx.x * self.threads + cuda.threadIdx.x, cuda.gridDim.x * self.threads
-        for i in range(thread, (start + tiling.m - stop) * out.row_stride, threads):
-            out.data[i if i < start * out.row_stride else i + (stop - start) * out.row_stride] = 0
-
-
-def zero_gaps(problem: Problem, chip: Chip) -> Launch:
-    groups = GroupScheduler(1, 1, 1, 1)
-    tiling = groups.tiling(replace(problem, n=1), chip.sm_count)
-    return Launch(Gaps(groups), (tiling, strided(problem.out)), chip.sm_count)
+def scheduler_for(
+    problem: Problem, tile_m: int, tile_n: int, cluster: tuple[int, int] = (1, 1), k_granule: int = 1
+) -> TileScheduler:
+    kind = GroupScheduler if problem.offsets else TileScheduler
+    return kind(tile_m, tile_n, *cluster, problem.k_parts > 1, k_granule)

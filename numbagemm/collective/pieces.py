@@ -8,8 +8,8 @@ from ..core.problem import Problem
 from ..epilogue.direct_store import Runs
 from ..isa import barriers, conversions
 from ..jit import device, float32, int32, reinterpret, uint32
-from ..tensors.indexing import Tile
-from ..tensors.strided import Rows, Strided, in_real_units, matrix_start, strided
+from ..tensors.indexing import Tile, divide
+from ..tensors.strided import Rows, Strided, matrix_start, strided
 
 PIECES = 3
 SLICE = 16  # of K. A repacked row has the pieces of each slice in turn, the largest first.
@@ -35,26 +35,31 @@ def _peeled(first: float, second: float) -> tuple[int, float, float]:
 
 @device
 def promoted(total: Any, partial: Any) -> tuple[Any, Any]:
-    """Their sum, and what its rounding lost, from which the next partial sum starts. Either may be a tile."""
+    """The sum of two accumulators, and what its rounding lost, from which the next partial sum starts.
+
+    Either may be a tile.
+    """
     rounded = total + partial
     return rounded, (total - rounded) + partial
 
 
-class Originals(NamedTuple):
-    """The operands as the caller gave them, with K along their rows."""
+class OriginalParams(NamedTuple):
+    """The float32 operands from which the pieces were made, with K along the rows of both."""
 
     a: Strided
     b: Strided
     k: int
 
 
-def originals(problem: Problem) -> Originals:
-    return Originals(strided(in_real_units(problem.a)), strided(in_real_units(problem.b.transposed)), int32(problem.k))
+def originals(problem: Problem) -> Any:
+    """The kernel's OriginalParams, or () if the problem is not in pieces."""
+    given = problem.pieces
+    return OriginalParams(strided(given.a), strided(given.b), int32(given.k)) if given else ()
 
 
 @dataclass(frozen=True)
 class NonFiniteFixup:
-    """Takes the scale off a thread's finished sums, and does again with multiply-adds any that is not finite.
+    """Takes the scale off a thread's finished accumulators, and redoes with multiply-adds any that is not finite.
 
     Whatever pieces get wrong ends up so: an infinity, a NaN, or a number or a sum that overflows once it is scaled.
     """
@@ -62,22 +67,27 @@ class NonFiniteFixup:
     layout: Runs
     rows: Rows
 
+    @classmethod
+    def of(cls, problem: Problem, layout: Runs) -> "NonFiniteFixup":
+        return cls(layout, Rows(problem.complex_as_real))
+
     @property
     def count(self) -> int:
         return 2 * self.layout.runs
 
     @device
-    def finish(self, acc: Any, given: Originals, tile: Tile, n: int) -> None:
+    def apply(self, acc: Any, given: OriginalParams, tile: Tile, n: int, k_range: tuple[int, int]) -> None:
+        """Fix up `acc` in place. `k_range` is where its K starts and stops, counted in pieces."""
         probe = float32(0)
         for i in range(self.count):
             acc[i] *= float32(SCALE**-2)
             probe += acc[i]
         if not math.isfinite(probe):
-            for i in range(self.count):  # registers take no run-time index, so the sums go round instead
+            for i in range(self.count):  # registers take no run-time index, so the accumulators rotate instead
                 total, (row, col) = acc[0], self.layout.place(int32(i >> 1))
                 row, col = int32(tile.row + row), int32(tile.col + col + (i & 1))
                 if not math.isfinite(total) and row < tile.stop and col < n:
-                    total = self.dot(given, tile.batch, row, col)
+                    total = self.dot(given, tile.batch, row, col, k_range)
                 self.rotate(acc, total)
         barriers.sync_warp()
 
@@ -88,12 +98,13 @@ class NonFiniteFixup:
         acc[self.count - 1] = last
 
     @device
-    def dot(self, given: Originals, batch: Any, row: int, col: int) -> float:
-        a, b, total, start = given.a, given.b, float32(0), int32(0)
+    def dot(self, given: OriginalParams, batch: Any, row: int, col: int, k_range: tuple[int, int]) -> float:
+        a, b, total = given.a, given.b, float32(0)
+        start, stop = divide(k_range[0], int32(PIECES))[0], min(divide(k_range[1], int32(PIECES))[0], given.k)
         left, right = matrix_start(a, batch) + self.rows.start(a, row), matrix_start(b, batch) + self.rows.start(b, col)
-        while start < given.k and total == total:  # nothing would change a NaN
+        while start < stop and total == total:  # nothing would change a NaN
             partial = float32(0) if math.isfinite(total) else total  # so one overflow never meets another
-            for k in range(start, min(int32(start + 4 * SLICE), given.k)):
+            for k in range(start, min(int32(start + 4 * SLICE), stop)):
                 partial += a.data[left + k * a.col_stride] * b.data[right + k * b.col_stride]
             total, start = total + partial, int32(start + 4 * SLICE)
         return total

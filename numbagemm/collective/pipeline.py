@@ -1,4 +1,4 @@
-"""Rings of stages that one role of a block fills and another empties, and the ring that TMA fills."""
+"""mbarrier pipelines: rings of stages that a producer fills and consumers empty."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +12,7 @@ BARRIER_BYTES = 8
 
 
 class PipelineState(NamedTuple):
-    """A place in a ring. `phase` flips on each lap."""
+    """A place in a ring of stages. `phase` flips on each lap."""
 
     stage: int
     phase: int
@@ -20,9 +20,9 @@ class PipelineState(NamedTuple):
 
 @dataclass(frozen=True)
 class Ring:
-    """Each stage has two mbarriers. Its writer completes `full`, on which its readers wait.
+    """The two mbarriers of each stage. The producer completes `full`, on which the consumers wait.
 
-    They complete `empty`, on which the writer waits. `shared` is the address of the block's shared memory.
+    The consumers complete `empty`, on which the producer waits. `shared` is the address of the block's shared memory.
     """
 
     stages: int
@@ -68,10 +68,11 @@ class Ring:
 
 @dataclass(frozen=True)
 class Pipeline(Ring):
-    """Stages in shared memory. The loader calls `acquire` and each reader `wait` and `release`, for every slot in turn.
+    """The stages in shared memory that TMA fills.
 
-    The loader's arrival and TMA's bytes complete `full`. A loader also writes to its peers' stages, so its readers
-    are the warps of the whole cluster.
+    For every stage in turn the producer calls `producer_acquire`, and each consumer warp `consumer_wait` and
+    `consumer_release`. The producer's arrival and TMA's bytes complete `full`. A producer also multicasts to its peers'
+    stages, so its consumers are the warps of the whole cluster.
     """
 
     stage_bytes: int
@@ -82,7 +83,7 @@ class Pipeline(Ring):
 
     @property
     def releases_lag(self) -> bool:
-        """Whether one may come after the block's own readers have ended."""
+        """Whether a release may arrive after the block's own consumers have ended."""
         return self.cluster > 1
 
     @device
@@ -104,7 +105,7 @@ class Pipeline(Ring):
 
     @device
     def consumer_release(self, shared: int, state: PipelineState) -> None:
-        """Called by a whole warp, once it has finished reading the stage."""
+        """Hand the stage back. A whole warp calls this, once it has finished reading."""
         lane, empty = cuda.threadIdx.x & 31, self.empty(shared, state.stage)
         if lane < self.cluster:
             if self.cluster > 1:
@@ -114,7 +115,7 @@ class Pipeline(Ring):
 
     @device
     def skip(self, shared: int, state: PipelineState, count: int) -> PipelineState:
-        """A reader lets stages go by unread."""
+        """A consumer lets `count` stages go by unread."""
         for _ in range(count):
             self.consumer_wait(shared, state)
             barriers.sync_warp()  # a lane that lagged could else miss a whole phase
@@ -124,7 +125,7 @@ class Pipeline(Ring):
 
     @device
     def producer_tail(self, shared: int, state: PipelineState) -> None:
-        """The loader calls this last, so that its block outlives the releases that are sent to it."""
+        """The producer calls this last, so that its block outlives the releases that are sent to it."""
         if self.releases_lag:
             for _ in range(self.stages):
                 self.wait_until_empty(shared, state)

@@ -19,7 +19,7 @@ def sums_fit_int32(problem: Problem) -> bool:
 
 
 def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:
-    """For the kernels that sum in 32 bits."""
+    """Why no kernel with 32-bit accumulators can serve the problem."""
     a, b, out = problem.a.dtype, problem.b.dtype, problem.out.dtype
     if chip.runs_ptx and not ((a == b and a in (*PTX_TYPES, INT8, *SINGLES)) or (a in FP8 and b in FP8)):
         return f"it multiplies two float16, bfloat16, FP8, int8, float32 or complex64 arrays, not {a} and {b}"
@@ -42,12 +42,12 @@ def size_refusal(problem: Problem) -> str | None:
 
 
 def tiling_refusal(problem: Problem, chip: Chip) -> str | None:
-    """For any kernel that is built on PTX and the scheduler."""
+    """Why no kernel that is built on PTX and the tile scheduler can serve the problem."""
     batch = problem.batch
     if not chip.runs_ptx:
         return f"it is built on PTX, which {chip.name} cannot run"
     if len(batch) > BATCH_AXES:
         return f"it takes up to {BATCH_AXES} stack axes that cannot be merged, not {len(batch)}"
-    if problem.batch_count * -(-problem.evened.m // 16) * -(-problem.n // 16) >= 2**30:
+    if problem.batch_count * -(-problem.mean_m // 16) * -(-problem.n // 16) >= 2**30:
         return f"it counts tiles in 32 bits, and a result of {(*batch, problem.m, problem.n)} has too many"
     return None

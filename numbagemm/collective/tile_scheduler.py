@@ -1,4 +1,4 @@
-"""Which tiles of the result a block computes, and in what order."""
+"""The persistent tile scheduler: which tiles of the result a block computes, over which K, and in what order."""
 
 import math
 from dataclasses import dataclass
@@ -8,41 +8,43 @@ from numba import cuda
 
 from ..core.problem import Problem
 from ..jit import device, int32, uint32
-from ..tensors.indexing import Tile, batch_coordinates, divide
+from ..tensors.indexing import Tile, batch_coordinates, divide, even_share
 
 
 class Tiling(NamedTuple):
-    """The result in patches, a patch being the adjacent tiles that one cluster computes at once."""
+    """The scheduler's parameters. A cluster tile is the adjacent tiles that one cluster computes at once."""
 
-    cluster_tiles: int  # in the whole stack
-    rows: int  # of patches, in one matrix
+    cluster_tiles: int  # in the whole batch
+    rows: int  # of cluster tiles, in one matrix
     cols: int
-    raster_group: int  # rows of patches that are walked together
+    raster_group: int  # the rows of cluster tiles that are walked together
     batch: tuple[int, ...]
     m: int
     offsets: Any = ()  # of groups
-    shares: Any = ()  # of K
+    shares: Any = ()  # of cluster split-K
 
 
 @dataclass(frozen=True)
 class TileScheduler:
-    """Deals the patches out to the clusters in turn. Every role of a block walks the same list.
+    """Deals the cluster tiles out to the clusters in turn. Every role of a block walks the same list.
 
-    Patches are numbered down the columns of a band, and bands run alternately right and left. The
-    patches in progress thus form a near square, and share most of their operands in L2.
+    Cluster tiles are numbered down the columns of a raster group, and the groups run alternately right and left. The
+    tiles in progress thus form a near square, and share most of their operands in L2.
     """
 
     tile_m: int
     tile_n: int
     cluster_m: int
     cluster_n: int
+    splits_k: bool = False  # workspace split-K: whether the first axis of the batch counts parts of K
+    k_granule: int = 1  # a range of K is a multiple of so many steps
 
     @property
     def cluster(self) -> int:
         return self.cluster_m * self.cluster_n
 
     def cluster_tiles(self, problem: Problem) -> tuple[int, int]:
-        """How many patches cover one matrix, down and across."""
+        """How many cluster tiles cover one matrix, down and across."""
         return -(-problem.m // (self.tile_m * self.cluster_m)), -(-problem.n // (self.tile_n * self.cluster_n))
 
     def tiling(self, problem: Problem, sm_count: int) -> Tiling:
@@ -63,7 +65,7 @@ class TileScheduler:
 
     @device
     def numbered(self, tiling: Tiling, number: int) -> Any:
-        """A patch, as the other methods take it. Here it is no more than its number."""
+        """The handle of a cluster tile, which the other methods take. Here it is no more than the number."""
         return number
 
     @device
@@ -76,13 +78,19 @@ class TileScheduler:
 
     @device
     def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
-        """The tile of this patch that falls to the block of this rank."""
+        """The tile of this cluster tile that falls to the block of this rank."""
         return self.tile(tiling, cluster_tile, rank)
 
     @device
     def k_range(self, tiling: Tiling, cluster_tile: Any, tile: Tile, steps: int) -> tuple[int, int]:
-        """Of all the `steps` along K: the first that this patch takes, and how many."""
-        return int32(0), steps
+        """Of all the `steps` along K, the first that this tile takes, and how many."""
+        return self.k_share(tile.batch[0], tiling.batch[0], steps) if self.splits_k else (int32(0), steps)
+
+    @device
+    def k_share(self, share: int, shares: int, steps: int) -> tuple[int, int]:
+        """The first step and the count of one of so many even shares."""
+        first, count = even_share(share, divide(divide(steps, int32(self.k_granule))[0], shares))
+        return int32(first * self.k_granule), int32(count * self.k_granule)
 
     @device
     def tile(self, tiling: Tiling, cluster_tile: int, rank: int) -> Tile:
@@ -95,7 +103,7 @@ class TileScheduler:
 
     @device
     def corner(self, tiling: Tiling, rows: int, cluster_tile: int, rank: int) -> tuple[int, int]:
-        """Of a tile in one matrix, which has `rows` rows of patches."""
+        """The first row and column of a tile in one matrix, which has `rows` rows of cluster tiles."""
         raster_group, cluster_tile = divide(cluster_tile, int32(tiling.raster_group * tiling.cols))
         top = int32(raster_group * tiling.raster_group)
         col, row = divide(cluster_tile, min(tiling.raster_group, int32(rows - top)))

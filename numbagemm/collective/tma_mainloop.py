@@ -1,52 +1,33 @@
-"""What the Hopper and Blackwell kernels share: persistent blocks, in which one thread streams tiles through TMA."""
+"""What the TMA warp-specialised mainloops of Hopper and Blackwell share: their parameters, loads and launch."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..core.chip import Chip
 from ..core.launch import Launch
 from ..core.problem import Problem
-from ..epilogue.tma_store import StoreParams, TmaStore, suits_tma
+from ..epilogue.tma_store import StoreParams, TmaStore
 from ..jit import device, int32, unroll
 from ..tensors.indexing import Tile, divide
 from ..tensors.terms import block_scales
-from ..tensors.tma import tma_fault
-from . import repack
-from .pdl import with_pdl
+from .interface import OperandNeeds
+from .pieces import originals
 from .pipeline import Pipeline
 from .requirements import tensor_core_refusal
 from .tile_scheduler import TileScheduler, Tiling
 from .tma_operands import Fetch, OperandParams, OperandTile
 
 PREFETCHED_BYTES = 128 * 1024  # of a block's first stages, which memory delivers in about the time of a launch
+OPERANDS = OperandNeeds(aligned=True, stores="tma", pdl=True)
 
 
 def refusal(problem: Problem, chip: Chip) -> str | None:
     if reason := tensor_core_refusal(problem, chip):
         return reason
-    if problem.k * problem.batch_count:  # else the fault is the caller's array's
-        problem, _ = prepared(problem)
-    a, b, batch = problem.a, problem.b, problem.batch
-    for operand, rows, cols in (a, problem.m, problem.k), (b, problem.k, problem.n):
-        by_rows, by_cols = tma_fault(operand, batch, rows, cols), tma_fault(operand.transposed, batch, cols, rows)
-        if by_rows and by_cols:
-            return f"TMA cannot address {operand.name}: {by_rows if operand.col_stride == 1 else by_cols}"
+    for operand, extent in (problem.a, problem.m), (problem.b, problem.n):
+        if 0 in (*problem.batch, extent, problem.k):
+            return f"TMA cannot address {operand.name}: it has an axis of length 0"
     return None
-
-
-def oriented(problem: Problem) -> Problem:
-    """Stores run along rows, so a column-major result is computed as its transpose."""
-    by_columns = suits_tma(problem.transposed) or problem.out.by_columns
-    return problem.transposed if by_columns and not suits_tma(problem) and not problem.offsets else problem
-
-
-@functools.lru_cache(maxsize=16)
-def prepared(problem: Problem, swap: bool = False) -> tuple[Problem, tuple[Launch, ...]]:
-    """The problem as it is computed, and the launches that repack its operands."""
-    problem = oriented(problem).transposed if swap else oriented(problem)
-    problem, before = repack.realigned(problem) if problem.in_halves else repack.repacked(problem)
-    return problem, tuple(map(with_pdl, before))
 
 
 class TmaParams(NamedTuple):
@@ -56,13 +37,13 @@ class TmaParams(NamedTuple):
     tiling: Tiling
     steps: int  # along K, a stage each
     block_scales: tuple[Any, Any]
-    spacing: Any = ()  # steps from one chunk of a store to the next, in a kernel that defers them
-    originals: Any = ()  # of operands that are in pieces
+    originals: Any  # of operands that are in pieces, or ()
+    spacing: Any = ()  # the steps from one chunk of a store to the next, in a kernel that defers them
 
 
 @dataclass(frozen=True)
 class TmaMainloop:
-    """Shared memory holds the stages, then each warp's store buffers, then the barriers.
+    """The base of both kernels. Shared memory holds the stages, then each warp's store buffers, then the barriers.
 
     A stage has one slab or more, each a tile of `a` and one of `b`.
     """
@@ -90,9 +71,10 @@ class TmaMainloop:
         a, b, batch, k = problem.a, problem.b.transposed, problem.batch, problem.k
         few_cols, few_rows = tiling.cols <= 2 < tiling.rows, tiling.rows <= 2 < tiling.cols or bool(problem.offsets)
         sources = self.a.source(a, batch, problem.m, k, few_cols), self.b.source(b, batch, problem.n, k, few_rows)
-        return TmaParams(
-            *sources, self.store.parameters(problem), tiling, int32(-(-k // self.depth)), block_scales(problem)
-        )
+        steps = -(-k // self.depth)
+        steps += -steps % self.scheduler.k_granule
+        store = self.store.parameters(problem)
+        return TmaParams(*sources, store, tiling, int32(steps), block_scales(problem), originals(problem))
 
     @device
     def fetches(self, params: TmaParams, tile: Tile, rank: int) -> tuple[Fetch, Fetch]:
@@ -101,7 +83,7 @@ class TmaMainloop:
 
     @device
     def prefetch(self, params: TmaParams, rank: int) -> None:
-        """The first stages, into L2, while the previous grid ends.
+        """Bring the first stages into L2, while the previous grid ends.
 
         Requests for a line that is on its way are slow, so the tiles that need one take the steps in turn.
         """
@@ -126,9 +108,8 @@ class TmaMainloop:
             self.b.load(to + self.a.size, full, b, k, batch, rank)
 
 
-def launch(
-    kernel: Any, problem: Problem, chip: Chip, persistent: bool, before: tuple[Launch, ...], originals: Any = ()
-) -> Launch:
-    params, cluster = kernel.parameters(problem, chip)._replace(originals=originals), kernel.scheduler.cluster
-    clusters = min(params.tiling.cluster_tiles, chip.sm_count // cluster) if persistent else params.tiling.cluster_tiles
-    return Launch(kernel, (params,), int(clusters) * cluster, cluster, kernel.shared_bytes, pdl=True, before=before)
+def launch(kernel: Any, problem: Problem, chip: Chip, persistent: bool) -> Launch:
+    params, cluster = kernel.parameters(problem, chip), kernel.scheduler.cluster
+    tiles = int(params.tiling.cluster_tiles)
+    clusters = min(tiles, chip.sm_count // cluster) if persistent else tiles
+    return Launch(kernel, (params,), clusters * cluster, cluster, kernel.shared_bytes, pdl=True)

@@ -35,12 +35,12 @@ class Fetch(NamedTuple):
 class OperandTile:
     """`extent` rows of `a`, or columns of `b`, by 128 bytes of K.
 
-    It keeps the order that it has in global memory, cut into boxes one swizzle wide: a single box
-    if it is K-major, else several side by side. Blocks that need the same tile each fetch an equal
-    share of the rows of every box, and multicast it.
+    The tile keeps the order that it has in global memory, cut into boxes one swizzle wide: a single box if it is
+    K-major, else several side by side. Blocks that need the same tile each fetch an equal share of the rows of every
+    box, and multicast it.
 
     TMA takes three times as long to fill a row with zeros as to load one. So a tile is `trimmed` at the edge of the
-    result, and the stale numbers there reach only sums that are never stored.
+    result, and the stale numbers there reach only accumulators that are never stored.
     """
 
     extent: int
@@ -48,16 +48,19 @@ class OperandTile:
     k_major: bool
     sharers: int = 1
     trimmed: bool = False
-    cores: str = "wgmma"  # which read it
+    cores: str = "wgmma"  # the tensor cores that read it
     paired: bool = False  # whether they read it with the other block's half, and so wait on one barrier for both
 
     @classmethod
     def of(cls, operand: Operand, batch: tuple[int, ...], length: int, k: int, extent: int, **how: Any) -> Self:
-        """For `a` or the transpose of `b`: `length` rows by `k` columns."""
+        """The tile of `a` or of the transpose of `b`, which has `length` rows and `k` columns."""
         return cls(extent, operand.dtype.itemsize, is_k_major(operand, batch, length, k), **how)
 
     def source(self, operand: Operand, batch: tuple[int, ...], length: int, k: int, streams: bool) -> OperandParams:
-        """One that few tiles read `streams` from memory, which is faster in runs of two whole lines."""
+        """The operand's parameters.
+
+        One that few tiles read `streams` from memory, and is fetched two L2 lines at a time.
+        """
         if not self.k_major:
             return OperandParams(
                 mapped(operand.transposed, batch, k, length, (self.piece, self.box_cols)), (), int32(length)
@@ -116,7 +119,7 @@ class OperandTile:
 
     @device
     def fetch(self, source: OperandParams, start: int, rank: int) -> Fetch:
-        """Of the tile that begins at row or column `start`."""
+        """What this block loads of the tile that begins at row or column `start`."""
         inside = int32(max(min(source.length - start, self.extent), 0) if self.trimmed else self.extent)
         if self.k_major:
             first = int32(self.piece * rank if self.sharers > 1 else 0)
@@ -129,7 +132,7 @@ class OperandTile:
 
     @device
     def corner(self, fetch: Fetch, k: int, rank: int) -> tuple[int, int]:
-        """The row and column of its first box."""
+        """The row and column of the fetch's first box."""
         if self.k_major:
             return fetch.start, int32(k)
         else:
@@ -154,7 +157,7 @@ class OperandTile:
 
     @device
     def prefetch(self, fetch: Fetch, batch: Any, rank: int, step: int, stop: int, stride: int) -> None:
-        """Into L2, at some steps along K."""
+        """Bring every `stride`-th step along K into L2, from `step` up to `stop`."""
         while step < stop:
             row, col = self.corner(fetch, int32(step * self.depth), rank)
             for box in range(fetch.boxes):

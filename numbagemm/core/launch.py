@@ -1,6 +1,6 @@
-"""What a kernel asks of a device: a launch, described without addresses so that it can be reused."""
+"""What a call asks of a device: launches and workspaces, described without addresses so that they can be reused."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -27,11 +27,12 @@ class Program(Hashable, Protocol):
 
 @dataclass(frozen=True)
 class Pointer:
-    """The address of the call's array `name`, which the kernel indexes as a flat array."""
+    """An address `offset` bytes into the array or workspace `name`, from which the kernel indexes a flat array."""
 
     name: str
     dtype: DType
-    written: bool = False  # which goes without saying for what a launch updates, and its scratch
+    written: bool = False  # which goes without saying for the launch's `output`
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,11 @@ class Array:
 
 @dataclass(frozen=True)
 class Mapped:
-    """A tensor map of the call's array `name`."""
+    """A tensor map that starts `offset` bytes into the array or workspace `name`."""
 
     name: str
     layout: TensorMap
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,6 @@ class Fixed:
     value: Any
 
 
-class Workspace(NamedTuple):
-    """An array that one launch writes for a later one, and that lasts for one call."""
-
-    name: str
-    size: int  # in bytes
-    purpose: str = ""  # of a copy
-
-
 @dataclass(frozen=True)
 class Launch:
     program: Program
@@ -84,36 +78,45 @@ class Launch:
     blocks: int
     cluster: int = 1
     shared_bytes: int = 0
-    pdl: bool = False  # may start before the previous grid ends, as it waits for that itself
-    resident: int = 1  # blocks that an SM must have registers for
-    workspace: Workspace | None = None
-    truncating: int = 0  # if tensor cores truncate its sums: the fewest accumulators that share the K of one
-    shifts: tuple[tuple[str, int], ...] = ()  # the arrays that it starts further into, and by how many bytes
-    updates: str = "out"  # the array that it writes, if it makes no scratch
-    before: tuple["Launch", ...] = ()
-    after: tuple["Launch", ...] = ()
-
-    @property
-    def sequence(self) -> tuple["Launch", ...]:
-        """Those that have work to do, in order."""
-        return tuple(launch for launch in (*self.before, self, *self.after) if launch.blocks)
+    pdl: bool = False  # programmatic dependent launch: the grid may start early, and waits for the previous one itself
+    resident: int = 1  # the blocks that an SM must have registers for
+    output: str = "out"  # the array or workspace that the launch makes
 
     @property
     def written(self) -> set[str]:
-        """The names of the arrays that it may write."""
+        """The names of the arrays and workspaces that the launch may write."""
         leaves: list[Any] = []
         map_arguments(leaves.append, self.arguments)
-        marked = {leaf.name for leaf in leaves if isinstance(leaf, Pointer | Array) and leaf.written}
-        return marked | {self.workspace.name if self.workspace else self.updates}
+        return {self.output} | {leaf.name for leaf in leaves if isinstance(leaf, Pointer | Array) and leaf.written}
+
+
+class Workspace(NamedTuple):
+    """Device memory that one launch writes for a later one, and that lasts for one call."""
+
+    name: str
+    size: int  # in bytes
+    purpose: str = ""  # of a copy of an operand, as a plan prints it. Other workspaces have none.
+
+
+class LaunchList(NamedTuple):
+    """All that a call runs, in order."""
+
+    launches: tuple[Launch, ...]
+    workspaces: tuple[Workspace, ...] = ()
+
+    @classmethod
+    def of(cls, *launches: Launch, workspaces: Iterable[Workspace] = ()) -> "LaunchList":
+        """Leaves out the launches that have no blocks."""
+        return cls(tuple(launch for launch in launches if launch.blocks), tuple(workspaces))
 
 
 class Job(Hashable, Protocol):
     """What a call asks for, with no memory attached."""
 
-    def launch(self, chip: Chip) -> Launch: ...
+    def launches(self, chip: Chip) -> LaunchList: ...
 
     def variants(self, chip: Chip) -> dict[Any, Self]:
-        """The same work under each Config that is worth timing, its own first."""
+        """The same work under each Config that is worth timing, the job's own first."""
 
 
 def map_arguments(function: Callable[[Any], Any], arguments: Any) -> Any:
@@ -125,5 +128,5 @@ def map_arguments(function: Callable[[Any], Any], arguments: Any) -> Any:
 
 
 def fixed(arguments: Any) -> Any:
-    """With all their NumPy integers compiled in."""
+    """`arguments` with all their NumPy integers compiled in."""
     return map_arguments(lambda leaf: Fixed(leaf) if isinstance(leaf, np.integer) else leaf, arguments)

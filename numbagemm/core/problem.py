@@ -1,4 +1,4 @@
-"""A product as the kernels see it: sizes, strides and types, with no memory attached."""
+"""A product as planning, lowering and the kernels see it: sizes, strides and types, with no memory attached."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,20 +6,23 @@ from typing import Any, NamedTuple
 
 from .dtypes import FP8, PTX_BYTES, PTX_TYPES, SINGLES, DType
 
-BATCH_AXES = 3  # what a tensor map has room for
-SCALE_BLOCK = 128  # of K that a block scale covers
+BATCH_AXES = 3  # that a tensor map has room for
+SCALE_BLOCK = 128  # the length of K that a block scale covers
 
 
 @dataclass(frozen=True)
 class Operand:
-    """A stack of matrices. Strides count elements, and are 0 along an axis that is broadcast."""
+    """A batch of matrices. Strides count elements, and are 0 along an axis that is broadcast."""
 
-    name: str  # the argument that it came from
+    name: str  # of the call's array or the workspace that holds it
     dtype: DType
     batch_strides: tuple[int, ...]
     row_stride: int
     col_stride: int
     aligned: bool = True  # whether it starts on a 16-byte boundary
+    offset: int = 0  # the bytes from the start of the named array to its own
+    padded: bool = False  # whether zeros fill each contiguous line up to 16 bytes, as in a copy
+    interleaved: bool = False  # whether its rows (for `b`, columns) are real and imaginary parts in turn
 
     @property
     def by_columns(self) -> bool:
@@ -31,14 +34,15 @@ class Operand:
 
 
 class Scale(NamedTuple):
-    """Factors of `a`, or of the transpose of `b`. It has a row for each `span` rows, and a column for each block."""
+    """Factors of `a`, or of the transpose of `b`. The array has a row for each `span` rows, and a column for each
+    block of K."""
 
     array: Operand
     span: int  # 1 or SCALE_BLOCK
 
     @property
     def blocked(self) -> bool:
-        """Whether it varies along K, and so cannot wait for the epilogue."""
+        """Whether the scale varies along K, and so cannot wait for the epilogue."""
         return self.array.col_stride != 0
 
 
@@ -54,52 +58,70 @@ class Extra(NamedTuple):
 
 @dataclass(frozen=True)
 class EpilogueSpec:
-    """What becomes of the sum of a product and its other terms."""
+    """What the epilogue does after the linear combination."""
 
     function: Any = None  # the name of an activation, or a user's function
-    takes_place: bool = False  # whether that is passed `at` and the extras
+    takes_place: bool = False  # whether the user's function is passed `at` and the extras
     extras: tuple[Extra, ...] = ()
     amax: bool = False
     scale_out: Extra | None = None
-    passed: tuple[Extra, ...] = ()  # the values that a user's function captures, and that are not compiled in
+    passed: tuple[Extra, ...] = ()  # the values that the user's function captures, and that are not compiled in
 
 
 class Fold(NamedTuple):
-    """How a stack's last axis became part of one matrix."""
+    """How the last axis of a batch became part of one matrix."""
 
     into: str  # the caller's "rows" or "columns"
-    length: int  # of those in each matrix
+    length: int  # the rows or columns of each matrix
     matrices: int
+
+
+class Originals(NamedTuple):
+    """The float32 operands from which pieces were made, with K along the rows of both."""
+
+    a: Operand
+    b: Operand
+    k: int
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`out = alpha * a @ b + beta * c + bias` for each matrix of a stack, `a` being m x k and `b` k x n.
+    """`out = alpha * a @ b + beta * c + bias` for each matrix of a batch, `a` being m x k and `b` k x n.
 
-    With `offsets`, the stack's last axis counts groups, and each makes only its own rows of one `out`.
+    With `offsets`, the last axis of the batch counts groups, and each group makes only its own rows of one `out`.
     """
 
-    batch: tuple[int, ...]  # at least STACK_AXES long
+    batch: tuple[int, ...]  # at least BATCH_AXES long
     m: int
     n: int
     k: int
     a: Operand
     b: Operand
     out: Operand
-    accumulator: DType  # what the epilogue computes in
+    accumulator: DType  # the type that the epilogue computes in
     c: Operand | None = None
     bias: Operand | None = None
     scaled: bool = False  # whether alpha may differ from 1
     scale_a: Scale | None = None
     scale_b: Scale | None = None
     epilogue: EpilogueSpec = EpilogueSpec()
-    fast: bool = False  # whether FP8 sums may stay in the tensor cores, and float32 be rounded to TF32
+    fast: bool = False  # whether FP8 may accumulate in the tensor cores, and float32 be rounded to TF32
     offsets: Operand | None = None  # as a column
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
-    swapped: bool = False  # whether its rows are the caller's columns
+
+    # What the passes of `lowering` have done to it.
     fold: Fold | None = None
-    complex_as_real: bool = False  # whether `a` and `b` are real, and `m` and `n` twice those of a complex `out`
-    carry: Operand | None = None  # the sums over earlier chunks of K, which are added first
+    swapped: bool = False  # its rows are the caller's columns
+    complex_as_real: bool = False  # `a` and `b` are real, and `m` and `n` are twice those of the complex `out`
+    pieces: Originals | None = None  # `a` and `b` are the bfloat16 pieces of these
+    k_parts: int = 1  # workspace split-K: the first axis of the batch counts parts, which share out K
+    carry: Operand | None = None  # the product of the earlier chunks of K, which the epilogue adds first
+
+    def __hash__(self) -> int:
+        """Planning looks a Problem up once for each Config, so the hash is kept."""
+        if "_hash" not in (fields := vars(self)):
+            fields["_hash"] = hash(tuple(fields.values()))
+        return fields["_hash"]
 
     def __str__(self) -> str:
         if self.offsets:
@@ -111,23 +133,36 @@ class Problem:
         return math.prod(self.batch)
 
     @property
+    def mean_m(self) -> int:
+        """The rows of an average group, or else `m`. It serves to estimate the work."""
+        return -(-self.m // max(self.batch_count, 1)) if self.offsets else self.m
+
+    @property
+    def out_shape(self) -> tuple[int, int]:
+        return (self.m // 2, self.n // 2) if self.complex_as_real else (self.m, self.n)
+
+    @property
+    def input_bytes(self) -> int:
+        """The bytes of `a` and `b` for one matrix of the batch."""
+        return self.k * (self.mean_m * self.a.dtype.itemsize + self.n * self.b.dtype.itemsize)
+
+    @property
     def in_bytes(self) -> bool:
-        """Whether tensor cores would take its operands as 8-bit types."""
+        """Whether the operands are of an 8-bit type that tensor cores take."""
         return self.a.dtype in PTX_BYTES
 
     @property
     def in_halves(self) -> bool:
-        """Whether they would take them as the 16-bit floats that they are."""
         return self.a.dtype in PTX_TYPES
-
-    @property
-    def in_pieces(self) -> bool:
-        """Whether they would take each number as three bfloat16 ones."""
-        return self.a.dtype in SINGLES and not self.fast
 
     @property
     def in_tf32(self) -> bool:
         return self.a.dtype in SINGLES and self.fast
+
+    @property
+    def needs_pieces(self) -> bool:
+        """Whether tensor cores must take each number as three bfloat16 pieces."""
+        return self.a.dtype in SINGLES and not self.fast
 
     @property
     def is_complex(self) -> bool:
@@ -135,32 +170,42 @@ class Problem:
 
     @property
     def is_wide(self) -> bool:
-        """Whether its numbers are too wide for any tensor core to take as they are: float32, or complex."""
+        """Whether the operands are float32 or complex, which no tensor core takes as they are."""
         return self.a.dtype in SINGLES or self.is_complex
 
     @property
     def blocked(self) -> bool:
-        return any(scale and scale.blocked for scale in (self.scale_a, self.scale_b))
+        return bool((self.scale_a and self.scale_a.blocked) or (self.scale_b and self.scale_b.blocked))
 
     @property
     def promotes(self) -> bool:
-        """Whether tensor cores must hand over their sums after each block of K."""
-        return self.blocked or (self.a.dtype in FP8 and not self.fast)
+        """Whether the tensor cores' accumulators must be added to float32 ones after each block of K."""
+        return self.blocked or (not self.fast and self.a.dtype in FP8)
 
     @property
     def truncates(self) -> bool:
-        """Whether tensor cores would hold float sums to the end of K. They round each addition toward zero."""
+        """Whether tensor cores would keep float accumulators to the end of K. They round each addition toward zero."""
         return self.in_halves or self.in_tf32 or (self.a.dtype in FP8 and not self.promotes)
-
-    @property
-    def evened(self) -> "Problem":
-        """With groups of equal size, as a stack. It serves to estimate the work."""
-        return replace(self, m=-(-self.m // max(self.batch_count, 1)), offsets=None) if self.offsets else self
 
     @property
     def transposed(self) -> "Problem":
         """The same work, as `out.T = b.T @ a.T`. Groups have no such form."""
-        c, bias, carry = (x and x.transposed for x in (self.c, self.bias, self.carry))
-        flipped = replace(self, m=self.n, n=self.m, a=self.b.transposed, b=self.a.transposed, out=self.out.transposed)
-        flipped = replace(flipped, c=c, bias=bias, carry=carry, scale_a=self.scale_b, scale_b=self.scale_a)
-        return replace(flipped, swapped=not self.swapped)
+        return replace(
+            self,
+            m=self.n,
+            n=self.m,
+            a=self.b.transposed,
+            b=self.a.transposed,
+            out=self.out.transposed,
+            c=self.c and self.c.transposed,
+            bias=self.bias and self.bias.transposed,
+            scale_a=self.scale_b,
+            scale_b=self.scale_a,
+            swapped=not self.swapped,
+        )
+
+    def without_epilogue(self, out: Operand) -> "Problem":
+        """The bare product, stored in `out`. It keeps the block scales, which belong to the mainloop."""
+        scale_a, scale_b = (scale if scale and scale.blocked else None for scale in (self.scale_a, self.scale_b))
+        bare = replace(self, out=out, c=None, bias=None, scaled=False, epilogue=EpilogueSpec(), carry=None)
+        return replace(bare, scale_a=scale_a, scale_b=scale_b)

@@ -8,29 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from ..core import dtypes
 from ..core.launch import Job
 from ..core.views import CPU, View, dense
 from ..epilogue.user_function import FAULT
 from ..runtime import faults, lifetimes, memory
-from ..runtime.device import Bound, Device, Kernel
+from ..runtime.device import Bound
 from ..runtime.libraries import LIBRARIES
 from ..runtime.libraries.exporters import Borrowed
 from ..runtime.libraries.numba_arrays import Export
 from ..runtime.streams import DEFAULT_STREAM, capturing_stream, stream_handle
+from .loading import Loaded, load
 from .staging import MISALIGNED, ON_HOST, Staging
 
 REMEMBERED_CALLS = 1024
-WORKSPACE_ALIGNMENT = 256
 CALL_MAKERS: dict[Any, Callable[..., "Call"]] = {}
 """For each public function that `tune` takes: what makes its Call from the same arguments, and runs nothing."""
 
 
 class Call(Staging, ABC):
-    """Making one checks the arguments and plans. Only `run`, `replay` and `rehearsal` touch memory.
+    """One call of a public function. Making it checks the arguments; only `run`, `replay` and `rehearsal` touch memory.
 
-    It keeps addresses and not arrays, so it serves again for any arrays with the same views, inside the same
-    `emulate` or capture. Among their names, `out` is the result and `c` is added to it.
+    A Call keeps addresses and not arrays, so it serves again for any arrays with the same views, inside the same
+    `emulate` or capture. Among the arrays' names, `out` is the result and `c` is added to it.
     """
 
     # What a subclass works out from `layouts`.
@@ -39,7 +38,7 @@ class Call(Staging, ABC):
     by_products: Mapping[str, View] = MappingProxyType({})  # new arrays that are returned after the result
     cleared: Collection[str] = ()  # dense arrays that are set to zero first
     may_fault = False  # whether its kernels call a user's function
-    awaits_fault = False  # whether that has a `raise` of its own, for which the call waits
+    awaits_fault = False  # whether that function has a `raise` of its own, for which the call waits
     derivative: Any = None  # for autograd, if it has one
 
     def __init__(
@@ -54,7 +53,7 @@ class Call(Staging, ABC):
         super().__init__(given, unread, updated)
         self._tracked = any(LIBRARIES[type(array)].is_tracked(array) for array in given.values())
         self._model = model
-        self._kernels: tuple[Kernel, ...] | None = None
+        self._loaded: Loaded | None = None
         self._choose_stream(stream)
         self.replay: Callable[[Mapping[str, Any]], None] | None = None  # set by `run`, if it needs only its launches
 
@@ -79,22 +78,25 @@ class Call(Staging, ABC):
         """Raise if the work is more than the device can do."""
 
     @property
-    def kernels(self) -> tuple[Kernel, ...]:
-        """Compiles, if no cache has them. A `cached_property` would do that under a lock that a fork could inherit."""
-        if self._kernels is None:
-            self._kernels = _kernels(self.job, self.device)
-        return self._kernels
+    def loaded(self) -> Loaded:
+        """The job's kernels, compiled at first use.
+
+        A `cached_property` would do that under a lock that a fork could inherit.
+        """
+        if self._loaded is None:
+            self._loaded = load(self.job, self.device)
+        return self._loaded
 
     def run(self, given: Mapping[str, Any], stream: Any) -> Any:
-        """Takes the arguments that made the call, or others with the same views."""
+        """Run with the arguments that made the call, or with others that have the same views."""
         faults.check()
         with self.device as device:
             self.admit()
             returning = self._returning(given)
-            kernels = () if 0 in self.result.shape else self.kernels
+            loaded = Loaded() if 0 in self.result.shape else self.loaded
             device.announce()
             waited = self._follow_other_streams()
-            results, views, workspace, steps = self._with_room(lambda: self._prepared(kernels, given, stream))
+            results, views, workspace, steps = self._with_room(lambda: self._prepared(loaded, given, stream))
             _run(steps)
             for name, count in self._counted:
                 count(given[name])
@@ -119,7 +121,7 @@ class Call(Staging, ABC):
         return tuple(results[name] for name in self._results) if self.by_products else results["out"]
 
     def _follow_other_streams(self) -> bool:
-        """Tells whether that took an event."""
+        """Make the call's stream wait for its arrays' other streams, and tell whether that took an event."""
         return any([self.device.order(other, self.stream, fork=True) for other in self._other_streams])
 
     @property
@@ -169,7 +171,7 @@ class Call(Staging, ABC):
         return names
 
     def _with_room(self, prepare: Callable[[], Any]) -> Any:
-        """What we hold, or one library keeps for later, may be what another lacks."""
+        """Retry `prepare` after out-of-memory, once every library's pool has been emptied."""
         try:
             return prepare()
         except (MemoryError, RuntimeError):  # the second is PyTorch's and JAX's
@@ -182,8 +184,8 @@ class Call(Staging, ABC):
                 library.release()
         return prepare()
 
-    def _prepared(self, kernels: tuple[Kernel, ...], given: Mapping[str, Any], stream: Any) -> tuple[Any, ...]:
-        """It takes all the memory, and writes to none of the caller's."""
+    def _prepared(self, loaded: Loaded, given: Mapping[str, Any], stream: Any) -> tuple[Any, ...]:
+        """Take all the call's memory and bind its launches. Nothing of the caller's is written yet."""
         (views, workspace), results = self._inputs(), {}
         for name, layout in self._results.items():
             if name in given:
@@ -197,7 +199,7 @@ class Call(Staging, ABC):
             self._clear(views[FAULT.name], self.stream)
         elif self.may_fault:
             views[FAULT.name] = faults.shared_word(self.device)
-        steps = self._steps(kernels, views, workspace, self.stream)
+        steps = self._steps(loaded, views, workspace, self.stream)
         for name in self._written if self.copies else ():
             if self.copies.get(name) == MISALIGNED:
                 steps += self._rearranging(views[name], self.views[name])
@@ -213,13 +215,15 @@ class Call(Staging, ABC):
 
     @property
     def footprint(self) -> int:
-        """The bytes that its arrays span."""
+        """The bytes that the call's arrays span."""
         return sum(view.span[1] - view.span[0] for view in (self.views | self._results).values())
 
     def rehearsal(self, sets: int, stream: int) -> Callable[[Job], list[Bound]]:
-        """Gives the launches on `stream` of a variant of the job, for each of so many sets of the arrays in turn.
+        """A function that gives the launches on `stream` of a variant of the job, for each of `sets` sets of arrays in
+        turn.
 
-        They write only to scratch memory. That lives as long as the function, and is made on the call's own stream.
+        The launches write only to workspaces. Those live as long as the function, and are made on the call's own
+        stream.
         """
         for other in self._other_streams:
             self.device.order(other, self.stream)
@@ -234,8 +238,8 @@ class Call(Staging, ABC):
             views[FAULT.name] = fault
 
         def launches(job: Job) -> list[Bound]:
-            kernels = _kernels(job, self.device)
-            return [step for views in rotation for step in self._steps(kernels, views, workspace, stream)]
+            loaded = load(job, self.device)
+            return [step for views in rotation for step in self._steps(loaded, views, workspace, stream)]
 
         return launches
 
@@ -246,26 +250,17 @@ class Call(Staging, ABC):
         array, address = LIBRARIES[type(given[self._model])].empty(layout, self.device, self.stream, owner)
         return array, View(address, *layout[1:])
 
-    def _steps(
-        self, kernels: tuple[Kernel, ...], views: dict[str, View], workspace: dict[Any, Any], stream: int
-    ) -> list[Bound]:
-        """Variants of a job share their scratch memory, if they need the same."""
-        if (size := _workspace_offsets(kernels)[-1]) and size not in workspace:
+    def _steps(self, loaded: Loaded, views: dict[str, View], workspace: dict[Any, Any], stream: int) -> list[Bound]:
+        """Variants of a job share one allocation for their workspaces, if they need the same size."""
+        if (size := loaded.workspace_bytes) and size not in workspace:
             workspace[size] = self.device.allocate(size, self.stream)
-        return self._bound(kernels, views, stream, workspace[size].address if size else 0)
+        return self._bound(loaded, views, stream, workspace[size].address if size else 0)
 
-    def _bound(
-        self, kernels: tuple[Kernel, ...], views: Mapping[str, View], stream: int, workspace_at: int
-    ) -> list[Bound]:
-        views = dict(views)
-        steps: list[Bound] = [
+    def _bound(self, loaded: Loaded, views: Mapping[str, View], stream: int, workspace_at: int) -> list[Bound]:
+        clears: list[Bound] = [
             SimpleNamespace(run=functools.partial(self._clear, views[name], stream)) for name in self.cleared
         ]
-        for kernel, offset in zip(kernels, _workspace_offsets(kernels), strict=False):
-            if wanted := kernel.launch.workspace:
-                views[wanted.name] = View(workspace_at + offset, (wanted.size,), (1,), dtypes.INT8)
-            steps.append(kernel.bind(views, self.scalars, stream))
-        return steps
+        return clears + loaded.bind(views, self.scalars, stream, workspace_at)
 
     def _replayer(self, steps: list[Bound], views: Mapping[str, View]) -> Callable[[Mapping[str, Any]], None]:
         launch, counted, keep, watched = self._relauncher(steps, views), self._counted, self._keep, faults.WATCHED
@@ -289,10 +284,13 @@ class Call(Staging, ABC):
         return replay
 
     def _relauncher(self, steps: list[Bound], views: Mapping[str, View]) -> Callable[[], None]:
-        """Each call takes its scratch memory anew. That mostly comes at the same address, so steps can be kept."""
-        if not (size := _workspace_offsets(self.kernels)[-1]):
+        """A function that launches again.
+
+        Each call allocates its workspaces anew, but mostly at the same address, so the bound launches can be kept.
+        """
+        if not (size := self.loaded.workspace_bytes):
             return steps[0].run if len(steps) == 1 else functools.partial(_run, steps)
-        steps_at = functools.lru_cache(maxsize=4)(functools.partial(self._bound, self.kernels, views, self.stream))
+        steps_at = functools.lru_cache(maxsize=4)(functools.partial(self._bound, self.loaded, views, self.stream))
 
         def launch() -> None:
             with self.device as device:
@@ -315,15 +313,6 @@ def remember(calls: dict[Any, Call], key: Any, call: Call) -> None:
     calls[key] = call
 
 
-def _workspace_offsets(kernels: tuple[Kernel, ...]) -> list[int]:
-    """Of each one's scratch in one block of memory, and last its size."""
-    offsets = [0]
-    for kernel in kernels:
-        size = kernel.launch.workspace.size if kernel.launch.workspace else 0
-        offsets.append(offsets[-1] + size + -size % WORKSPACE_ALIGNMENT)
-    return offsets
-
-
 def _run(steps: list[Bound]) -> None:
     for step in steps:
         step.run()
@@ -336,8 +325,3 @@ def _delivered(result: np.ndarray, out: np.ndarray | None, model: Any) -> Any:
         return result[()] if result.ndim == 0 else result
     out[...] = result
     return out
-
-
-@functools.lru_cache(maxsize=1024)
-def _kernels(job: Job, device: Device) -> tuple[Kernel, ...]:
-    return tuple(map(device.load, job.launch(device.chip).sequence))

@@ -15,7 +15,7 @@ ONE = 1.0
 
 
 class Dispatcher:
-    """Runs calls with fixed options, and skips all planning for one that it has seen before."""
+    """Runs calls with fixed options, and skips all planning for a call that it has seen before."""
 
     def __init__(self, options: Options, alpha: Any = ONE, beta: Any = None) -> None:
         self.options, self._alpha, self._beta = options, alpha, beta
@@ -63,7 +63,7 @@ def _keys(a: Any, b: Any, out: Any) -> tuple[Any, ...]:
 
 
 def _key(value: Any) -> Any:
-    """To Python, 0 equals 0.0 and -0.0."""
+    """The key of a further value. That of a number has its repr, as to Python 0 equals 0.0 and -0.0."""
     return (type(value), repr(value)) if is_number(value) else LIBRARIES[type(value)].key(value)
 
 

@@ -26,7 +26,7 @@ EXTRA, PASSED = "epilogue_args", "a captured value"
 
 
 def identified(epilogue: Any) -> str | Snapshot:
-    """What tells one epilogue from another. It is worked out at every call."""
+    """The name or the snapshot that tells one epilogue from another. It is worked out at every call."""
     if type(epilogue) is FunctionType:
         return snapshot(epilogue)
     if isinstance(epilogue, str):
@@ -47,7 +47,7 @@ def named(epilogue_args: Any) -> dict[str, Any]:
 
 
 def passed(function: Any) -> dict[str, Any]:
-    """The values that it captures and that are not compiled in, by name."""
+    """The values that a user's function captures and that are not compiled in, by name."""
     return {f"{PASSED} {i}": x for i, x in enumerate(function.passed)} if isinstance(function, Snapshot) else {}
 
 
@@ -56,7 +56,7 @@ def is_number(value: Any) -> bool:
 
 
 def as_passed(name: str, number: Any) -> np.generic:
-    """As Numba would type it, save that a narrow float is a float32."""
+    """The number as Numba would type it, save that a narrow float is a float32."""
     if isinstance(number, int) and not -(2**63) <= number < 2**64:
         raise ValueError(f"{name}={number} does not fit 64 bits; pass a float")
     dtype = dtypes.checked(name, np.array(number).dtype)
@@ -70,7 +70,7 @@ def extra(name: str, value: Any, layout: View | None, writable: bool) -> Extra:
 
 
 def spec(function: Any, values: Mapping[str, Any], layouts: Mapping[str, View], writable: Any) -> EpilogueSpec:
-    """`values` has all that was passed by name, and `layouts` the arrays among it."""
+    """The checked EpilogueSpec. `values` has all that was passed by name, and `layouts` the arrays among it."""
 
     def each(values: Mapping[str, Any], start: str) -> tuple[Extra, ...]:
         return tuple(extra(x, values[x], layouts.get(x), x in writable) for x in values if x.startswith(start))
@@ -88,7 +88,7 @@ def spec(function: Any, values: Mapping[str, Any], layouts: Mapping[str, View], 
 
 
 def traits(spec: EpilogueSpec, number: dtypes.DType) -> Traits | None:
-    """Of a user's function, for an `x` of this type. None if it cannot be compiled for that."""
+    """The Traits of a user's function for an `x` of this type, or None if it cannot be compiled for that."""
     extras = (each._replace(writable=True) for each in spec.extras)
     arguments = users_arguments(number, spec.takes_place, extras)
     return _tried(spec.function, arguments) if SIMULATING else compiler.traits_of(spec.function, arguments)
@@ -105,7 +105,10 @@ def _tried(function: Snapshot, arguments: tuple[Any, ...]) -> Traits | None:
 
 
 def variants(function: Any) -> list[Any]:
-    """To try in turn. A captured value that changes stays compiled in only if Numba needs it as a literal."""
+    """The forms of a function to try in turn.
+
+    A captured value that changes stays compiled in only if Numba needs it as a literal.
+    """
     if not isinstance(function, Snapshot) or SIMULATING:
         return [function]
     return list(dict.fromkeys([function.with_changes_passed(), function]))

@@ -56,7 +56,7 @@ def checked_options(
 def fused_values(
     bias: Any, scale_a: Any, scale_b: Any, scale_out: Any, amax: Any, epilogue_args: Any
 ) -> dict[str, Any]:
-    """Those that were given, by name."""
+    """The biases, scales and other values of the epilogue that were given, by name."""
     values = {"bias": bias, "scale_a": scale_a, "scale_b": scale_b, "scale_out": scale_out, "amax": amax}
     return {name: value for name, value in values.items() if value is not None} | epilogue_arguments.named(
         epilogue_args
@@ -64,7 +64,7 @@ def fused_values(
 
 
 def arrays(a: Any, b: Any, out: Any, c: Any, more: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that were given, by name. A number in the place of one is left in, to be refused."""
+    """The arrays that were given, by name. A number in the place of one is left in, to be refused."""
     given = {"a": a, "b": b} if out is None else {"out": out, "a": a, "b": b}
     if c is not None:
         given["c"] = c
@@ -210,7 +210,7 @@ class MatmulCall(Call):
 
 
 def _are_whole(views: Mapping[str, View], *factors: Any) -> bool:
-    """Whether an epilogue could be given integers. int8 is for quantized floats, and always gives it those."""
+    """Whether an epilogue could be given integers. int8 is for quantized floats, so its epilogue always gets floats."""
     types = [views[name].dtype for name in ("a", "b", "c", "bias") if name in views]
     if not all(map(dtypes.is_whole, types)) or dtypes.promote(*types[:2]) == dtypes.INT8:
         return False
@@ -231,7 +231,10 @@ def _is_writable(array: Any) -> bool:
 
 
 def _checked_offsets(offsets: np.ndarray | None, rows: int) -> bool:
-    """Whether they are known to cover all the rows. To check those on a device would mean waiting for it."""
+    """Check offsets on the host, and tell whether they cover all the rows.
+
+    To check those on a device would mean waiting.
+    """
     if offsets is None:
         return False
     bounds = [0, *offsets.tolist(), rows]
@@ -258,7 +261,7 @@ def _real(name: str, value: Any) -> float:
 
 @functools.lru_cache(maxsize=1024)
 def _scalars(alpha: Any, beta: Any, scale_out: Any, accumulator: dtypes.DType, result: dtypes.DType) -> dict[str, Any]:
-    """As the type that the kernel computes in."""
+    """`alpha`, `beta` and `scale_out`, as the type that the kernel computes in."""
     scalars = {} if scale_out is None else {"scale_out": accumulator.type(scale_out)}
     for name, value in ("alpha", alpha), ("beta", beta):
         whole = dtypes.is_whole(accumulator)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core import dtypes
+from ..core.launch import LaunchList
 from ..core.views import CPU, HOST, View, dense
 from ..kernels.auxiliary import rearrange
 from ..runtime import devices, memory
@@ -17,14 +18,14 @@ ON_HOST, MISALIGNED = "is on the host", "is not aligned to its elements"  # reas
 
 
 class Staging:
-    # The Call that it is part of works these out.
+    # The Call, which is a subclass, works these out.
     result: View
     stream: int
 
     def __init__(self, given: Mapping[str, Any], unread: Collection[str], updated: Collection[str]) -> None:
         """The arrays that are `unread` are only checked.
 
-        Kernels may change any part of those that are `updated`, so one on the host is copied both ways.
+        Kernels may change any part of the arrays that are `updated`, so one of those on the host is copied both ways.
         """
         self.stand_ins: dict[str, Any] = {}  # for arrays that could not be viewed as they came
         self._updated = [name for name in updated if name in given]
@@ -48,7 +49,7 @@ class Staging:
             self._counted.append((name, count))
 
     def writes(self, name: str, array: Any, beside: Collection[str]) -> None:
-        """Kernels write this `updated` array, and see each other's writes in any of the arrays `beside` it."""
+        """Note that kernels write this `updated` array, and see each other's writes in the arrays `beside` it."""
         LIBRARIES[type(array)].settled(name, array, True)
         self._changes(name, array)
         for other in self.views.keys() - {name}:
@@ -62,7 +63,10 @@ class Staging:
                 self._copy_together(name, other)
 
     def overlap(self, first: str, second: str) -> bool:
-        """The view of a NumPy array may be that of a copy."""
+        """Whether two arrays share memory.
+
+        For a NumPy array it asks the original, as the view may be that of a copy.
+        """
         views = (memory.host_view(self.on_host[x]) if x in self.on_host else self.views[x] for x in (first, second))
         return View.overlaps(*views)
 
@@ -79,7 +83,7 @@ class Staging:
         self._aliased.update(names)
 
     def _settled(self, name: str, given: Any) -> np.ndarray | View:
-        """A NumPy array, or the view of a device array."""
+        """The argument as a NumPy array, or as the view of a device array."""
         array = LIBRARIES[type(given)].settled(name, given, name in OUTPUTS)
         if type(array) is np.ndarray:
             return array
@@ -109,7 +113,7 @@ class Staging:
         return MISALIGNED if _is_misaligned(view) else None
 
     def _blank(self, layout: View) -> tuple[View, Allocation]:
-        """A layout's address counts only if it is on a device."""
+        """New memory with this layout. The layout's address counts only if it is on a device."""
         return memory.blank(self.device, layout._replace(device=self.device.ordinal), self.stream)
 
     def _inputs(self) -> tuple[dict[str, View], dict[Any, Any]]:
@@ -130,10 +134,10 @@ class Staging:
         return views, workspace
 
     def _rearranging(self, source: View, out: View) -> list[Bound]:
-        launches = rearrange.launch(source, out).sequence
+        launches = LaunchList.of(rearrange.launch(source, out)).launches
         return [self.device.load(x).bind({"source": source, "out": out}, {}, self.stream) for x in launches]
 
 
 def _is_misaligned(view: View) -> bool:
-    """The copy of one on the host is aligned."""
+    """Whether a device array's elements are not aligned to their size. The copy of a host array always is aligned."""
     return view.device != HOST and view.splits_elements

@@ -1,4 +1,4 @@
-"""From tensor-core fragments to the result: the epilogue, shared memory, then global memory."""
+"""The store of the TMA kernels: from accumulators, through the epilogue and shared memory, to global memory."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -22,14 +22,17 @@ STRIP_ROWS = 16
 
 
 def suits_tma(problem: Problem) -> bool:
-    """TMA writes 16 bytes at a time, so it would overrun a row that ends in between."""
+    """Whether TMA can store the result.
+
+    It writes 16 bytes at a time, so it would overrun a row that ends in between.
+    """
     out, m, n = problem.out, problem.m, problem.n
     return n * out.dtype.itemsize % TMA_ALIGNMENT == 0 and not tma_fault(out, problem.batch, m, n)
 
 
 @dataclass(frozen=True)
 class Strip:
-    """Where a thread's sums lie in its warp's 16 rows, as runs of two."""
+    """Where a thread's accumulators lie in its warp's 16 rows, as runs of two."""
 
     width: int
 
@@ -44,7 +47,7 @@ class Strip:
 
 
 class StoreParams(NamedTuple):
-    """A Store's run-time arguments."""
+    """The run-time arguments of a TmaStore."""
 
     map: Any  # a tensor map of the result, and a Strided of it: each is () unless it is used
     array: Any
@@ -56,9 +59,9 @@ class StoreParams(NamedTuple):
 class TmaStore:
     """Stores one warp's strip of a tile: 16 rows by `width` columns.
 
-    `convert` turns the sums into 32-bit words of the result, which frees the accumulators. `send`
-    then passes the words on in chunks one swizzle wide, through `buffers` buffers in shared memory.
-    The warp has these to itself, so it never waits for another.
+    `convert` turns the accumulators into 32-bit words of the result, which frees them. `send` then passes the words on
+    in chunks one swizzle wide, through `buffers` buffers in shared memory. The warp has these to itself, so it never
+    waits for another.
     """
 
     width: int
@@ -72,7 +75,7 @@ class TmaStore:
 
     @classmethod
     def of(cls, problem: Problem, width: int, shared_bytes: int) -> "TmaStore":
-        """With as many buffers as are useful and fit in `shared_bytes`."""
+        """The store with as many buffers as are useful and fit in `shared_bytes`."""
         if problem.out.dtype.kind == "c":
             return ComplexStore(width, problem.out.dtype, Epilogue.of(problem, PAIR), by_tma=False)
         store = cls(width, problem.out.dtype, Epilogue.of(problem, PAIR), suits_tma(problem), bool(problem.offsets))
@@ -81,7 +84,7 @@ class TmaStore:
         return replace(store, downwards=problem.swapped and problem.out.row_stride == 1)
 
     def holding(self, registers: int) -> "TmaStore":
-        """With as many chunks held as fit in so many spare registers."""
+        """The store with as many chunks held as fit in so many spare registers."""
         return replace(self, held=min(self.chunks, registers // self.chunk_words))
 
     def parameters(self, problem: Problem) -> StoreParams:
@@ -92,7 +95,7 @@ class TmaStore:
 
     @property
     def run(self) -> int:
-        """The neighbours that a lane copies at once. What suits TMA is made of aligned vectors."""
+        """The neighbours that a lane copies at once. A result that suits TMA is made of aligned vectors."""
         return TMA_ALIGNMENT // self.dtype.itemsize if self.by_tma else 1
 
     @property
@@ -131,7 +134,7 @@ class TmaStore:
 
     @property
     def chunk_words(self) -> int:
-        """In each thread."""
+        """The words of a chunk that each thread holds."""
         return self.chunk_bytes // (32 * 4)
 
     @property
@@ -154,7 +157,7 @@ class TmaStore:
 
     @device
     def prefetch(self, params: StoreParams, strip: Tile) -> None:
-        """What `convert` will read. Its loads would else wait for memory, one batch after another."""
+        """Prefetch what `convert` will read. Its loads would else wait for memory, one group after another."""
         if self.epilogue.needs_coordinates:
             lane = barriers.lane()
             row = min(int32(strip.row + (lane & 15)), int32(strip.stop - 1))
@@ -196,7 +199,10 @@ class TmaStore:
     def convert_block(
         self, acc: Any, words: Any, state: Any, params: StoreParams, first: Tile, padded: bool, block: int
     ) -> None:
-        """Eight columns, of which a thread has two in each of two rows. They make as many words as each has bytes."""
+        """Convert eight columns, of which a thread has two in each of two rows.
+
+        They make as many words as each has bytes.
+        """
         x = self.step(acc, state, params, first, padded, 2 * block) + self.step(
             acc, state, params, first, padded, 2 * block + 1
         )
@@ -224,7 +230,7 @@ class TmaStore:
 
     @device
     def send_held(self, words: Any, staging: int, params: StoreParams, strip: Tile, start: int, stop: int) -> None:
-        """Those from `start` up to `stop`. They must all go, in order, after `send`."""
+        """Send the held chunks from `start` up to `stop`. They must all go, in order, after `send`."""
         for chunk in unroll(self.first_held, self.chunks):
             if start <= chunk - self.first_held and chunk - self.first_held < stop:
                 if self.by_tma and barriers.elect():
@@ -258,7 +264,10 @@ class TmaStore:
 
     @device
     def stage(self, words: Any, i: int, buffer: int, byte: int) -> None:
-        """Four words from each thread make 16 rows of 32 bytes, which start at `byte` in a row."""
+        """Write four words from each thread to a buffer.
+
+        They make 16 rows of 32 bytes, which start at `byte` in a row.
+        """
         lane = cuda.threadIdx.x & 31
         if self.dtype.itemsize == 1:
             for block in unroll(4):
@@ -315,7 +324,7 @@ class TmaStore:
 
 
 class ComplexStore(TmaStore):
-    """Elements go straight from the registers, as their products take so much longer than their stores."""
+    """Stores complex elements straight from the registers, as their products take so much longer than their stores."""
 
     def holding(self, registers: int) -> TmaStore:
         return self

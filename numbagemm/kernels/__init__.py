@@ -1,1 +1,4 @@
-"""A file or a folder for each kernel. Those of `matmul` have a `Config`, and the functions that `planning` expects."""
+"""The GEMM kernels, by the first architecture that runs each, and the `auxiliary` ones.
+
+Each GEMM kernel declares itself as a `collective.interface.Kernel`, and is listed in `registry`.
+"""

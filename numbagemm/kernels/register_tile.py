@@ -1,59 +1,20 @@
-"""The simplest tensor-core kernel: from global memory straight to registers, in chunks of K."""
+"""`kernel="register_tile"`, the simplest on tensor cores: from global memory straight to registers, in chunks of K."""
 
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from .. import tiles
-from ..collective.mma_sync import config as blocking
+from ..collective.interface import Kernel, Needs
+from ..collective.mma_sync.config import Blocking, is_small_batch, unpromoted_refusal, with_repacking
 from ..collective.mma_sync.frame import Frame, MmaParams
 from ..collective.requirements import require
 from ..core.chip import Chip
+from ..core.cost import TileRates
 from ..core.launch import Launch, fixed
 from ..core.problem import Problem
 from ..jit import device
 
-
-@dataclass(frozen=True)
-class Config(blocking.Blocking):
-    tag = "Config"
-
-
-@dataclass(frozen=True)
-class EachWarp(blocking.Blocking):
-    """Each warp of a block has a tile of its own, for stacks of small matrices.
-
-    The sizes and strides of a matrix are compiled in, as working out addresses would take longer than the loads.
-    """
-
-    warps: tuple[int, int] = field(default=(1, 1), init=False, repr=False)
-
-    tiles_in_block: ClassVar[int] = 4
-    sides: ClassVar[tuple[int, ...]] = (16, 32)
-
-    def __post_init__(self) -> None:
-        for name in "tile_m", "tile_n", "tile_k":
-            require(self, name, self.sides, f"one of {self.sides}")
-
-    @classmethod
-    def side(cls, size: int) -> int:
-        """The smallest that covers `size` with as few tiles as the widest would."""
-        tiles = -(-max(size, 1) // cls.sides[-1])
-        return next(side for side in cls.sides if side * tiles >= size)
-
-    def launch(self, problem: Problem, chip: Chip) -> Launch:
-        launch = _launch(problem, self, chip)
-        (params,) = launch.arguments
-        tiling = fixed(params.tiling)._replace(cluster_tiles=params.tiling.cluster_tiles, batch=params.tiling.batch)
-        return replace(launch, arguments=(fixed(params)._replace(tiling=tiling),))
-
-
-class ByWarp(EachWarp, Config):
-    tag = "ByWarp"
-
-
-FORMS = (Config, ByWarp)
-CONFIGS = (Config(64, 64, 64, (2, 2)),)
-FEWEST_BY_WARP = 64  # matrices for each SM. A shorter stack gains too little to compile for each size.
+FEWEST_BY_WARP = 64  # matrices for each SM. A shorter batch gains too little to compile for each size.
 
 
 @dataclass(frozen=True)
@@ -77,25 +38,70 @@ class InRegisters:
         self.frame.store(acc, params, tile, out)
 
 
-refusal = blocking.unpromoted_refusal
+@dataclass(frozen=True)
+class Config(Blocking):
+    tag = "Config"
+    rates = TileRates(560, line=48, ends=0)
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        return _launch(problem, self, chip)
 
 
-def is_small_batch(problem: Problem, chip: Chip) -> bool:
-    return blocking.is_small_batch(problem, chip, ByWarp.sides[-1], FEWEST_BY_WARP)
+@dataclass(frozen=True)
+class EachWarp(Blocking):
+    """Each warp of a block has a tile of its own, for batches of small matrices.
+
+    The sizes and strides of a matrix are compiled in, as working out addresses would take longer than the loads.
+    """
+
+    warps: tuple[int, int] = field(default=(1, 1), init=False, repr=False)
+    repack: bool = field(default=False, init=False, repr=False)
+
+    tiles_in_block: ClassVar[int] = 4
+    sides: ClassVar[tuple[int, ...]] = (16, 32)
+
+    def __post_init__(self) -> None:
+        for name in "tile_m", "tile_n", "tile_k":
+            require(self, name, self.sides, f"one of {self.sides}")
+
+    @classmethod
+    def side(cls, size: int) -> int:
+        """The smallest side that covers `size` with as few tiles as the widest would."""
+        tiles = -(-max(size, 1) // cls.sides[-1])
+        return next(side for side in cls.sides if side * tiles >= size)
+
+    def needs(self, problem: Problem, chip: Chip) -> Needs:
+        return super().needs(problem, chip)._replace(split_k="never")
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        launch = _launch(problem, self, chip)
+        (params,) = launch.arguments
+        tiling = fixed(params.tiling)._replace(cluster_tiles=params.tiling.cluster_tiles, batch=params.tiling.batch)
+        return replace(launch, arguments=(fixed(params)._replace(tiling=tiling),))
 
 
-def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
-    if is_small_batch(problem := blocking.oriented(problem), chip):
-        sides = map(ByWarp.side, (problem.m, problem.n, problem.k))
-        return ByWarp(*sides), "the matrices are small, so each warp has a tile of its own"
-    return blocking.choose(CONFIGS, problem, chip)
+class ByWarp(EachWarp):
+    tag = "ByWarp"
+    rates = TileRates(560, line=0, ends=0)
 
 
-def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
-    problem = blocking.oriented(problem)
-    return config.launch(problem, chip) if isinstance(config, EachWarp) else _launch(problem, config, chip)
-
-
-def _launch(problem: Problem, config: blocking.Blocking, chip: Chip) -> Launch:
+def _launch(problem: Problem, config: Blocking, chip: Chip) -> Launch:
     frame = Frame.of(problem, config)
     return frame.launch(InRegisters(frame, *config.operands(frame.a.dtype, config.tile_k)), problem, chip)
+
+
+def _small_batch_config(problem: Problem, chip: Chip) -> ByWarp | None:
+    if problem.in_halves and is_small_batch(problem, chip, ByWarp.sides[-1], FEWEST_BY_WARP):
+        return ByWarp(*map(ByWarp.side, (problem.m, problem.n, problem.k)))
+    return None
+
+
+CONFIGS = (Config(64, 64, 64, (2, 2)),)
+KERNEL = Kernel(
+    "register_tile",
+    (Config, ByWarp),
+    CONFIGS,
+    unpromoted_refusal,
+    lambda problem, _: with_repacking(CONFIGS, problem),
+    _small_batch_config,
+)

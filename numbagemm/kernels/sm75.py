@@ -1,4 +1,4 @@
-"""The Turing kernel: 128-bit loads, two stages in shared memory, ldmatrix and m16n8k8.
+"""`kernel="mma_turing"`: 128-bit loads, two stages in shared memory, ldmatrix and mma.m16n8k8.
 
 sm_75 has no asynchronous copy, so the next stage waits in registers while this one is multiplied.
 """
@@ -7,29 +7,18 @@ from dataclasses import dataclass
 
 from numba import cuda
 
-from ..collective.mma_sync import config as blocking
+from ..collective.interface import Kernel
+from ..collective.mma_sync.config import Blocking, unpromoted_refusal, with_repacking
 from ..collective.mma_sync.frame import Frame, MmaParams
 from ..collective.mma_sync.stages import Stages, shared_bytes
 from ..core.chip import Chip
+from ..core.cost import TileRates
 from ..core.launch import Launch
 from ..core.problem import Problem
 from ..jit import device, unroll
 from ..tiles.copies import deposit, fetch
 
-SLICE = 8
-
-
-@dataclass(frozen=True)
-class Config(blocking.Blocking):
-    tag = "Config"
-
-    @property
-    def shared_bytes(self) -> int:
-        return shared_bytes(self, stages=2)
-
-
-FORMS = (Config,)
-CONFIGS = (Config(128, 256, 32, (2, 4)), Config(128, 128, 32, (2, 2)), Config(64, 64, 32, (2, 2)))
+SLICE = 8  # the K of one instruction
 
 
 @dataclass(frozen=True)
@@ -51,7 +40,7 @@ class Turing:
         # Each slice is multiplied while the one after it loads. Before the first come zeros.
         acc, operands = self.frame.config.acc.full(0), self.stages.zeros()
         for step in range(a.shape[1]):
-            # All finished reading this stage, two steps ago, before they passed the last barrier.
+            # Every thread finished reading this stage, two steps ago, before it passed the last barrier.
             stage = self.stages.at(step & 1)
             deposit(next_a, stage[0])
             deposit(next_b, stage[1])
@@ -64,13 +53,21 @@ class Turing:
         self.stages.store(acc, params, tile, out)
 
 
-refusal = blocking.unpromoted_refusal
+@dataclass(frozen=True)
+class Config(Blocking):
+    tag = "Config"
+    rates = TileRates(1830, line=48, ends=64)
+
+    @property
+    def shared_bytes(self) -> int:
+        return shared_bytes(self, stages=2)
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        frame = Frame.of(problem, self)
+        return frame.launch(Turing(frame, Stages(frame, SLICE)), problem, chip)
 
 
-def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
-    return blocking.choose(CONFIGS, problem, chip)
-
-
-def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
-    frame = Frame.of(problem := blocking.oriented(problem), config)
-    return frame.launch(Turing(frame, Stages(frame, SLICE)), problem, chip)
+CONFIGS = (Config(128, 256, 32, (2, 4)), Config(128, 128, 32, (2, 2)), Config(64, 64, 32, (2, 2)))
+KERNEL = Kernel(
+    "mma_turing", (Config,), CONFIGS, unpromoted_refusal, lambda problem, _: with_repacking(CONFIGS, problem)
+)

@@ -1,13 +1,22 @@
-"""A stack times one matrix is one large product, if the stack's rows lie end to end. Its tiles then waste less."""
+"""Folding: a batch times one matrix is one large product, if the batch's rows lie end to end. Tiles then waste less."""
 
 from dataclasses import replace
 from typing import Any
 
+from ..collective.interface import OperandNeeds
+from ..collective.requirements import size_refusal
+from ..core.cost import Steps
 from ..core.problem import BATCH_AXES, Fold, Operand, Problem
 
 
+def fold(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
+    """A batch stays as it is if the large product would have too many rows for a tensor-core kernel."""
+    whole = folded(problem) if needs.folds else problem
+    return problem if whole.fold and needs.tensor_cores and size_refusal(whole) else whole, ()
+
+
 def folded(problem: Problem) -> Problem:
-    """With the last axis of its stack folded into its rows, or else its columns; or as it is."""
+    """The problem with the last axis of its batch folded into its rows, or else into its columns; or else as it is."""
     if problem.offsets or problem.batch[-1] < 2:
         return problem
     if by_rows := _into_rows(problem):

@@ -1,60 +1,42 @@
-"""Which kernel and Config serve a Problem."""
+"""Which kernel and Config serve a Problem. Each candidate is lowered to steps, and the estimates of those decide."""
 
 import contextlib
 import functools
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from ..collective.group_scheduler import zero_gaps
+from ..collective.interface import Config, Kernel
 from ..core.chip import Chip
-from ..core.launch import Launch
+from ..core.cost import Steps, copied_bytes, launch_list, nanoseconds
+from ..core.launch import Launch, LaunchList
 from ..core.notices import warn_once
 from ..core.problem import Problem
-from ..kernels import fp64, register_tile, simt, sm75, sm80, sm90, sm100
-from ..lowering.chunks import chunked
+from ..kernels.registry import KERNELS
+from ..lowering.conversion import with_one_type
 from ..lowering.folding import folded
+from ..lowering.gemm import Gemm
+from ..lowering.orientation import stores_transposed
+from ..lowering.passes import lower
+from . import limits
+from .shortlist import MOST_KERNELS, candidates, shortlist
 from .stored import restored, workload
-from .worth import copies_too_much, objection
+
+WORTH_TIMING = 1.5  # times the best estimate
 
 
-class KernelModule(Protocol):
-    """It may also have `candidates(problem, chip)`: the Configs for tuning to time, in place of all CONFIGS."""
-
-    @property
-    def FORMS(self) -> tuple[Any, ...]: ...
-
-    @property
-    def CONFIGS(self) -> Sequence[Any]: ...
-
-    def refusal(self, problem: Problem, chip: Chip) -> str | None:
-        """Why it cannot serve the problem on this chip."""
-
-    def choose(self, problem: Problem, chip: Chip) -> tuple[Any, str]:
-        """The best Config, and the reason for it."""
-
-    def launch(self, problem: Problem, config: Any, chip: Chip) -> Launch: ...
-
-
-KERNELS: dict[str, KernelModule] = {  # the fastest first
-    "wgmma": sm90,
-    "tcgen05": sm100,
-    "mma": sm80,
-    "mma_turing": sm75,
-    "register_tile": register_tile,
-    "dmma": fp64,
-    "simt": simt,
-}
-ON_TRIAL = frozenset({"tcgen05"})  # they have never met their hardware, so a default must pass `numbagemm check`
-FOR_SMALL_BATCHES = {"register_tile": register_tile.is_small_batch, "mma": sm80.is_small_batch}
-PINNED = "it was pinned"
+class Option(NamedTuple):
+    config: Config
+    steps: Steps
+    nanoseconds: float
 
 
 class Choice(NamedTuple):
     kernel: str
     config: Any
     reasons: tuple[str, ...]
-    launch: Launch
+    steps: Steps
+    launches: LaunchList
+    launch: Launch  # of the GEMM kernel; the last, if there are several
 
 
 def requested(kernel: Any, config: Any) -> str | None:
@@ -63,8 +45,8 @@ def requested(kernel: Any, config: Any) -> str | None:
         raise ValueError(f"kernel={kernel!r} is unknown; use None or one of {', '.join(map(repr, KERNELS))}")
     if config is None:
         return kernel
-    for name, module in KERNELS.items():
-        if isinstance(config, module.FORMS) and kernel in (None, name):
+    for name, each in KERNELS.items():
+        if isinstance(config, each.forms) and kernel in (None, name):
             return name
     owner = f"the {kernel} kernel" if kernel else "any kernel"
     raise TypeError(f"config={config!r} is not a Config of {owner}; take one from `plan(...).config`")
@@ -72,70 +54,156 @@ def requested(kernel: Any, config: Any) -> str | None:
 
 @functools.lru_cache(maxsize=1024)
 def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any = None) -> Choice:
-    if config is None and (tuned := _tuned(problem, chip, kernel)):
+    if config is not None:
+        return _pinned(problem, chip, KERNELS[str(kernel)], config, "it was pinned")
+    if tuned := _tuned(problem, chip, kernel):
         return tuned
-    refusals: dict[str, str] = {}  # each said once, by the first kernel to give it
-    for name in [kernel] if kernel else _in_order(problem, chip):
-        module = KERNELS[name]
-        shaped = _shaped(problem, module, chip, config)
-        if refusal := module.refusal(shaped, chip):
-            refusals.setdefault(refusal, f"kernel={name!r} cannot serve this call: {refusal}")
-            continue
-        if not kernel and name in ON_TRIAL - chip.passed:
-            refusals[name] = f"kernel={name!r} has not passed `numbagemm check` here"
-            warn_once(
-                f"{chip.name} uses a slower kernel, as {name} has not been checked on it. With that GPU, run "
-                f"`numbagemm check` once to test it and make it the default; or pass kernel={name!r}"
-            )
-            continue
-        chosen, reason = (config, PINNED) if config else module.choose(shaped, chip)
-        launch = module.launch(shaped, chosen, chip)
-        if not kernel and module is not simt and (why := objection(shaped, launch, chip)):
-            refusals.setdefault(why, why)
-            continue
-        launch = chunked(shaped, launch, functools.partial(module.launch, config=chosen, chip=chip))
-        if shaped.fold:
-            reason = f"the stack folds into {shaped}; {reason}"
-        if problem.zeroes_gaps:
-            launch = replace(launch, before=(zero_gaps(problem, chip), *launch.before))
-        return Choice(name, chosen, (*refusals.values(), reason), launch)
-    raise ValueError(f"{refusals.popitem()[1]}; `matmul` without `kernel` or `config` picks one that can")
+    return _named(problem, chip, KERNELS[kernel]) if kernel else _default(problem, chip)
 
 
-def _in_order(problem: Problem, chip: Chip) -> list[str]:
-    """A stack of small 16-bit matrices is bound by memory, and would leave most of a large tile empty."""
-    whole = folded(problem)
-    first = [name for name, is_small in FOR_SMALL_BATCHES.items() if problem.in_halves and is_small(whole, chip)]
-    return list(dict.fromkeys([*first, *KERNELS]))
+def refusal(kernel: Kernel, problem: Problem, chip: Chip, config: Config | None = None) -> str | None:
+    """Why the kernel cannot serve the problem, whichever passes come first."""
+    offered = with_one_type(problem)
+    config = config or _small_batch_config(kernel, offered, chip)
+    folds = config is None or config.needs(offered, chip).operands.folds
+    whole = folded(offered) if folds else offered
+    reason = kernel.refusal(whole, chip)
+    return kernel.refusal(offered, chip) if reason and whole.fold else reason
 
 
-def _tuned(problem: Problem, chip: Chip, kernel: str | None) -> Choice | None:
+def _require_served(kernel: Kernel, problem: Problem, chip: Chip, config: Config | None = None) -> None:
+    if reason := refusal(kernel, problem, chip, config):
+        raise ValueError(f"{_cannot(kernel, reason)}; `matmul` without `kernel` or `config` picks one that can")
+
+
+def _cannot(kernel: Kernel, reason: str) -> str:
+    return f"kernel={kernel.name!r} cannot serve this call: {reason}"
+
+
+def _pinned(problem: Problem, chip: Chip, kernel: Kernel, config: Config, reason: str) -> Choice:
+    _require_served(kernel, problem, chip, config)
+    if misfit := config.misfit(with_one_type(problem), chip):
+        raise ValueError(f"config={config} {misfit}")
+    return _choice(problem, chip, kernel, config, [reason])
+
+
+def _tuned(problem: Problem, chip: Chip, name: str | None) -> Choice | None:
     """The stored winner, if it can serve. As a default it must have passed its trial, and keep the bound on memory."""
     if not (chip.tuned and (key := workload(problem)) and (winner := chip.tuned.winners.get(key))):
         return None
-    if kernel not in (None, winner.kernel) or (not kernel and winner.kernel in ON_TRIAL - chip.passed):
-        return None
     try:
-        choice = choose(problem, chip, winner.kernel, restored(KERNELS[winner.kernel].FORMS, winner.config))
+        kernel, why = KERNELS[winner.kernel], f"it was tuned, and is from {chip.tuned.file}"
+        choice = _pinned(problem, chip, kernel, restored(kernel.forms, winner.config), why)
     except (KeyError, TypeError, ValueError):  # the first two, for a kernel or Config of another release
         return None
-    if not kernel and problem.is_wide and copies_too_much(problem, choice.launch):
+    if name:
+        return choice if name == kernel.name else None
+    too_large = limits.can_do_without_copies(problem) and limits.copies_too_much(problem, choice.steps)
+    return None if too_large or _untried(kernel, chip) else choice
+
+
+def _named(problem: Problem, chip: Chip, kernel: Kernel) -> Choice:
+    """A named kernel makes no copy that it can do without, so that naming one is a way to save memory."""
+    _require_served(kernel, problem, chip)
+    options = _options(kernel, problem, chip)
+    fewest = min(copied_bytes(option.steps) > 0 for option in options)
+    options = [option for option in options if (copied_bytes(option.steps) > 0) == fewest]
+    return _fastest(problem, chip, kernel, options, [])
+
+
+def _default(problem: Problem, chip: Chip) -> Choice:
+    """The first kernel that serves, unless it needs copies and a later one that needs none should be faster.
+
+    CUDA cores can match tensor cores on float32 and complex numbers, so those always meet the later kernels.
+    """
+    offered = with_one_type(problem)
+    reasons: dict[str, str] = {}  # each said once, by the first kernel to give it
+    contenders: list[tuple[Kernel, list[Option]]] = []
+    for kernel in _in_order(offered, chip):
+        if why := refusal(kernel, problem, chip):
+            reasons.setdefault(why, _cannot(kernel, why))
+            continue
+        if _untried(kernel, chip):
+            reasons[kernel.name] = f"kernel={kernel.name!r} has not passed `numbagemm check` here"
+            warn_once(
+                f"{chip.name} uses a slower kernel, as {kernel.name} has not been checked on it. With that GPU, run "
+                f"`numbagemm check` once to test it and make it the default; or pass kernel={kernel.name!r}"
+            )
+            continue
+        options = []
+        for option in _options(kernel, problem, chip, copying=not contenders):
+            if why := limits.objection(problem, option.steps, chip):
+                reasons.setdefault(why, f"kernel={kernel.name!r} is no default with {option.config}: {why}")
+            else:
+                options.append(option)
+        if options:
+            contenders.append((kernel, options))
+            if limits.has_no_rival(problem) or not (offered.is_wide or all(copied_bytes(x.steps) for x in options)):
+                break
+    contenders.sort(key=lambda contender: contender[1][0].nanoseconds)
+    (kernel, options), *slower = contenders
+    lost = (f"kernel={other.name!r} should take longer, {_time(x[0].nanoseconds)}" for other, x in slower)
+    return _fastest(problem, chip, kernel, options, [*reasons.values(), *lost])
+
+
+def _untried(kernel: Kernel, chip: Chip) -> bool:
+    return kernel.on_trial and kernel.name not in chip.passed
+
+
+def _in_order(problem: Problem, chip: Chip) -> list[Kernel]:
+    """A batch of small matrices is bound by memory, so the simplest kernel with a Config for it goes first."""
+    small = [x for x in reversed(KERNELS.values()) if _small_batch_config(x, problem, chip)]
+    return small + [kernel for kernel in KERNELS.values() if kernel not in small]
+
+
+def _small_batch_config(kernel: Kernel, problem: Problem, chip: Chip) -> Config | None:
+    def config_for(problem: Problem) -> Config | None:
+        return kernel.small_batch_config(problem.transposed if stores_transposed(problem, "rows") else problem, chip)
+
+    if problem.batch_count == 1 or not (config := config_for(problem)):
         return None
-    why = f"it was tuned, and is from {chip.tuned.file}"
-    return choice._replace(reasons=tuple(reason.replace(PINNED, why) for reason in choice.reasons))
+    return config_for(folded(problem)) if config.needs(problem, chip).operands.folds else config
 
 
-def _shaped(problem: Problem, module: KernelModule, chip: Chip, config: Any) -> Problem:
-    """Folded, if the kernel takes it so and is the faster for it."""
-    whole = folded(problem)
-    if not whole.fold or module.refusal(whole, chip) or (module is fp64 and fp64.keeps_batch(problem, chip, config)):
-        return problem
-    return whole
+def _options(kernel: Kernel, problem: Problem, chip: Chip, copying: bool = True) -> list[Option]:
+    """The kernel's ways to compute the problem, the fastest first. Unless `copying`, only those with no copies."""
+    offered = with_one_type(problem)
+    small = _small_batch_config(kernel, offered, chip)
+    return _ranked(problem, [small] if small else shortlist(kernel, folded(offered), chip), chip, copying)
+
+
+def _ranked(problem: Problem, configs: Iterable[Config], chip: Chip, copying: bool = True) -> list[Option]:
+    lowered = ((config, lower(problem, config, chip, chunks=False)) for config in configs)
+    options = [Option(x, steps, nanoseconds(steps, chip)) for x, steps in lowered if copying or not copied_bytes(steps)]
+    return sorted(options, key=lambda option: option.nanoseconds)
+
+
+def _fastest(problem: Problem, chip: Chip, kernel: Kernel, options: list[Option], reasons: list[str]) -> Choice:
+    config, steps, time = options[0]
+    gemm = next(step for step in steps if type(step) is Gemm)
+    (_, limit, work), parts = gemm.estimate(chip), gemm.problem.k_parts
+    if parts > 1:
+        work = f"K in {parts} parts and {work}"
+    why = f"of {len(options)} Config(s) it should finish first"
+    if _small_batch_config(kernel, with_one_type(problem), chip):
+        why = "the matrices are small, and it has a Config for those"
+    return _choice(problem, chip, kernel, config, [*reasons, f"{why}: {_time(time)}, limited by {limit}, with {work}"])
+
+
+def _time(nanoseconds: float) -> str:
+    return f"about {nanoseconds / 1e3:.1f} us at an H100's rates"
+
+
+def _choice(problem: Problem, chip: Chip, kernel: Kernel, config: Config, reasons: list[str]) -> Choice:
+    steps = lower(problem, config, chip)
+    launches = [step.launch(chip) for step in steps]
+    gemm, launch = [(step, launch) for step, launch in zip(steps, launches, strict=True) if type(step) is Gemm][-1]
+    if gemm.problem.fold:
+        reasons[-1] = f"the stack folds into {folded(with_one_type(problem))}; {reasons[-1]}"
+    return Choice(kernel.name, config, tuple(reasons), steps, launch_list(steps, launches), launch)
 
 
 class MatmulJob(NamedTuple):
-    """The Job of a product."""
-
     problem: Problem
     kernel: str | None
     config: Any
@@ -143,19 +211,18 @@ class MatmulJob(NamedTuple):
     def choice(self, chip: Chip) -> Choice:
         return choose(self.problem, chip, self.kernel, self.config)
 
-    def launch(self, chip: Chip) -> Launch:
-        return self.choice(chip).launch
+    def launches(self, chip: Chip) -> LaunchList:
+        return self.choice(chip).launches
 
     def variants(self, chip: Chip) -> dict[Any, "MatmulJob"]:
-        kernel, own, *_ = self.choice(chip)
-        module = KERNELS[kernel]
-        configs = module.CONFIGS
-        if hasattr(module, "candidates"):
-            configs = module.candidates(_shaped(self.problem, module, chip, None), chip)
-        variants = {config: MatmulJob(self.problem, kernel, config) for config in (own, *configs)}
+        name, own, *_ = self.choice(chip)
+        options = _ranked(self.problem, candidates(KERNELS[name], folded(with_one_type(self.problem)), chip), chip)
+        if len(options) >= MOST_KERNELS:
+            options = [option for option in options if option.nanoseconds <= WORTH_TIMING * options[0].nanoseconds]
+        variants = {config: MatmulJob(self.problem, name, config) for config in (own, *(x.config for x in options))}
         return {config: variant for config, variant in variants.items() if variant._fits(chip)}
 
     def _fits(self, chip: Chip) -> bool:
         with contextlib.suppress(ValueError):
-            return bool(self.launch(chip))
+            return bool(self.choice(chip))
         return False

@@ -90,7 +90,7 @@ def describe(
 
 
 def operand(name: str, view: View, strides: list[int], kept: list[int | None]) -> Operand:
-    """`kept` is what `merged` gives."""
+    """The array as an Operand. `kept` is what `merged` gives."""
     batch_strides = tuple(0 if axis is None else strides[axis] for axis in kept)
     return Operand(name, view.dtype, batch_strides, strides[-2], strides[-1], aligned=view.address % 16 == 0)
 
@@ -170,7 +170,10 @@ def _bias_strides(bias: View, batch: tuple[int, ...], m: int, n: int) -> list[in
 
 
 def _scale_strides(name: str, scale: View, batch: Any, rows: int, k: int, flipped: bool) -> tuple[list[int], int]:
-    """With K last, and the span of its rows. It is `flipped` if it was passed with K before them."""
+    """The scale's strides with K last, and the span of its rows.
+
+    It is `flipped` if it was passed with K before them.
+    """
     order, strides = -1 if flipped else 1, _varying_strides(scale, len(batch) + 2)
     down, along = (1, 1, *scale.shape)[-2:][::order]
     blocks = -(-rows // SCALE_BLOCK), -(-k // SCALE_BLOCK)
@@ -197,7 +200,7 @@ def _require_one_reading(name: str, shape: tuple[int, ...], batch: tuple[int, ..
 
 
 def _varying_strides(view: View, axes: int) -> list[int]:
-    """They are 0 along each axis of length 1."""
+    """The view's strides in elements, with 0 along each axis of length 1."""
     shape = (1,) * (axes - len(view.shape)) + view.shape
     return [stride * (extent > 1) for extent, stride in zip(shape, element_strides(view, shape), strict=True)]
 
@@ -208,12 +211,12 @@ def broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
 
 
 def _fits(shape: tuple[int, ...], out: tuple[int, ...], core: int) -> bool:
-    """As in NumPy, the inputs may broadcast to a larger stack in `out`."""
+    """Whether `out` suits a product of `shape`. As in NumPy, the inputs may broadcast to a larger batch in `out`."""
     return broadcasts(shape, out) and shape[len(shape) - core :] == out[len(out) - core :]
 
 
 def element_strides(view: View, shape: tuple[int, ...]) -> list[int]:
-    """In elements, once broadcast to `shape`."""
+    """The view's strides in elements, once it is broadcast to `shape`."""
     size = view.dtype.itemsize
     axes = list(zip(view.shape, view.strides, strict=True))
     axes[:0] = [(1, 0)] * (len(shape) - len(axes))
@@ -221,7 +224,7 @@ def element_strides(view: View, shape: tuple[int, ...]) -> list[int]:
 
 
 def merged(batch: tuple[int, ...], strides: list[list[int]]) -> tuple[tuple[int, ...], list[int | None]]:
-    """The stack in the fewest axes, padded to STACK_AXES, and the axis whose strides each takes."""
+    """The batch in the fewest axes, padded to BATCH_AXES, and the axis whose strides each of those takes."""
     extents: list[int] = []
     kept: list[Any] = []
     for axis, extent in enumerate(batch):

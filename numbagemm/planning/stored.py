@@ -20,7 +20,7 @@ def restored(forms: Iterable[Any], config: PlainConfig) -> Any:
 
 
 def workload(problem: Problem) -> Workload | None:
-    """What tuning knows it by, unless it is unlike any product that `numbagemm tune` times."""
+    """The key of the problem in stored tuning, or None if it is unlike any product that `numbagemm tune` times."""
     problem = folded(problem)
     a, b, out, m, n, k = problem.a, problem.b, problem.out, problem.m, problem.n, problem.k
     layout = _order(a, m, k) + _order(b, k, n)
@@ -33,7 +33,10 @@ def workload(problem: Problem) -> Workload | None:
 
 
 def _order(x: Operand, rows: int, cols: int) -> str:
-    """N, T or neither. Gaps between its lines must keep their alignment, on which the choice of a kernel depends."""
+    """The operand's order: N, T or neither.
+
+    Gaps between its lines must keep their alignment, on which the choice of a kernel depends.
+    """
     for order, y, lines, length in ("N", x, rows, cols), ("T", x.transposed, cols, rows):
         if (y.col_stride == 1 or length == 1) and (lines == 1 or (y.row_stride - length) * x.dtype.itemsize % 16 == 0):
             return order

@@ -13,12 +13,14 @@ from .compiler import TENSOR_MAP
 
 
 class Arguments:
-    """They lie end to end, with gaps for the placeholders. `offsets` are those of the kernel's parameters."""
+    """A launch's arguments end to end, with gaps for the placeholders.
+
+    `offsets` are those of the kernel's parameters.
+    """
 
     def __init__(self, launch: Launch) -> None:
         self._packed = bytearray()
         self._gaps: list[tuple[int, Any]] = []
-        self._shifts = dict(launch.shifts)
         offsets: list[int] = []
 
         def pack(argument: Any) -> Any:
@@ -41,16 +43,16 @@ class Arguments:
         self.offsets = np.array(offsets, np.intp)
 
     def filled(self, values: Mapping[str, Any], encode: Callable[[TensorMap, int], bytes]) -> bytearray:
-        """`values` are from `values_of`."""
+        """The bytes with the gaps filled from `values`, which `values_of` gives."""
         packed = self._packed.copy()
         for start, placeholder in self._gaps:
             value = values[placeholder.name]
-            if placeholder.name in self._shifts:
-                value += self._shifts[placeholder.name]
             if isinstance(placeholder, Mapped):
-                filling = encode(placeholder.layout, value)
+                filling = encode(placeholder.layout, value + placeholder.offset)
+            elif isinstance(placeholder, Pointer):
+                filling = np.uintp(value + placeholder.offset).tobytes()
             else:
-                filling = np.uintp(value).tobytes() if isinstance(placeholder, Pointer) else value
+                filling = value
             packed[start : start + len(filling)] = filling
         return packed
 
@@ -62,7 +64,7 @@ def values_of(views: Mapping[str, View], scalars: Mapping[str, Any]) -> dict[str
 
 
 def _fields(array: Array) -> tuple[Any, ...]:
-    """Those of a Numba array, after its owners."""
+    """The fields of a Numba array, after its owners."""
     counts = np.array([math.prod(array.shape), array.dtype.itemsize, *array.shape, *array.strides], np.int64)
     return *counts[:2], Pointer(array.name, array.dtype), *counts[2:]
 

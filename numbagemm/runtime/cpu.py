@@ -34,7 +34,7 @@ class Cpu(Device):
     way_out: str
 
     def admit(self, problem: Problem) -> None:
-        m, n, k = (-(-extent // PADDING) * PADDING for extent in (problem.evened.m, problem.n, max(problem.k, 1)))
+        m, n, k = (-(-extent // PADDING) * PADDING for extent in (problem.mean_m, problem.n, max(problem.k, 1)))
         if problem.batch_count * m * n * k > self.largest_cube**3:
             raise TooLarge(
                 f"a product of {problem} is too large for {self.chip.name}, which takes up to {self.largest_cube}**3 "

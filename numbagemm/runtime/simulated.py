@@ -31,7 +31,7 @@ class Simulated(Cpu):
 
 
 class _Pointer:
-    """To the first element of a view. It refuses to leave the memory that the view spans."""
+    """A pointer to the first element of a view. It refuses to leave the memory that the view spans."""
 
     def __init__(self, view: View, dtype: DType, writable: bool, stored: Callable[[], None] | None) -> None:
         self.elements, self.stored = spanned(view, writable).view(dtype), stored

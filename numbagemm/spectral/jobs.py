@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from ..core import checks
 from ..core.chip import Chip
 from ..core.dtypes import FLOAT64
-from ..core.launch import Fixed, Launch, Pointer, Scalar
+from ..core.launch import Fixed, Launch, LaunchList, Pointer, Scalar
 from ..jit import int64
 from . import kernels
 from .fields import Array, Field, Group, Number
@@ -37,7 +37,7 @@ class Config:
 
 
 def checked_config(config: Any, rows: int, cols: int) -> Config | None:
-    """For a matrix of this shape."""
+    """The Config, checked against a matrix of this shape."""
     if not isinstance(config, Config | None):
         raise TypeError(f"config={config!r} is not a spectral Config; pass `spectral.Config(warps)`, or None")
     if config and config.packed and not _packable(rows, cols):
@@ -52,7 +52,7 @@ def _packable(rows: int, cols: int) -> bool:
 
 
 class Strides(NamedTuple):
-    """An array, or one of a stack of them. Both count elements."""
+    """An array, or one of a stack of them. Its start and strides count elements."""
 
     name: str
     start: int
@@ -60,7 +60,10 @@ class Strides(NamedTuple):
 
 
 def _argument(x: Any, shape: tuple[int, ...]) -> Any:
-    """For an array of this shape, a number's name, or a group. The usual strides are compiled in."""
+    """The kernel's argument for an array of this shape, a number's name, or a group.
+
+    The usual strides are compiled in.
+    """
     if isinstance(x, str):
         return Scalar(x, FLOAT64)
     if not isinstance(x, Strides):
@@ -100,8 +103,14 @@ class _Job:
 
     @property
     def default(self) -> Config:
-        """The fastest on an H100. Cubes with n = 6 or 7 would leave many threads of eight warps idle."""
+        """The Config that is fastest on an H100. Cubes with n = 6 or 7 would leave many threads of eight warps idle."""
         return Config(4 if self.shape[3] in (6, 7) else 8, packed=self.matrix == (2, 2))
+
+    def launch(self, chip: Chip) -> Launch:
+        raise NotImplementedError
+
+    def launches(self, chip: Chip) -> LaunchList:
+        return LaunchList.of(self.launch(chip))
 
     def variants(self, chip: Chip) -> dict[Any, Self]:
         packings = (False, True) if _packable(*self.matrix) else (False,)

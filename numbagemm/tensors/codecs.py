@@ -58,7 +58,7 @@ class NarrowFloat:
 
     @device
     def encode(self, value: Any) -> Any:
-        """Rounds once, to nearest even, from float64 too."""
+        """The bits of `value`, rounded once to nearest even, from float64 too."""
         bits = reinterpret(float64(value), int64)
         exponent = ((bits >> 52) & 0x7FF) - (1023 - self.bias)
         significand = (bits & (2**52 - 1)) | 2**52

@@ -6,7 +6,7 @@ from ..jit import device, int32, uint32
 
 
 class Tile(NamedTuple):
-    """Where a tile starts. At the edge of an odd patch, it may lie wholly outside the result."""
+    """Where a tile starts. At the edge of an odd cluster tile, it may lie wholly outside the result."""
 
     row: int
     col: int
@@ -23,9 +23,16 @@ def divide(dividend: int, divisor: int) -> tuple[int, int]:
 
 @device
 def batch_coordinates(batch_index: int, batch: Any) -> tuple[int, int, int]:
-    """Most stacks have one axis, and need no division."""
+    """The coordinates of a matrix in the batch. Most batches have one axis, and need no division."""
     outer = middle = int32(0)
     if batch_index >= batch[2]:
         middle, batch_index = divide(batch_index, batch[2])
         outer, middle = divide(middle, batch[1])
     return outer, middle, batch_index
+
+
+@device
+def even_share(share: int, each_and_spare: tuple[int, int]) -> tuple[int, int]:
+    """Where one share of a range starts, and its length. The first shares each take one of the spare items."""
+    each, spare = each_and_spare
+    return share * each + min(share, spare), each + (share < spare)

@@ -19,7 +19,7 @@ class Packer:
 
     @device
     def pack(self, first: Any, second: Any) -> int:
-        """In memory order, from the low end of a word."""
+        """The two results in memory order, from the low end of a word."""
         if self.dtype in PTX_TYPES:
             return conversions.pack(first, second, type=PTX_TYPES[self.dtype])
         if self.dtype in FP8:  # noqa: SIM102  (the outer one is folded)

@@ -26,7 +26,10 @@ class Scaling:
 
     @device
     def times(self, x: Any, first: Any, second: Any) -> Any:
-        """Scales whose product leaves the range both pull one way, so it is safe to apply them in turn."""
+        """`x` times both scales.
+
+        Scales whose product leaves the range both pull one way, so they can be applied in turn.
+        """
         both = first * second
         together = self.is_normal(both)
         return x * (both if together else first) * (self.number.type(1) if together else second)
@@ -34,7 +37,7 @@ class Scaling:
 
 @device
 def times_in_bytes(x: Any, by_row: Any, by_col: Any) -> Any:
-    """For a float32 sum of 8-bit products. It tests only the row's scale, which many sums share."""
+    """A float32 sum of 8-bit products times two scales. It tests only the row's scale, which many sums share."""
     early, late = by_row, float32(1)
     if abs(by_row) < float32(1 / HEADROOM):
         early, late = float32(1 / HEADROOM), by_row * float32(HEADROOM)

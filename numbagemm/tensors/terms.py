@@ -13,7 +13,7 @@ from .strided import Strided, strided
 
 @dataclass(frozen=True)
 class Term:
-    """Reads one. Strides of 0 and 1 are compiled in, so that a thread loads each value once, and cheaply."""
+    """Reads one such array. Strides of 0 and 1 are compiled in, so that a thread loads each value once, and cheaply."""
 
     codec: Codec
     number: DType  # what it is read as
@@ -39,7 +39,7 @@ class Term:
     @device
     def offset(self, array: Strided, batch: Any, row: int, col: int) -> int:
         offset = (row >> self.shift) * (array.row_stride if self.row_stride is None else self.row_stride)
-        for axis in unroll(self.batch_axes):  # a loop, inlined for each sum, would take seconds to compile
+        for axis in unroll(self.batch_axes):  # a loop, inlined for each element, would take seconds to compile
             offset += batch[axis] * array.batch_strides[axis]
         return offset + col * (array.col_stride if self.col_stride is None else self.col_stride)
 
@@ -56,7 +56,7 @@ class Term:
 
 @dataclass(frozen=True)
 class One:
-    """In place of a scale that is absent, or that applies elsewhere. To multiply by it takes no instruction."""
+    """Stands in for a scale that is absent, or that applies elsewhere. To multiply by it takes no instruction."""
 
     number: DType
 
@@ -75,13 +75,18 @@ Factor = Term | One
 
 
 def factor(scale: Scale | None, number: DType, blocked: bool) -> Factor:
-    """A main loop asks for those that are `blocked`, and the epilogue for the rest."""
+    """The reader of a scale. A mainloop asks for the scales that are `blocked`, and the epilogue for the rest."""
     return Term.of(scale.array, number, scale.span) if scale and scale.blocked == blocked else One(number)
 
 
 def argument(array: Operand | Scale | None) -> Any:
-    """A Strided, or () for one that is absent."""
+    """The array as a Strided, or () if it is absent."""
     return strided(array.array if isinstance(array, Scale) else array) if array else ()
+
+
+def block_factors(problem: Problem, number: DType) -> tuple[Factor, Factor]:
+    """The factors of `a` and of `b` that a mainloop applies."""
+    return factor(problem.scale_a, number, blocked=True), factor(problem.scale_b, number, blocked=True)
 
 
 def block_scales(problem: Problem) -> tuple[Any, Any]:

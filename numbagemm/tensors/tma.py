@@ -36,7 +36,7 @@ def mapped(operand: Operand, batch: tuple[int, ...], rows: int, cols: int, box: 
     """The kernel argument for copying boxes of `box` rows and columns."""
     shape, strides = _tensor(operand, batch, rows, cols)
     extents = (box[1], box[0]) + (1,) * len(batch)
-    return Mapped(operand.name, TensorMap(operand.dtype.itemsize, shape, strides, extents, **how))
+    return Mapped(operand.name, TensorMap(operand.dtype.itemsize, shape, strides, extents, **how), operand.offset)
 
 
 def widest_swizzle(row_bytes: int) -> int:

@@ -4,7 +4,23 @@ import numpy as np
 import pytest
 import tcgen05_cases
 from fusion_cases import check_fused, random_options
-from support import BF16, E4M3, F16, F32, F64, GPU, I8, I32, chip_for, fenced, integers, placed, poison, wide
+from support import (
+    BF16,
+    E4M3,
+    F16,
+    F32,
+    F64,
+    GPU,
+    I8,
+    I32,
+    chip_for,
+    fenced,
+    integers,
+    kernel_case,
+    placed,
+    poison,
+    wide,
+)
 from wgmma_cases import ALL_CONFIGS
 
 import numbagemm as ng
@@ -35,10 +51,7 @@ def arrays(groups, dtype=BF16, out_dtype=BF16, layout="NTN", m=317, n=144, k=144
 
 @pytest.mark.parametrize(
     ("name", "seed"),
-    [
-        pytest.param(*case, marks=[chip_for(case[0]), *[pytest.mark.wide] * (case not in USUAL)])
-        for case in itertools.product(KERNELS, range(4))
-    ],
+    [kernel_case(*case, usual=case in USUAL) for case in itertools.product(KERNELS, range(4))],
 )
 def test_every_kernel_with_random_options(name, seed):
     kernel, dtype, out_dtype = KERNELS[name]
@@ -59,10 +72,7 @@ COLUMNS = {  # in which the columns of `a` or of the result are contiguous and a
 
 @pytest.mark.parametrize(
     ("name", "case"),
-    [
-        pytest.param(*x, marks=[chip_for(x[0]), *[pytest.mark.wide] * (x not in [("mma-bf16", "columns")])])
-        for x in itertools.product(ODD_KERNELS, COLUMNS)
-    ],
+    [kernel_case(*x, usual=x == ("mma-bf16", "columns")) for x in itertools.product(ODD_KERNELS, COLUMNS)],
 )
 def test_groups_start_at_odd_offsets(name, case):
     (kernel, dtype, out_dtype), (layout, shape, offsets) = ODD_KERNELS[name], COLUMNS[case]

@@ -17,9 +17,9 @@ from support import (
     GPU,
     assert_equal,
     check,
-    chip_for,
     fenced,
     integers,
+    kernel_case,
     on_device,
     operands,
     placed,
@@ -29,7 +29,7 @@ from support import (
 )
 
 import numbagemm as ng
-from numbagemm.planning.selection import KERNELS
+from numbagemm.kernels.registry import KERNELS
 from numbagemm.runtime import devices
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -38,7 +38,7 @@ NEED_TMA = ("wgmma", "tcgen05")  # which cannot describe an empty axis
 
 def kernels(but=()):
     """The default, and with `--wide` or a GPU each by name."""
-    named = (pytest.param(name, marks=[chip_for(name), pytest.mark.wide]) for name in KERNELS if name not in but)
+    named = (kernel_case(name) for name in KERNELS if name not in but)
     return pytest.mark.parametrize("kernel", [None, *named])
 
 

@@ -13,7 +13,8 @@ from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, I8, I32, check, chip_f
 import numbagemm as ng
 from numbagemm.core import dtypes
 from numbagemm.core.views import dense
-from numbagemm.planning.selection import KERNELS
+from numbagemm.kernels.registry import KERNELS
+from numbagemm.planning.selection import refusal
 from numbagemm.planning.shapes import Fused
 from numbagemm.runtime import devices
 from numbagemm.runtime.emulated import ARCHITECTURES
@@ -140,7 +141,7 @@ def test_any_groups_on_any_architecture(number):
         )
         arrays = [laid_out(data, x, by_tma=draw(st.integers(0, 3)) < 3) for x in values]
         with contextlib.nullcontext() if GPU else ng.emulate(arch):
-            if kernel and KERNELS[kernel].refusal(problem_of(*arrays, terms=grouped(offsets)), devices.current().chip):
+            if kernel and refusal(KERNELS[kernel], problem_of(*arrays, terms=grouped(offsets)), devices.current().chip):
                 kernel = None
             check_fused(*arrays, fenced(np.array(offsets, I32)), kernel=kernel)
 

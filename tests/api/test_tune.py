@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import B200, BF16, E4M3, F16, F32, F64, GPU, H100, ROOT, integers, python, without_gpu
+from support import B200, BF16, E4M3, F16, F32, F64, GPU, H100, ROOT, integers, pinned, python, without_gpu
 
 import numbagemm as ng
 from numbagemm import cli
@@ -19,9 +19,10 @@ from numbagemm.core import notices
 from numbagemm.core.chip import Winner
 from numbagemm.core.problem import EpilogueSpec
 from numbagemm.core.views import dense
-from numbagemm.kernels import simt, sm80, sm90, sm100
+from numbagemm.kernels import sm80, sm90, sm100
 from numbagemm.kernels.fp64 import small
-from numbagemm.planning.selection import KERNELS, MatmulJob, choose
+from numbagemm.kernels.registry import KERNELS
+from numbagemm.planning.selection import MatmulJob, choose
 from numbagemm.planning.shapes import Fused, describe
 from numbagemm.planning.stored import plain, restored, workload
 from numbagemm.runtime import devices, winners
@@ -45,7 +46,7 @@ def stored(problem, kernel, config, chip=H100):
 
 
 @pytest.fixture
-def clock(monkeypatch):
+def clock(monkeypatch, planned_afresh):
     """Lends the emulator one. A launch takes `cost(launch)` seconds, and is compiled and run only if `real`."""
     clock = SimpleNamespace(stream=0, real=False, cost=lambda launch: 1, queued=[], replayed=[])
     load = Emulated.load
@@ -71,7 +72,6 @@ def clock(monkeypatch):
     monkeypatch.setattr(Emulated, "clock", lambda _: contextlib.nullcontext(clock))
     with ng.emulate():
         yield clock
-    sys.modules["numbagemm.call"]._kernels.cache_clear()
 
 
 def test_it_ranks_every_config_by_the_devices_clock_and_leaves_out_alone(clock, monkeypatch, tuning_file):
@@ -189,10 +189,10 @@ def test_a_winner_on_trial_still_needs_its_pass():
 
 
 def test_every_config_comes_back_from_the_file():
-    pairs = [(name, config) for name, module in KERNELS.items() for config in module.CONFIGS]
+    pairs = [(name, config) for name, kernel in KERNELS.items() for config in kernel.configs]
     for kernel, config in *pairs, ("dmma", small.ByThread()), ("dmma", small.ByWarp(8, 8, 8)):
         (winner,) = stored(linear(), kernel, config).tuned.winners.values()
-        assert restored(KERNELS[kernel].FORMS, winner.config) == config
+        assert restored(KERNELS[kernel].forms, winner.config) == config
 
 
 @pytest.mark.parametrize("format", range(1, winners.FORMAT + 1))
@@ -284,7 +284,7 @@ def test_the_command_merges_and_a_winner_must_beat_the_model_by_more_than_noise(
     own, other, *_ = MatmulJob(problem, None, None).variants(device.chip)
     stored(linear(), "wgmma", ODD)
     for cost, winner, said in (0.8, other, "1.25x as fast as the untuned"), (0.995, own, "us, the untuned choice"):
-        clock.cost = lambda launch, cost=cost: cost if launch == simt.launch(problem, other, device.chip) else 1
+        clock.cost = lambda launch, cost=cost: cost if launch == pinned(problem, other, device.chip).launch else 1
         cli.main(["tune", "64x64x64", "--dtype", "int16"])
         printed = capsys.readouterr().out
         assert said in printed and str(winner) in printed and f"stored in {tuning_file}" in printed
@@ -313,7 +313,7 @@ def test_a_later_process_uses_what_the_command_stored(tuning_file):
     run = python("-m", "numbagemm", "tune", "16x256x512", "--shape", "2x16x256x512", "--dtype", "float16")
     assert run.returncode == 0 and f"stored in {tuning_file}" in run.stdout, run.stderr
     first, second = winners.recalled(GPU).tuned.winners.values()
-    config = restored(KERNELS[first.kernel].FORMS, first.config)
+    config = restored(KERNELS[first.kernel].forms, first.config)
     assert second.kernel == first.kernel and str(config) in run.stdout
     later = python("-c", LATER)
     assert str(config) in later.stdout and later.stdout.endswith(f"is from {tuning_file} True\n"), later.stderr
@@ -322,7 +322,7 @@ def test_a_later_process_uses_what_the_command_stored(tuning_file):
 def test_two_writers_keep_all_their_entries():
     script = """
 import sys
-from numbagemm.problem import Chip, Winner, Workload
+from numbagemm.core.chip import Chip, Winner, Workload
 from numbagemm.runtime import winners
 
 print(flush=True)

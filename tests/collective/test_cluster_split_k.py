@@ -24,9 +24,11 @@ from support import (
     integers,
     marked,
     operands,
+    pinned,
     poison,
     problem_of,
     some,
+    splits_k,
     wide,
 )
 from wgmma_cases import EDGES, IN_PARTS, SHARED, SPLITS, SWAPPED
@@ -45,8 +47,7 @@ def split_operands(config, tiles=1, k=DEEP, fast=False, **kinds):
     """That many tiles in a row, none of them full, whose K the Config really splits."""
     shape = config.tile_m - 3, tiles * config.tile_n - 8
     arrays = operands(*shape[:: -1 if config.swap else 1], k, **kinds)
-    launch = sm90.launch(problem_of(*arrays, terms=Fused(fast=fast)), config, devices.current().chip)
-    assert launch.cluster > 1 or launch.after
+    assert splits_k(pinned(problem_of(*arrays, terms=Fused(fast=fast)), config, devices.current().chip))
     return arrays
 
 

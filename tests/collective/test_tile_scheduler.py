@@ -18,7 +18,7 @@ TEMPLATE = problem_of(*operands(8, 8, 8))
 
 def tiles_of_each_block(problem, config, chip=H100):
     """Runs the scheduler's device functions as the plain Python that they are."""
-    launch = sm90.launch(problem, config, chip)
+    launch = config.launch(problem, chip)
     walker, tiling = launch.program.scheduler, launch.arguments[0].tiling
     with pytest.MonkeyPatch.context() as patcher:
         for block in range(launch.blocks):

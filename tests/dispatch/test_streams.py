@@ -14,7 +14,7 @@ from numba import cuda
 from support import F16, F32, F64, assert_equal, chip_for, eventually, integers
 
 import numbagemm as ng
-from numbagemm.planning.selection import KERNELS
+from numbagemm.kernels.registry import KERNELS
 from numbagemm.runtime import gpu
 
 pytestmark = pytest.mark.gpu

@@ -22,7 +22,7 @@ from support import BF16, E4M3, F16, F32, F64, GPU, assert_equal, chip_for, inte
 import numbagemm as ng
 from numbagemm.jit.snapshots import snapshot
 from numbagemm.kernels.fp64.small import ByThread
-from numbagemm.planning.selection import KERNELS
+from numbagemm.kernels.registry import KERNELS
 from numbagemm.runtime import compiler
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]

@@ -24,9 +24,9 @@ from support import (
     GPU,
     I8,
     I32,
-    chip_for,
     fenced,
     integers,
+    kernel_case,
     on_device,
     operands,
     poison,
@@ -66,11 +66,7 @@ FORMS = [(name, i) for name, forms in each_option(STACK, M, N, K).items() for i 
 
 def cases(values, usual):
     """Each kernel with each value. Those that `usual` does not pick are wide."""
-    return [
-        pytest.param(kernel, value, marks=[pytest.mark.wide] * (not usual(kernel, value)) + [chip_for(kernel)])
-        for kernel in KERNELS
-        for value in values
-    ]
+    return [kernel_case(kernel, value, usual=usual(kernel, value)) for kernel in KERNELS for value in values]
 
 
 @pytest.mark.parametrize(("kernel", "form"), cases(FORMS, lambda *_: False), ids=str)

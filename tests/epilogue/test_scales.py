@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from fusion_cases import dequantized
-from support import BF16, E4M3, E5M2, F32, F64, ROOT, assert_equal, chip_for, integers, placed, wide
+from support import BF16, E4M3, E5M2, F32, F64, ROOT, assert_equal, integers, kernel_case, placed, wide
 
 import numbagemm as ng
 
@@ -25,12 +25,7 @@ CASES += [("tcgen05", form) for form in FORMS if "blocks" not in form]
 
 @pytest.mark.parametrize(
     ("kernel", "form"),
-    [
-        pytest.param(
-            *x, marks=[chip_for(x[0]), *[pytest.mark.wide] * (x not in [("wgmma", "blocks"), ("wgmma", "numbers")])]
-        )
-        for x in CASES
-    ],
+    [kernel_case(*x, usual=x in [("wgmma", "blocks"), ("wgmma", "numbers")]) for x in CASES],
 )
 def test_two_scales_may_underflow_or_overflow_together(kernel, form):
     """The result is in range each time. Powers of two leave it exact."""

@@ -16,6 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 import numbagemm as ng
 from numbagemm.core import dtypes
 from numbagemm.core.chip import Chip
+from numbagemm.planning.selection import choose, requested
 from numbagemm.planning.shapes import describe
 from numbagemm.runtime import devices
 from numbagemm.runtime.cpu import Cpu
@@ -60,6 +61,11 @@ def marked(cases, usual):
 def chip_for(kernel):
     """The marker of the GPU, real or emulated, that a test of this kernel takes."""
     return pytest.mark.blackwell if kernel.startswith("tcgen05") else pytest.mark.hopper
+
+
+def kernel_case(kernel, *values, usual=False):
+    """Parameters that start with a kernel's name, on its kind of GPU. They are `wide` unless `usual`."""
+    return pytest.param(kernel, *values, marks=[chip_for(kernel)] if usual else [chip_for(kernel), pytest.mark.wide])
 
 
 def python(*arguments, **environment):
@@ -207,6 +213,19 @@ def problem_of(a, b, out=None, c=None, **options):
     return describe(
         *(None if x is None else host_view(x)._replace(device=0).layout for x in (a, b, out, c)), **options
     )[0]
+
+
+def pinned(problem, config, chip=H100):
+    """Planning's Choice for this Config."""
+    return choose(problem, chip, requested(None, config), config)
+
+
+def splits_k(choice):
+    return choice.launch.cluster > 1 or "partial sums" in workspaces(choice)
+
+
+def workspaces(choice):
+    return [each.name for each in choice.launches.workspaces]
 
 
 def launch(kernel, grid, block, *args, shared_bytes=0):

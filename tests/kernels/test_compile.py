@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numba import cuda
-from support import B200, BF16, E4M3, F16, F32, F64, H100, LAYOUTS, operands, problem_of, some
+from support import B200, BF16, E4M3, F16, F32, F64, H100, LAYOUTS, operands, pinned, problem_of, some, splits_k
 
 from numbagemm.core import dtypes
 from numbagemm.core.chip import Chip
@@ -44,7 +44,7 @@ def variants():
 @pytest.mark.parametrize(("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 1, -3), ids=str)
 def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, out_dtype, n, with_c, tmp_path):
     a, b, out = operands(63, n, 64, dtype, out_dtype, layout)
-    launch = sm90.launch(problem_of(a, b, out, out if with_c else None), config, H100)
+    launch = pinned(problem_of(a, b, out, out if with_c else None), config, H100).launch
     cubin, log = compiler.link(launch, H100, "cubin")
     sass = sass_of(cubin, tmp_path)
     assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
@@ -59,9 +59,9 @@ def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, ou
 
 @pytest.mark.parametrize("config", some(sm90.SPLIT_CONFIGS, 0), ids=str)
 def test_a_split_along_k_fits_the_registers(config):
-    launch = sm90.launch(problem_of(*operands(64, 64, 4096, layout="NT")), config, H100)
-    assert launch.cluster > 1 or launch.after
-    for each in launch.sequence:
+    choice = pinned(problem_of(*operands(64, 64, 4096, layout="NT")), config)
+    assert splits_k(choice)
+    for each in choice.launches.launches:
         _, log = compiler.link(each, H100, "cubin")
         assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
 
@@ -76,7 +76,7 @@ def test_a_split_along_k_fits_the_registers(config):
 )
 def test_what_is_fused_into_wgmma_fits_its_registers(dtype, terms):
     problem = problem_of(*operands(256, 256, 256, dtype, BF16, "NT"), terms=terms)
-    _, log = compiler.link(sm90.launch(problem, sm90.CONFIGS[0], H100), H100, "cubin")
+    _, log = compiler.link(pinned(problem, sm90.CONFIGS[0], H100).launch, H100, "cubin")
     assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
 
 
@@ -95,7 +95,7 @@ def test_what_is_fused_into_wgmma_fits_its_registers(dtype, terms):
 )
 def test_tcgen05_has_its_instructions_and_no_spill_or_call(index, layout, dtype, minor, tmp_path):
     config, chip = sm100.CONFIGS[index], B200._replace(capability=(10, minor))
-    launch = sm100.launch(problem_of(*operands(64, 64, 64, dtype, BF16, layout)), config, chip)
+    launch = pinned(problem_of(*operands(64, 64, 64, dtype, BF16, layout)), config, chip).launch
     cubin, log = compiler.link(launch, chip, "cubin")
     sass = sass_of(cubin, tmp_path)
     assert " 0 bytes stack frame, 0 bytes spill stores" in log and chip.arch in log
@@ -111,7 +111,9 @@ def test_tcgen05_has_its_instructions_and_no_spill_or_call(index, layout, dtype,
 def test_what_is_fused_into_tcgen05_fits_its_registers(out_dtype):
     terms = Fused(bias=dense((256,), BF16), scale_a=dense((256, 1), F32), epilogue=EpilogueSpec("gelu_tanh", amax=True))
     a, b, out = operands(256, 256, 256, E4M3, out_dtype, "NT")
-    _, log = compiler.link(sm100.launch(problem_of(a, b, out, out, terms=terms), sm100.CONFIGS[1], B200), B200, "cubin")
+    _, log = compiler.link(
+        pinned(problem_of(a, b, out, out, terms=terms), sm100.CONFIGS[1], B200).launch, B200, "cubin"
+    )
     assert " 0 bytes stack frame, 0 bytes spill stores" in log
 
 
@@ -123,7 +125,7 @@ def test_what_is_fused_into_tcgen05_fits_its_registers(out_dtype):
 def test_simt_compiles_for_every_generation_with_its_sums_in_registers(capability, dtype):
     a, b, out = operands(8, 8, 8, dtype)
     chip = Chip("any", capability, 40)
-    ptx, _ = compiler.link(launch := simt.launch(problem_of(a, b, out, out), simt.Config(), chip), chip, "ptx")
+    ptx, _ = compiler.link(launch := pinned(problem_of(a, b, out, out), simt.Config(), chip).launch, chip, "ptx")
     assert f".target {chip.arch}".encode() in ptx and b".local" not in ptx and b"call" not in ptx
     assert compiler.link(launch, chip, "cubin")[0].startswith(b"\x7fELF")
 
@@ -145,7 +147,7 @@ def test_kernels_of_tiles_have_no_spill_call_or_path_for_single_elements(
     kernel, config, capability, layout, instructions, tmp_path
 ):
     chip = Chip("any", capability, 40)
-    launch = kernel.launch(problem_of(*operands(64, 64, 64, F16, layout=layout)), kernel.CONFIGS[config], chip)
+    launch = pinned(problem_of(*operands(64, 64, 64, F16, layout=layout)), kernel.CONFIGS[config], chip).launch
     cubin, log = compiler.link(launch, chip, "cubin")
     sass = sass_of(cubin, tmp_path)
     assert " 0 bytes stack frame, 0 bytes spill stores" in log and not re.search(r"\b(RET|LDL|STL|U16)\b", sass)
@@ -156,13 +158,13 @@ def test_kernels_of_tiles_have_no_spill_call_or_path_for_single_elements(
 def test_pieces_fit_the_registers(dtype):
     problem = problem_of(*operands(520, 520, 128, dtype))
     for kernel in sm90, sm80:
-        _, log = compiler.link(kernel.launch(problem, kernel.PIECES_CONFIGS[0], H100), H100, "cubin")
+        _, log = compiler.link(pinned(problem, kernel.PIECES_CONFIGS[0], H100).launch, H100, "cubin")
         assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
 
 
 @pytest.mark.wide
 def test_dmma_has_no_spill_and_moves_no_operand_between_registers(tmp_path):
-    launch = fp64.launch(problem_of(*operands(64, 64, 64, F64)), fp64.CONFIGS[0], H100)
+    launch = pinned(problem_of(*operands(64, 64, 64, F64)), fp64.CONFIGS[0], H100).launch
     cubin, log = compiler.link(launch, H100, "cubin")
     sass = sass_of(cubin, tmp_path)
     loop = sass[sass.index("DMMA.16x8x8") : sass.rindex("DMMA.16x8x8")]
@@ -172,14 +174,14 @@ def test_dmma_has_no_spill_and_moves_no_operand_between_registers(tmp_path):
 @pytest.mark.parametrize("kernel", [sm80, sm75, register_tile])
 def test_aligned_sizes_do_not_shape_the_code(kernel):
     problems = (problem_of(*operands(*shape)) for shape in [(64, 64, 64), (1, 8, 8), (999, 4096, 72)])
-    assert len({compiler.identity(kernel.launch(each, kernel.CONFIGS[0], H100)) for each in problems}) == 1
+    assert len({compiler.identity(pinned(each, kernel.CONFIGS[0], H100).launch) for each in problems}) == 1
 
 
 @pytest.mark.parametrize("kernel", [sm90, sm100, simt])
 def test_sizes_do_not_shape_the_code(kernel):
     problem = problem_of(*operands(64, 64, 64))
     problems = problem, replace(problem, m=1), replace(problem, m=9999, n=4096, k=7, batch=(1, 2, 3))
-    assert len({compiler.identity(kernel.launch(each, kernel.CONFIGS[0], H100)) for each in problems}) == 1
+    assert len({compiler.identity(kernel.CONFIGS[0].launch(each, H100)) for each in problems}) == 1
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import pytest
 from support import LAYOUTS, chip_for
 
 import numbagemm as ng
-from numbagemm.planning.selection import KERNELS
+from numbagemm.kernels.registry import KERNELS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large")]
 torch = pytest.importorskip("torch")
 EVERY_KERNEL = [pytest.param(kernel, marks=chip_for(kernel)) for kernel in KERNELS]
-STREAMING = [pytest.param(kernel, marks=chip_for(kernel)) for kernel in ("wgmma", "tcgen05")]
+ON_TMA = [pytest.param(kernel, marks=chip_for(kernel)) for kernel in ("wgmma", "tcgen05")]
 
 
 def check(m, n, k, layout="NN", dtype="bfloat16", out_dtype=None, stack=(), kernel=None):
@@ -31,7 +31,7 @@ def check(m, n, k, layout="NN", dtype="bfloat16", out_dtype=None, stack=(), kern
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("out_dtype", ["float16", "bfloat16", "float32"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("kernel", STREAMING)
+@pytest.mark.parametrize("kernel", ON_TMA)
 def test_the_largest_square_and_its_edges(kernel, dtype, out_dtype, layout):
     check(16384, 16384, 16384, layout, dtype, out_dtype, kernel=kernel)
     check(16383, 16264, 4099, layout, dtype, out_dtype, kernel=kernel)
@@ -45,7 +45,7 @@ def test_many_waves_of_the_kernels_built_from_tiles(kernel, layout):
     check(4095, 4097, 4099, layout, "float16", kernel=kernel)
 
 
-@pytest.mark.parametrize("kernel", STREAMING)
+@pytest.mark.parametrize("kernel", ON_TMA)
 def test_the_largest_odd_sizes(kernel):
     check(16383, 16381, 16379, "NT", kernel=kernel)
 

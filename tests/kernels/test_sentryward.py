@@ -7,7 +7,7 @@ import json
 
 import numpy as np
 import pytest
-from support import B200, BF16, marked, problem_of
+from support import B200, BF16, marked, pinned, problem_of
 
 from numbagemm.core.launch import Mapped, map_arguments
 from numbagemm.kernels import sm100
@@ -78,7 +78,7 @@ def verdict(config, layout, k, folder, mistake=("", "")):
     """On one block, or one pair, with three tiles."""
     m, n, chip = 3 * config.tile_m, config.tile_n, B200._replace(sm_count=config.blocks)
     a, b = (np.empty(x, BF16, "CF"["NT".index(order)]) for x, order in zip(((m, k), (k, n)), layout, strict=True))
-    launch = sm100.launch(problem_of(a, b, out := np.empty((m, n), BF16)), config, chip)
+    launch = pinned(problem_of(a, b, out := np.empty((m, n), BF16)), config, chip).launch
     ptx = compiler.compiled(launch, chip, "ptx").decode()
     assert mistake[0] in ptx
     files = {

@@ -19,12 +19,13 @@ from support import (
     problem_of,
     rounded,
     some,
+    splits_k,
     wide,
 )
 
 import numbagemm as ng
 from numbagemm.core import dtypes
-from numbagemm.kernels import simt
+from numbagemm.planning.selection import choose
 from numbagemm.runtime import devices
 from numbagemm.runtime.emulated import ARCHITECTURES
 
@@ -50,7 +51,7 @@ class TestCompiled(SimtCases):
     @pytest.mark.parametrize("dtype", some([F32, F16, F64, C64, C128], 0), ids=str)
     def test_a_long_k_is_split(self, run, dtype):
         a, b, out = operands(5, 7, 6100, dtype, stacks=((2,), (2,)))
-        assert simt.fastest(problem_of(a, b, out), devices.current().chip).parts > 1
+        assert splits_k(choose(problem_of(a, b, out), devices.current().chip, "simt"))
         check(a, b, out, run, alpha=2, c=fenced(integers((5, 7), dtype)))
 
     @pytest.mark.parametrize("dtype", some(dtypes.NARROW_FLOATS, 0, 2), ids=str)

@@ -3,15 +3,33 @@
 import numpy as np
 import pytest
 from fusion_cases import by_place, check_fused, each_option, powers
-from support import BF16, C64, E4M3, F16, F32, GPU, H100, I32, check, chip_for, fenced, integers, operands, poison, wide
+from support import (
+    BF16,
+    C64,
+    E4M3,
+    F16,
+    F32,
+    GPU,
+    H100,
+    I32,
+    check,
+    fenced,
+    integers,
+    kernel_case,
+    operands,
+    poison,
+    wide,
+    workspaces,
+)
 from wgmma_cases import IN_PARTS, SHARED, SWAPPED
 
 import numbagemm as ng
 from numbagemm.core.chip import Chip
 from numbagemm.core.views import dense
-from numbagemm.dispatch import call, dispatcher
 from numbagemm.kernels import sm90
-from numbagemm.lowering import chunks
+from numbagemm.kernels.registry import ON_TRIAL
+from numbagemm.lowering import chunks, passes
+from numbagemm.lowering.gemm import Gemm
 from numbagemm.planning import selection
 from numbagemm.planning.shapes import describe
 from numbagemm.runtime.emulated import ARCHITECTURES
@@ -21,29 +39,23 @@ TRUNCATING = ["wgmma", "tcgen05", "mma", "mma_turing", "register_tile"]
 
 
 @pytest.fixture
-def short_chains(monkeypatch):
+def short_chains(monkeypatch, planned_afresh):
     """Of 256, so that a small product has chunks. The test must meet some."""
-    counts, chunked = [], chunks.chunked
+    counts = []
 
     def counting(*arguments):
-        launch = chunked(*arguments)
-        counts.append(sum(each.updates == chunks.CARRY for each in launch.sequence))
-        return launch
-
-    def forget():
-        for cache in selection.choose, dispatcher._cached, call._kernels:
-            cache.cache_clear()
+        steps = chunks.chunk_k(*arguments)
+        counts.append(len(steps) - 1)
+        return steps
 
     monkeypatch.setattr(chunks, "LONGEST_CHAIN", 256)
-    monkeypatch.setattr(selection, "chunked", counting)
-    forget()
+    monkeypatch.setattr(passes, "chunk_k", counting)
     yield
-    forget()
-    assert counts and all(counts)
+    assert counts and counts[-1]
 
 
 def on(kernels, usual=()):
-    return [pytest.param(x, marks=[chip_for(x), *[pytest.mark.wide] * (x not in usual)]) for x in kernels]
+    return [kernel_case(x, usual=x in usual) for x in kernels]
 
 
 @pytest.mark.usefixtures("short_chains")
@@ -85,18 +97,17 @@ def test_chunks_that_are_split_again(config):
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("shape", [(2048, 2048, 65536), (2048, 2048, 65537), (2048, 2048, 262144), (1, 1, 2**27)])
 def test_no_accumulator_takes_more_than_65536_of_k(arch, shape):
-    (m, n, k), chip = shape, Chip(arch, ARCHITECTURES[arch], 132, passed=selection.ON_TRIAL)
+    (m, n, k), chip = shape, Chip(arch, ARCHITECTURES[arch], 132, passed=ON_TRIAL)
     problem, _ = describe(dense((m, k), F16), dense((k, n), F16), None, None)
-    products = [each for each in selection.choose(problem, chip).launch.sequence if each.truncating]
-    starts = [dict(each.shifts).get("a", 0) // 2 for each in products]
-    depths = np.diff([*starts, k])
-    assert all(0 < depth <= 65536 * each.truncating for depth, each in zip(depths, products, strict=True))
+    products = [step for step in selection.choose(problem, chip).steps if type(step) is Gemm]
+    assert sum(x.problem.k for x in products) == k
+    assert all(0 < x.problem.k <= 65536 * x.problem.k_parts * x.config.grid(x.problem, chip).k_shares for x in products)
     assert len(products) == 1 or k > 65536
 
 
 def test_a_k_that_is_split_enough_has_no_chunks():
     problem, _ = describe(dense((512, 500_000), F16), dense((500_000, 8), F16), None, None)
-    assert not selection.choose(problem, H100).launch.shifts
+    assert chunks.CARRY not in workspaces(selection.choose(problem, H100))
 
 
 @pytest.mark.gpu

@@ -96,5 +96,5 @@ def test_other_chips(arch, dtype, kernel):
 
 
 def test_a_config_for_small_real_matrices_is_refused():
-    with pytest.raises(ValueError, match="is for float64, not complex128; use one such as"):
+    with pytest.raises(ValueError, match="is for float64, not complex128; take a Config from"):
         on_device(*operands(4, 4, 4, C128), config=small.ByThread())

@@ -3,12 +3,27 @@
 import numpy as np
 import pytest
 from fusion_cases import by_place, check_fused, powers
-from support import E4M3, F16, F32, F64, H100, check, chip_for, fenced, integers, placed, poison, problem_of, some
+from support import (
+    E4M3,
+    F16,
+    F32,
+    F64,
+    H100,
+    check,
+    fenced,
+    integers,
+    kernel_case,
+    placed,
+    poison,
+    problem_of,
+    some,
+)
 
 import numbagemm as ng
 from numbagemm.kernels import fp64
 from numbagemm.kernels.fp64 import small
-from numbagemm.planning.selection import KERNELS, choose
+from numbagemm.kernels.registry import KERNELS
+from numbagemm.planning.selection import choose
 
 
 def stacked(values):
@@ -45,9 +60,7 @@ def test_small_float64_matrices_stay_a_stack():
 
 
 @pytest.mark.usefixtures("device")
-@pytest.mark.parametrize(
-    "kernel", [pytest.param(name, marks=[chip_for(name), *[pytest.mark.wide] * (name != "simt")]) for name in KERNELS]
-)
+@pytest.mark.parametrize("kernel", [kernel_case(name, usual=name == "simt") for name in KERNELS])
 @pytest.mark.parametrize(("m", "by_columns"), some([(7, False), (1, False), (8, True)], 2))
 def test_the_epilogue_keeps_the_callers_coordinates(kernel, m, by_columns):
     dtype, stack, n, k = F64 if kernel == "dmma" else F16, (2, 3), 24, 16

@@ -23,6 +23,7 @@ from support import (
     operands,
     poison,
     problem_of,
+    workspaces,
 )
 
 from numbagemm.core.chip import Chip
@@ -152,7 +153,7 @@ def product(m, n, k, dtype=BF16, stack=()):
 
 
 @pytest.mark.parametrize(
-    ("shape", "kernel", "scratch"),
+    ("shape", "kernel", "wanted"),
     [
         ((4096, 50257, 768), "wgmma", []),
         ((4095, 4096, 4096), "wgmma", []),
@@ -167,9 +168,9 @@ def product(m, n, k, dtype=BF16, stack=()):
     ],
     ids=str,
 )
-def test_16_bits_take_scratch_memory_only_where_it_pays(shape, kernel, scratch):
+def test_16_bits_take_a_workspace_only_where_it_pays(shape, kernel, wanted):
     choice = choose(product(*shape), H100)
-    assert (choice.kernel, [x.workspace.name for x in choice.launch.sequence if x.workspace]) == (kernel, scratch)
+    assert (choice.kernel, workspaces(choice)) == (kernel, wanted)
 
 
 @pytest.mark.parametrize("dtype", [BF16, E4M3, I8], ids=str)
@@ -183,8 +184,8 @@ def test_few_rows_and_deep_k_are_spread_over_the_chip(shape, dtype):
     ("n", "k", "dtype"), [(4096, 4096, BF16), (256, 65536, F16), (7168, 2048, E4M3), (50264, 771, F16)]
 )
 def test_one_weight_matrix_takes_at_most_ten_kernels(n, k, dtype):
-    launches = (choose(product(m, n, k, dtype), H100).launch for m in (*range(1, 70), *range(70, 4097, 33)))
-    assert 1 < len({compiler.identity(each) for launch in launches for each in launch.sequence}) <= 10
+    launches = (choose(product(m, n, k, dtype), H100).launches for m in (*range(1, 70), *range(70, 4097, 33)))
+    assert 1 < len({compiler.identity(each) for launch in launches for each in launch.launches}) <= 10
 
 
 def test_the_reason_gives_the_estimate_and_its_limit():
@@ -202,8 +203,10 @@ def test_long_stacks_of_small_matrices_take_small_tiles(stack, side, kernel):
 
 @pytest.mark.parametrize("change", [{"split": 2}, {"partials": True}, {"swap": True}])
 def test_a_config_that_the_product_cannot_take_is_refused(change):
-    with pytest.raises(ValueError, match="leave out split, partials and swap"):
-        choose(product(64, 64, 4096, F32), H100, "wgmma", replace(sm90.CONFIGS[-1], **change))
+    a, b, offsets = dense((64, 4096), BF16), dense((2, 4096, 64), BF16), dense((3,), np.dtype(np.int32))
+    grouped, _ = describe(a, b, None, None, terms=Fused(offsets=offsets))
+    with pytest.raises(ValueError, match="takes no groups; leave out split, partials and swap"):
+        choose(grouped, H100, "wgmma", replace(sm90.CONFIGS[-1], **change))
 
 
 def test_a_row_major_b_avoids_tiles_that_tma_would_fetch_in_slivers():
@@ -255,14 +258,9 @@ def test_a_host_array_is_compacted_without_repeating_a_broadcast():
     [(8192, 8192, 512, 0, False), (1024, 1024, 1024, 1, False), (32, 32, 4_000_000, 2, True)],
 )
 def test_float64_tiles_fill_the_chip_and_k_is_split_only_if_they_cannot(m, n, k, index, split):
-    kernel, config, _, launch = choose(describe(dense((m, k), F64), dense((k, n), F64), None, None)[0], H100)
-    assert (kernel, fp64.CONFIGS.index(config), bool(launch.after), bool(launch.workspace)) == (
-        "dmma",
-        index,
-        split,
-        split,
-    )
-    assert launch.blocks >= H100.sm_count
+    choice = choose(describe(dense((m, k), F64), dense((k, n), F64), None, None)[0], H100)
+    assert (choice.kernel, fp64.CONFIGS.index(choice.config), bool(workspaces(choice))) == ("dmma", index, split)
+    assert choice.launch.blocks >= H100.sm_count
 
 
 @pytest.mark.parametrize(
@@ -295,8 +293,8 @@ def test_a_default_copies_no_more_than_twice_the_inputs(dtype, fast):
     copied = []
     for k in *range(1, 140), 4097:
         a, b = dense((8192, k), dtype), dense((k, 8192), dtype)
-        launch = choose(describe(a, b, None, None, terms=Fused(fast=fast))[0], H100).launch
-        copied.append(sum(x.workspace.size for x in launch.sequence if x.workspace) / (a.span[1] + b.span[1]))
+        launches = choose(describe(a, b, None, None, terms=Fused(fast=fast))[0], H100).launches
+        copied.append(sum(x.size for x in launches.workspaces) / (a.span[1] + b.span[1]))
     assert 0 < max(copied) <= 2
     rows = dense((4096, 4096), dtype)._replace(strides=(0, dtype.itemsize))
-    assert fast or not choose(describe(rows, rows, None, None)[0], H100).launch.before
+    assert fast or not workspaces(choose(describe(rows, rows, None, None)[0], H100))

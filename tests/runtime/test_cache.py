@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from support import BF16, F16, F32, H100, operands, problem_of
+from support import BF16, F16, F32, H100, operands, pinned, problem_of
 
 from numbagemm.kernels import sm90
 from numbagemm.runtime import cache, compiler
@@ -51,9 +51,9 @@ def test_the_key_holds_all_that_shapes_the_code_and_no_size(monkeypatch):
         *(replace(plain, c=replace(plain.out, dtype=dtype)) for dtype in (F16, BF16)),
         replace(plain, m=63, n=63),
     ]
-    launches = [sm90.launch(problem, config, H100) for problem in problems]
-    launches += [sm90.launch(plain, other, H100) for other in (*sm90.CONFIGS[1:], replace(config, stages=3))]
-    for launch in [*launches, sm90.launch(replace(plain, m=5000), config, H100)]:
+    launches = [pinned(problem, config, H100).launch for problem in problems]
+    launches += [pinned(plain, other, H100).launch for other in (*sm90.CONFIGS[1:], replace(config, stages=3))]
+    for launch in [*launches, pinned(replace(plain, m=5000), config, H100).launch]:
         compiler.compiled(launch, H100, "cubin")
     compiler.compiled(launches[0], H100, "ptx")
     compiler.compiled(launches[0], H100._replace(capability=(10, 0)), "cubin")

@@ -53,7 +53,7 @@ def test_a_truncated_kernel_is_compiled_again(tmp_path):
 def test_a_thread_may_make_the_first_call_after_the_main_thread_has_ended(tmp_path):
     script = """
 import threading, numpy as np, numbagemm as ng
-from numbagemm.kernels.small import ByThread
+from numbagemm.kernels.fp64.small import ByThread
 
 def late():
     threading.main_thread().join()
@@ -68,7 +68,7 @@ threading.Thread(target=late).start()
 def test_a_child_can_compile_after_a_fork_amid_a_compile(tmp_path):
     script = """
 import os, signal, threading, numpy as np, numbagemm as ng
-from numbagemm.kernels.small import ByThread
+from numbagemm.kernels.fp64.small import ByThread
 from numbagemm.runtime import compiler
 
 def dot(size):

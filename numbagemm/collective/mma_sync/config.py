@@ -1,20 +1,26 @@
-"""What the kernels that are built from `tiles` share on the host: their sizes, and the choice among them."""
+"""What the Configs of the kernels on `mma.sync` share: their sizes, their needs and their cost."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, TypeVar
 
 from ...core.chip import Chip
+from ...core.cost import Estimate, TileRates, tile_estimate
 from ...core.dtypes import BFLOAT16, FLOAT32, FLOAT64, FP8, SINGLES, DType
 from ...core.problem import Problem
 from ...tiles import RegisterTile, Warps
-from .. import repack
+from ..interface import Grid, Needs, OperandNeeds
 from ..requirements import require, tensor_core_refusal
-from ..tile_scheduler import TileScheduler
+from .matrix import unaligned_operands
 
-DEEPEST_SMALL = 128
-FEWEST_SMALL = 4  # matrices for each SM. A shorter stack is not worth a kernel of its own.
-SUM_BYTES = 512  # the most in a thread, whose other registers hold operands
+DEEPEST_SMALL = 128  # the K of a small matrix
+FEWEST_SMALL = 4  # matrices for each SM. A shorter batch is not worth a kernel of its own.
+ACC_BYTES = 512  # the most in a thread, whose other registers hold operands
+MOST_RESIDENT = 2  # blocks on an SM, past which more parts of K hide no more latency
+# From `mma` on an H100, for 16-bit operands that are loaded one element at a time: the share that each adds to a tile's
+# time; the nanoseconds for each element of K in a block that is alone; and the factor on the time of memory.
+UNALIGNED_SLOWDOWN, UNALIGNED_LATENCY, UNALIGNED_MEMORY = 2.2, 36, 1.6
+PIECES_RATE = 0.42  # of six products and a promotion for each three pieces, beside three plain products
 
 
 @dataclass(frozen=True)
@@ -25,10 +31,12 @@ class Blocking:
     tile_n: int
     tile_k: int
     warps: tuple[int, int]  # down and across
+    repack: bool = field(default=False, kw_only=True)  # whether to copy an operand that cannot be loaded in vectors
 
     accumulator: ClassVar[DType] = FLOAT32
     depths: ClassVar[tuple[int, int]] = (32, 64)
     tiles_in_block: ClassVar[int] = 1
+    rates: ClassVar[TileRates]  # for aligned operands of 16 bits, or of float64
 
     def __post_init__(self) -> None:
         require(self, "warps", ((1, 1), (1, 2), (2, 1), (2, 2), (2, 4), (4, 2)), "1, 2 or 4 a side, such as (2, 4)")
@@ -36,28 +44,54 @@ class Blocking:
         down, across = self.warps
         step = max(32, 16 * down)
         require(self, "tile_m", range(step, 257, step), f"a multiple of {step} up to 256")
-        most = min(SUM_BYTES // self.accumulator.itemsize * 32 * down * across // self.tile_m, 256)
+        most = min(ACC_BYTES // self.accumulator.itemsize * 32 * down * across // self.tile_m, 256)
         require(self, "tile_n", range(32, most + 1, 32), f"a multiple of 32 up to {most}, or more warps")
+        require(self, "repack", (False, True), "True or False")
 
     @property
     def shared_bytes(self) -> int:
         return 0
 
     @property
-    def scheduler(self) -> TileScheduler:
-        return TileScheduler(self.tile_m, self.tile_n, 1, 1)
+    def acc(self) -> RegisterTile:
+        return RegisterTile(self.accumulator, (self.tile_m, self.tile_n), Warps(*self.warps))
 
     def operands(self, dtype: DType, depth: int) -> tuple[RegisterTile, RegisterTile]:
         """The register tiles of `a` and `b` for `depth` of K."""
         a = RegisterTile(dtype, (self.tile_m, depth), Warps(*self.warps), reuse="row")
         return a, RegisterTile(dtype, (depth, self.tile_n), a.warps, order="F", reuse="column")
 
-    @property
-    def acc(self) -> RegisterTile:
-        return RegisterTile(self.accumulator, (self.tile_m, self.tile_n), Warps(*self.warps))
+    def misfit(self, problem: Problem, chip: Chip) -> str | None:
+        if (needed := self.shared_bytes) > chip.shared_bytes:
+            return f"needs {needed} bytes of shared memory, and {chip.arch} has {chip.shared_bytes}; use a smaller one"
+        return None
+
+    def needs(self, problem: Problem, chip: Chip) -> Needs:
+        return Needs(OperandNeeds(aligned=self.repack, whole_vectors=True), truncates=problem.truncates)
+
+    def grid(self, problem: Problem, chip: Chip) -> Grid:
+        tiles = problem.batch_count * -(-problem.m // self.tile_m) * -(-problem.n // self.tile_n)
+        return Grid(tiles, (chip.sm_count * min(chip.shared_bytes // max(self.shared_bytes, 1), MOST_RESIDENT),))
+
+    def estimate(self, problem: Problem, chip: Chip) -> Estimate:
+        rates, rate = self.rates, self.rates.multiply_adds
+        if problem.in_halves and (unaligned := unaligned_operands(problem)):
+            rate /= 1 + UNALIGNED_SLOWDOWN * unaligned
+            rates = rates._replace(latency=UNALIGNED_LATENCY, memory=UNALIGNED_MEMORY)
+        if problem.a.dtype != FLOAT64:
+            rate *= PIECES_RATE if problem.pieces else 2 / problem.a.dtype.itemsize
+        rates = rates._replace(multiply_adds=rate)
+        return tile_estimate(problem, self.tile_m, self.tile_n, chip.sm_count, rates)
 
 
 Config = TypeVar("Config", bound=Blocking)
+
+
+def with_repacking(configs: Sequence[Config], problem: Problem) -> Sequence[Config]:
+    """The Configs, and if an operand would be loaded one element at a time, also each one with `repack`."""
+    if (problem.in_halves or problem.a.dtype == FLOAT64) and unaligned_operands(problem):
+        return [*configs, *(replace(config, repack=True) for config in configs)]
+    return configs
 
 
 def refusal(problem: Problem, chip: Chip) -> str | None:
@@ -67,36 +101,14 @@ def refusal(problem: Problem, chip: Chip) -> str | None:
 
 
 def unpromoted_refusal(problem: Problem, chip: Chip) -> str | None:
-    """For a kernel that keeps its sums in the tensor cores to the end."""
+    """For a kernel that keeps its accumulators in the tensor cores to the end of K."""
     reason = refusal(problem, chip)
     if not reason and (problem.a.dtype in (*FP8, *SINGLES) or problem.blocked):
         return "it takes no FP8, float32, complex64 or block scales"
     return reason
 
 
-# What a row of `a` or a column of `b` costs to bring, in multiply-adds. A guess that suits an H100.
-LINE_COST = 48
-
-
-def choose(configs: Iterable[Config], problem: Problem, chip: Chip) -> tuple[Any, str]:
-    """Of the Configs that fit the chip, the one whose busiest SM finishes first."""
-    problem = repack.repacked(oriented(problem))[0].evened
-    fitting = [config for config in configs if config.shared_bytes <= chip.shared_bytes]
-
-    def tiles(config: Config) -> int:
-        rows, cols = config.scheduler.cluster_tiles(problem)
-        return -(-problem.batch_count * rows * cols // chip.sm_count)
-
-    best = min(fitting, key=lambda x: tiles(x) * (x.tile_m * x.tile_n + LINE_COST * (x.tile_m + x.tile_n)))
-    return best, f"of {len(fitting)} Config(s) it should finish first, with up to {tiles(best)} tile(s) for each SM"
-
-
 def is_small_batch(problem: Problem, chip: Chip, side: int, fewest: int = FEWEST_SMALL) -> bool:
-    """Whether it is many matrices of up to `side` squared, each too little work to fill a pipeline."""
+    """Whether the problem is many matrices of up to `side` squared, each too little work to fill a pipeline."""
     small = max(problem.m, problem.n) <= side and problem.k <= DEEPEST_SMALL and not problem.offsets
-    return small and problem.batch_count >= fewest * chip.sm_count and (problem.in_halves or problem.a.dtype == FLOAT64)
-
-
-def oriented(problem: Problem) -> Problem:
-    """Stores run along rows, so a column-major result is computed as its transpose."""
-    return problem.transposed if problem.out.by_columns and not problem.offsets else problem
+    return small and problem.batch_count >= fewest * chip.sm_count

@@ -1,4 +1,4 @@
-"""What lies around the main loop of a kernel that is built from `tiles`: its arrays, and the epilogue."""
+"""What lies around the mainloop of a kernel that is built from `tiles`: its tile, its arrays and its epilogue."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -7,23 +7,24 @@ from numba import cuda
 
 from ... import tiles
 from ...core.chip import Chip
-from ...core.dtypes import FLOAT16, INT8, PTX_BYTES, DType
+from ...core.dtypes import FLOAT16, INT8, PTX_BYTES
 from ...core.launch import Launch, Program
 from ...core.problem import Operand, Problem
 from ...epilogue.direct_store import DirectStore
 from ...epilogue.fusion import PAIR, Epilogue
-from ...jit import device, int32, int64, registers, reinterpret, uint32, unroll
+from ...jit import device, int32, registers, reinterpret, uint32, unroll
 from ...jit.generics import Lowering, generic
 from ...tensors.codecs import codec
 from ...tensors.indexing import Tile, divide
-from ...tensors.strided import Strided, index, matrix_start, strided
+from ...tensors.strided import Strided, index, strided
 from ...tensors.terms import block_scales
-from ...tiles.kinds import TYPES, VECTOR_BYTES
-from ...tiles.memory import Global, Window
+from ...tiles.kinds import TYPES
 from ...tiles.products import Bytes, Tf32
-from .. import group_scheduler, pieces, repack
+from ..group_scheduler import scheduler_for
+from ..pieces import originals
 from ..tile_scheduler import TileScheduler, Tiling
 from .config import Blocking
+from .matrix import Matrix, operands
 
 TF32 = "tf32"
 
@@ -34,7 +35,6 @@ class MmaParams(NamedTuple):
     out: Strided
     n: int
     k: int
-    depth: int  # of a part, if K is split
     tiling: Tiling
     epilogue: tuple[Any, ...]
     block_scales: tuple[Any, Any]
@@ -42,42 +42,8 @@ class MmaParams(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """An operand, whose alignment is known when it is compiled. That of a user's array is tested as it runs."""
-
-    dtype: DType
-    order: str  # that suits a shared tile of it
-    aligned: bool  # whether its lines in that order are made of whole, aligned runs of 16 bytes
-
-    @classmethod
-    def of(cls, operand: Operand, rows: int, cols: int, grouped: bool = False) -> "Matrix":
-        """A group may start at any row, so the columns of a `grouped` matrix are never aligned."""
-
-        def aligned(x: Operand, lines: int, length: int) -> bool:
-            sizes = (*x.batch_strides, x.row_stride * (lines > 1), length)
-            return x.aligned and x.col_stride == 1 and not any(size * x.dtype.itemsize % VECTOR_BYTES for size in sizes)
-
-        by_rows, by_columns = aligned(operand, rows, cols), not grouped and aligned(operand.transposed, cols, rows)
-        upright = by_rows or (not by_columns and abs(operand.col_stride) <= abs(operand.row_stride))
-        return cls(operand.dtype, "C" if upright else "F", by_rows or by_columns)
-
-    @generic
-    def open(self, array: Any, batch: Any, row: Any, col: Any, rows: Any, cols: Any) -> Lowering:
-        """For `tiles.split`: one `rows` x `cols` matrix of the stack, from `row` and `col` on."""
-        return Lowering(self.window, Global(self.dtype, (0, 0), False, writable=True))
-
-    @device
-    def window(self, array: Strided, batch: Any, row: int, col: int, rows: int, cols: int) -> Window:
-        start = matrix_start(array, batch) + row * array.row_stride + col * array.col_stride
-        address = reinterpret(array.data, int64) + start * self.dtype.itemsize
-        strides = array.row_stride * self.dtype.itemsize, array.col_stride * self.dtype.itemsize
-        vectors = self.aligned and self.order == "F", self.aligned and self.order == "C"
-        return Window(address, strides, (int32(rows - row), int32(cols - col)), vectors)
-
-
-@dataclass(frozen=True)
 class Frame:
-    """Each tile of the result has a block, or a share of one."""
+    """A kernel calls `open` before its mainloop and `store` after it. Each tile has a block, or a warp of one."""
 
     config: Blocking
     scheduler: TileScheduler
@@ -85,22 +51,16 @@ class Frame:
     b: Matrix
     out: Matrix
     epilogue: Epilogue
-    split: bool  # whether the first stack axis counts parts of K
     types: tuple[str, ...]  # of 8-bit or TF32 operands, which are moved as if they were 16-bit ones
 
     @classmethod
-    def of(cls, problem: Problem, config: Blocking, split: bool = False) -> "Frame":
+    def of(cls, problem: Problem, config: Blocking) -> "Frame":
         inputs = (problem.a.dtype, problem.b.dtype) if problem.in_bytes or problem.in_tf32 else ()
         types = tuple(PTX_BYTES.get(dtype, TF32) for dtype in inputs)
-        problem, _ = _as_moved(problem)
-        m, n, k, grouped = problem.m, problem.n, problem.k, bool(problem.offsets)
-        matrices = (
-            Matrix.of(problem.a, m, k, grouped),
-            Matrix.of(problem.b, k, n),
-            Matrix.of(problem.out, m, n, grouped),
-        )
-        scheduler = group_scheduler.scheduler(problem, config.tile_m, config.tile_n)
-        return cls(config, scheduler, *matrices, Epilogue.of(problem, PAIR), split, types)
+        out = Matrix.of(problem.out, problem.m, problem.n, bool(problem.offsets))
+        scheduler, epilogue = scheduler_for(problem, config.tile_m, config.tile_n), Epilogue.of(problem, PAIR)
+        config = replace(config, repack=False) if config.repack else config  # the same kernel serves both
+        return cls(config, scheduler, *operands(_as_moved(problem)), out, epilogue, types)
 
     @property
     def threads(self) -> int:
@@ -108,7 +68,7 @@ class Frame:
 
     @property
     def sums_integers(self) -> bool:
-        """Their bits are then kept in a float32 tile."""
+        """Whether the accumulators are int32. Their bits are then kept in a float32 tile."""
         return PTX_BYTES[INT8] in self.types
 
     @property
@@ -121,37 +81,29 @@ class Frame:
         acc_type = int32 if self.sums_integers else self.config.accumulator.type
         return DirectStore(self.config.acc._kind, acc_type, self.epilogue, codec(self.out.dtype))
 
-    def launch(self, program: Any, problem: Problem, chip: Chip, depth: int = 0) -> Launch:
-        if self.config.shared_bytes > chip.shared_bytes:
-            raise ValueError(
-                f"config={self.config} needs {self.config.shared_bytes} bytes of shared memory, and {chip.arch} has "
-                f"{chip.shared_bytes}; use a smaller one"
-            )
-        originals, truncating = pieces.originals(problem) if problem.in_pieces else (), int(problem.truncates)
-        problem, before = _as_moved(problem)
-        m, n, k = problem.m, problem.n, problem.k
-        a, b, out = _strided(problem.a, m, k), _strided(problem.b, k, n), _strided(problem.out, m, n)
-        tiling = self.scheduler.tiling(problem, chip.sm_count)
-        params = MmaParams(
-            a,
-            b,
-            out,
-            int32(n),
-            int32(k),
-            int32(depth),
-            tiling,
-            self.epilogue.arguments(problem),
-            block_scales(problem),
-            originals,
-        )
+    def launch(self, program: Any, problem: Problem, chip: Chip) -> Launch:
+        moved, tiling = _as_moved(problem), self.scheduler.tiling(problem, chip.sm_count)
+        m, n, k = moved.m, moved.n, moved.k
+        arrays = _strided(moved.a, m, k), _strided(moved.b, k, n), _strided(moved.out, m, n)
+        fused = self.epilogue.arguments(problem), block_scales(problem), originals(problem)
+        params = MmaParams(*arrays, int32(n), int32(k), tiling, *fused)
         blocks = -(-int(tiling.cluster_tiles) // self.config.tiles_in_block)
         guarded: Program = Guarded(self, program) if problem.offsets or self.config.tiles_in_block > 1 else program
-        shared_bytes = self.config.shared_bytes
-        return Launch(guarded, (params,), blocks, shared_bytes=shared_bytes, truncating=truncating, before=before)
+        return Launch(guarded, (params,), blocks, shared_bytes=self.config.shared_bytes)
+
+    @device
+    def k_range(self, params: MmaParams, tile: Tile) -> tuple[int, int]:
+        """Where this tile's K starts and stops, as the tile scheduler deals it."""
+        if self.scheduler.splits_k:
+            steps = divide(int32(params.k + (self.config.tile_k - 1)), int32(self.config.tile_k))[0]
+            first, count = self.scheduler.k_range(params.tiling, self.cluster_tile(params), tile, steps)
+            return int32(first * self.config.tile_k), min(int32((first + count) * self.config.tile_k), params.k)
+        else:
+            return int32(0), params.k
 
     @device
     def cluster_tile(self, params: MmaParams) -> Any:
-        """That of this thread's tile."""
+        """The scheduler's handle of this thread's tile."""
         number = int32(cuda.blockIdx.x)
         if self.config.tiles_in_block > 1:
             number = int32(number * self.config.tiles_in_block + divide(cuda.threadIdx.x, self.threads)[0])
@@ -161,9 +113,9 @@ class Frame:
     def open(self, params: MmaParams) -> tuple[Tile, Any, Any, Any]:
         """This block's tile; iterators along K of its rows of `a` and its columns of `b`; and its part of `out`."""
         tile = self.scheduler.locate(params.tiling, self.cluster_tile(params), int32(0))
-        k = min(params.depth, int32(params.k - tile.batch[0] * params.depth)) if self.split else params.k
-        a = self.a.open(params.a, tile.batch, tile.row, int32(0), tile.stop, k)
-        b = self.b.open(params.b, tile.batch, int32(0), tile.col, k, params.n)
+        start, stop = self.k_range(params, tile)
+        a = self.a.open(params.a, tile.batch, tile.row, start, tile.stop, stop)
+        b = self.b.open(params.b, tile.batch, start, tile.col, stop, params.n)
         out = self.out.open(params.out, tile.batch, tile.row, tile.col, tile.stop, params.n)
         return (
             tile,
@@ -227,14 +179,17 @@ class Frame:
 
 @device
 def place(params: MmaParams, tile: Tile, row: int, col: int) -> tuple[int, int]:
-    """In the result, from one in the tile. Padding borrows a place at the edge: with no branch, loads overlap."""
+    """The coordinates in the result of a place in the tile.
+
+    Padding borrows the edge's, so that loads need no branch.
+    """
     row, col = min(int32(tile.row + row), int32(tile.stop - 1)), min(int32(tile.col + col), int32(params.n - 1))
     return index(row), index(col)
 
 
 @dataclass(frozen=True)
 class Guarded:
-    """For a grid that may have room for more tiles than there are."""
+    """Wraps a program whose grid may have room for more tiles than there are."""
 
     frame: Frame
     program: Any
@@ -254,19 +209,20 @@ class Guarded:
 
 
 def _strided(x: Operand, rows: int, cols: int) -> Strided:
-    """A single line may have any stride, and the padding after it must be aligned even though it is never read."""
+    """The operand as an argument. A single line gets a stride of 0, as the unread padding after it must be aligned."""
     return strided(replace(x, row_stride=x.row_stride * (rows > 1), col_stride=x.col_stride * (cols > 1)))
 
 
-def _as_moved(problem: Problem) -> tuple[Problem, tuple[Launch, ...]]:
-    """As it is repacked, with 8-bit and TF32 operands counted in 16 bits; and the launches that repack it."""
-    as_halves = problem.in_bytes or problem.in_tf32
-    problem, before = repack.repacked(problem, multiple=VECTOR_BYTES)
-    if not as_halves:
-        return problem, before
+def _as_moved(problem: Problem) -> Problem:
+    """The problem with 8-bit and TF32 operands counted in 16 bits. Lowering has made those K-major and padded."""
+    if not (problem.in_bytes or problem.in_tf32):
+        return problem
     size = problem.a.dtype.itemsize
-    a, b = (
-        Operand(x.name, FLOAT16, tuple(stride * size // 2 for stride in x.batch_strides), x.row_stride * size // 2, 1)
-        for x in (problem.a, problem.b.transposed)
+
+    def in_halves(x: Operand) -> Operand:
+        batch_strides = tuple(stride * size // 2 for stride in x.batch_strides)
+        return replace(x, dtype=FLOAT16, batch_strides=batch_strides, row_stride=x.row_stride * size // 2)
+
+    return replace(
+        problem, a=in_halves(problem.a), b=in_halves(problem.b.transposed).transposed, k=-(-problem.k * size // 2)
     )
-    return replace(problem, a=a, b=b.transposed, k=problem.k * size // 2), before

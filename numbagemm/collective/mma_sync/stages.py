@@ -10,11 +10,12 @@ from ...jit import device, int32
 from ...tensors.indexing import Tile
 from ..requirements import require
 from .config import Blocking
-from .frame import Frame, Matrix, MmaParams
+from .frame import Frame, MmaParams
+from .matrix import Matrix
 
 
 def shared_bytes(config: Blocking, stages: int) -> int:
-    """For the stages, and after them a 16-bit result."""
+    """The shared memory for the stages, which a 16-bit result takes over after the mainloop."""
     return 2 * max(stages * (config.tile_m + config.tile_n) * config.tile_k, config.tile_m * config.tile_n)
 
 
@@ -29,7 +30,7 @@ class Staged(Blocking):
 
 @dataclass(frozen=True)
 class Stages:
-    """Each operand keeps the order that it has in global memory, and ldmatrix transposes it if need be."""
+    """The stages. Each operand keeps the order that it has in global memory, and ldmatrix transposes it if need be."""
 
     frame: Frame
     depth: int  # of a slice: the K of one tensor-core instruction
@@ -74,7 +75,11 @@ class Stages:
 
     @device
     def store(self, acc: Any, params: MmaParams, tile: Tile, out: Any) -> None:
-        """A thread's two 16-bit results would fill only half a sector, so they gather where the stages were."""
+        """Apply the epilogue and store.
+
+        A thread's two 16-bit results would fill only half a sector, so a 16-bit tile first gathers where the stages
+        were.
+        """
         if self.frame.out.dtype.itemsize == 2:
             result, gathered = self.frame.result(acc, params, tile), self.out.at(0)
             cuda.syncthreads()

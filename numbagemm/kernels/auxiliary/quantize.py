@@ -1,4 +1,4 @@
-"""From a wider float to FP8 and its scales. A team of threads reads its block twice: for the peak, then to divide.
+"""From a wider float to FP8 and its scales. A team of threads reads its block twice: for the amax, then to divide.
 
 The second read comes from a cache. A whole tensor is too much for one team, so that takes a launch for each pass.
 """
@@ -13,7 +13,7 @@ from numba import cuda
 
 from ...core.chip import Chip
 from ...core.dtypes import FLOAT16, FLOAT32, DType
-from ...core.launch import Launch, Pointer, Workspace
+from ...core.launch import Launch, LaunchList, Pointer, Workspace
 from ...core.problem import Operand
 from ...isa import conversions, moves
 from ...jit import device, float32, int32, int64, registers, reinterpret, uint32, unroll
@@ -28,7 +28,7 @@ RUNS = 4  # for each thread, where a block has enough
 NARROWEST = 32  # neighbours that a block of threads reads, so that it uses whole sectors
 SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
 SHARE = (1, 8192)  # of a whole tensor, that a team takes at a time
-AMAXES = "peaks"
+AMAXES = "amaxes"
 
 
 class QuantizeParams(NamedTuple):
@@ -46,7 +46,7 @@ class QuantizeParams(NamedTuple):
 
 
 class Block(NamedTuple):
-    """What is left of one for a thread. Past the last block it is empty."""
+    """One block of the array, which shares a scale. Past the last block it is empty."""
 
     x: int  # where it starts in each array
     out: int
@@ -57,10 +57,11 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Teams:
-    """Threads are numbered along a row of their team, then across the teams, then down. So reads coalesce.
+    """The kernel for blocks. Threads are numbered along a row of their team, then across the teams, then down, so that
+    reads coalesce.
 
-    Where each column has a scale of its own, a team takes a run of such blocks as one, and keeps a peak for each.
-    A peak is the bits of a magnitude, which are in its order, with NaN last.
+    Where each column has a scale of its own, a team takes a run of such blocks as one, and keeps an amax for each. An
+    amax is kept as the bits of a magnitude, which are in the order of the magnitudes, with NaN last.
     """
 
     dtype: DType
@@ -142,7 +143,7 @@ class Teams:
 
     @device
     def measure(self, params: QuantizeParams, block: Block, amaxes: Any) -> None:
-        """Raise the peaks to the largest magnitudes that this thread meets."""
+        """Raise the amaxes to the largest magnitudes that this thread meets."""
         _, row, col = self.place()
         while row < block.rows and col < block.cols:
             first = row, col
@@ -158,8 +159,8 @@ class Teams:
 
     @device
     def agree(self, amaxes: Any) -> None:
-        """Give each thread the largest of its team."""
-        for step in unroll(self.shuffles):  # a team with several peaks has one lane
+        """Give each thread the largest amax of its team."""
+        for step in unroll(self.shuffles):  # a team with several amaxes has one lane
             amaxes[0] = max(amaxes[0], uint32(cuda.shfl_xor_sync(ALL_LANES, int32(amaxes[0]), 1 << step)))
         if self.depth > 1 or self.lanes > WARP:
             shared, team = cuda.shared.array((self.amaxes, self.count), np.uint32), self.place()[0]
@@ -188,7 +189,7 @@ class Teams:
 
     @device
     def scale(self, amax: int) -> tuple[float, float]:
-        """And its inverse."""
+        """The scale for this amax, and its inverse."""
         scale = reinterpret(uint32(amax), float32) / float32(self.largest)
         scale = float32(1) if amax == 0 else float32(SMALLEST_SCALE) if scale < float32(SMALLEST_SCALE) else scale
         return scale, float32(1) / scale
@@ -226,14 +227,14 @@ class Teams:
 
 @device
 def quotient(x: float, divisor: tuple[float, float]) -> float:
-    """One step of Newton's method rounds it as a division would, in a third of the instructions."""
+    """`x` over a scale. One step of Newton's method rounds it as a division would, in a third of the instructions."""
     scale, inverse = divisor
     return cuda.fma(cuda.fma(-x * inverse, scale, x), inverse, x * inverse)
 
 
 @dataclass(frozen=True)
 class FindAmax:
-    """The first pass over a whole tensor. Each block of threads leaves the peak of all its shares."""
+    """The first pass over a whole tensor. Each block of threads leaves the amax of all its shares."""
 
     teams: Teams
 
@@ -254,7 +255,7 @@ class FindAmax:
 
 @dataclass(frozen=True)
 class Quotients:
-    """The second. It starts from the end, which is still in L2."""
+    """The second pass over a whole tensor. It starts from the end, which is still in L2."""
 
     teams: Teams
 
@@ -274,7 +275,7 @@ class Quotients:
 
 
 class Quantizing(NamedTuple):
-    """The Job. `out` is row-major, and `x` is read fastest if it is too."""
+    """The Job of `quantize`. `out` is row-major, and `x` is read fastest if it is too."""
 
     x: Operand
     out: Operand
@@ -283,7 +284,7 @@ class Quantizing(NamedTuple):
     shape: tuple[int, int]
     block: tuple[int, int] | None
 
-    def launch(self, chip: Chip) -> Launch:
+    def launches(self, chip: Chip) -> LaunchList:
         (rows, cols), x = self.shape, self.x
         height, width = map(min, self.block or SHARE, self.shape)
         run, by_columns = VECTOR_BYTES // x.dtype.itemsize, width == 1
@@ -302,10 +303,10 @@ class Quantizing(NamedTuple):
         params = QuantizeParams(strided(x), strided(self.out), scales, tuple(map(int32, self.batch)), *sizes)
         grid = -(-blocks // teams.count)
         if self.block:
-            return Launch(teams, (params,), grid)
+            return LaunchList.of(Launch(teams, (params,), grid))
         arguments, grid = (params, Pointer(AMAXES, np.dtype(np.uint32))), min(grid, 8 * chip.sm_count)
-        first = Launch(FindAmax(teams), arguments, grid, workspace=Workspace(AMAXES, 4 * grid))
-        return Launch(Quotients(teams), arguments, grid, before=(first,))
+        passes = Launch(FindAmax(teams), arguments, grid, output=AMAXES), Launch(Quotients(teams), arguments, grid)
+        return LaunchList.of(*passes, workspaces=[Workspace(AMAXES, 4 * grid)])
 
     def variants(self, chip: Chip) -> dict[Any, "Quantizing"]:
         return {None: self}

@@ -35,7 +35,7 @@ class Rearrange:
 
 
 def launch(source: View, out: View) -> Launch:
-    """From the array `source` to `out`, which have one shape and type. A broadcast axis is copied once."""
+    """The copy from the array `source` to `out`, which have one shape and type. A broadcast axis is copied once."""
     shape = [extent if stride else min(extent, 1) for extent, stride in zip(out.shape, out.strides, strict=True)]
     size = math.prod(shape := [*shape, out.dtype.itemsize])
     axes = (tuple(map(int64, each)) for each in (shape, (*source.strides, 1), (*out.strides, 1)))

@@ -5,10 +5,15 @@ from ...collective.mma_sync.frame import MmaParams
 from ...jit import device, int32, unroll
 from ..sm80.kernel import Ampere
 
+SLICE = 8  # the K of one instruction
+
 
 class Doubles(Ampere):
-    """Two slices of float64 do not fit beside the sums. So the loads of one follow the products of the one before,
-    and ptxas moves each up to where its registers come free."""
+    """Two slices of float64 do not fit beside the accumulators.
+
+    So the loads of one slice follow the products of the one before, and ptxas moves each load up to where its registers
+    come free.
+    """
 
     name = "dmma"
 

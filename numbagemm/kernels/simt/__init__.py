@@ -1,30 +1,42 @@
-"""The host's side of the plain kernel: its Configs, how it shares out the work, and its launch."""
+"""`kernel="simt"`, on CUDA cores: its Configs, their cost, and its launch. `kernel.py` is the kernel."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from ...collective import split_k
 from ...collective.group_scheduler import GroupScheduler
+from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
 from ...collective.requirements import sums_fit_int32
 from ...core import dtypes
 from ...core.chip import Chip
+from ...core.cost import Estimate
 from ...core.launch import Launch
 from ...core.problem import Operand, Problem
 from ...epilogue.fusion import Epilogue
 from ...jit import int32, int64
 from ...tensors.codecs import codec
 from ...tensors.strided import strided
-from ...tensors.terms import block_scales, factor
-from .kernel import Block, Loader, Simt, SimtParams
+from ...tensors.terms import block_factors, block_scales
+from .kernel import Block, Simt, SimtParams, TileLoader
 
 MAX_BLOCKS = 2**31 - 1
 LONGEST_NARROW = 2**30  # of any size or offset that is counted in int32
-RESIDENT_THREADS = {4: 768, 8: 512, 16: 256}  # that an SM has registers for, by the bytes of a sum
+RESIDENT_THREADS = {4: 768, 8: 512, 16: 256}  # that an SM has registers for, by the bytes of an accumulator
+
+# An SM's nanoseconds for each step and each tile of a block, while others hide its waits. Fitted on an H100 in float32.
+COSTS = {
+    Block(64, 256): (661, 627),
+    Block(32, 256): (393, 444),
+    Block(32, 64): (108, 171),
+    Block(16, 256): (330, 353),
+    Block(16, 64): (85.5, 108),
+}
+STEP_LATENCY, LAUNCH = 291, 2165  # of those waits, and of the launch with its first and last ones
+CACHED_BYTES = 2**25  # of inputs, past which a step waits for memory and not for L2
 
 
 @dataclass(frozen=True)
 class Config:
-    tile: int = 64  # rows and columns of the result that a block computes
+    tile: int = 64  # the rows and columns of the result that a block computes
 
     tag = "Config"
 
@@ -32,84 +44,52 @@ class Config:
         if self.tile not in (16, 32, 64):
             raise ValueError(f"tile={self.tile!r} is not one of simt's; use 16, 32 or 64")
 
+    def blocks(self, problem: Problem, chip: Chip) -> list[Block]:
+        """The sizes of block, of which a launch takes the fastest. Parts of K that fit at once take the largest."""
+        largest, *smaller = (block for block in COSTS if block.tile == self.tile)
+        fit = problem.k_parts > 1 and _tiles(problem, self.tile) <= chip.sm_count * _resident(problem, largest)
+        return [largest] if fit else [largest, *smaller]
 
-FORMS = (Config,)
-CONFIGS = (Config(), Config(32), Config(16))
+    def misfit(self, problem: Problem, chip: Chip) -> None:
+        return None
 
-# An SM's cycles, fitted on an H100 in float32: for each step and each tile of a block while others hide its waits;
-# for those waits; and for a second launch.
-COSTS = {
-    Block(64, 256): (1160, 1100),
-    Block(32, 256): (690, 780),
-    Block(32, 64): (190, 300),
-    Block(16, 256): (580, 620),
-    Block(16, 64): (150, 190),
-}
-STEP_LATENCY, TILE_LATENCY, SPLIT_COST = 510, 3800, 4800
-CACHED_BYTES = 2**25  # of inputs, past which a step waits for memory and not for L2
-WORKSPACE_COST = 5000  # a share of what any scratch memory costs the host
+    def needs(self, problem: Problem, chip: Chip) -> Needs:
+        """The reduction of a split K is built on PTX, and takes partial products of the accumulators' own type."""
+        floats = problem.accumulator.kind in "fc" and _acc_type(problem) == problem.accumulator
+        splits = floats and chip.runs_ptx and not problem.blocked
+        return Needs(OperandNeeds(tensor_cores=False, stores="any"), "if faster" if splits else "never")
 
+    def grid(self, problem: Problem, chip: Chip) -> Grid:
+        return Grid(
+            _tiles(problem, self.tile), tuple(chip.sm_count * _resident(problem, x) for x in self.blocks(problem, chip))
+        )
 
-class Sharing(NamedTuple):
-    cycles: float  # of the busiest SM
-    block: Block
-    parts: int  # of K
+    def estimate(self, problem: Problem, chip: Chip) -> Estimate:
+        return min(_estimate(problem, block, chip) for block in self.blocks(problem, chip))
 
-
-def refusal(problem: Problem, chip: Chip) -> str | None:
-    return None
-
-
-def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
-    _, block, parts = fastest(problem, chip)
-    reason = "it takes any type and stride, and this tile should finish first"
-    return Config(block.tile), reason + f", with K in {parts} parts" * (parts > 1)
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        return _launch(
+            problem, min(self.blocks(problem, chip), key=lambda block: _estimate(problem, block, chip)), chip
+        )
 
 
-def fastest(problem: Problem, chip: Chip, tile: int | None = None) -> Sharing:
-    ways = (
-        Sharing(_cycles(problem, block, parts, chip), block, parts)
-        for block in COSTS
-        if tile in (None, block.tile)
-        for parts in (1, _parts(problem, block, chip))
-    )
-    return min(ways, key=lambda way: way.cycles)
-
-
-def _cycles(problem: Problem, block: Block, parts: int, chip: Chip) -> float:
-    blocks, steps = -(-_tiles(problem.evened, block) * parts // chip.sm_count), -(-problem.k // (parts * block.depth))
-    number = _acc_type(problem)
+def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
+    tiles, steps = _tiles(problem, block.tile), -(-problem.k // (problem.k_parts * block.depth))
+    number, blocks = _acc_type(problem), -(-tiles // chip.sm_count)  # on the busiest SM
     step, tile = (cost * number.itemsize / 4 * (1.5 if number.kind == "c" else 1) for cost in COSTS[block])
-    latency = STEP_LATENCY * (2 if problem.batch_count * _input_bytes(problem) > CACHED_BYTES else 1)
+    in_l2 = problem.batch_count // problem.k_parts * problem.input_bytes <= CACHED_BYTES
     waves = -(-blocks // _resident(problem, block))
-    return (
-        max(blocks * (steps * step + tile), waves * steps * latency)
-        + TILE_LATENCY
-        + (SPLIT_COST + WORKSPACE_COST) * (parts > 1)
-    )
-
-
-def _input_bytes(problem: Problem) -> int:
-    """Of one product of the stack."""
-    return problem.k * (problem.m * problem.a.dtype.itemsize + problem.n * problem.b.dtype.itemsize)
+    working, waiting = blocks * (steps * step + tile), waves * steps * STEP_LATENCY * (1 if in_l2 else 2)
+    limit = "the launch" if max(working, waiting) < LAUNCH else "the SMs" if working > waiting else "latency"
+    return Estimate(LAUNCH + max(working, waiting), limit, f"{tiles} tile(s) in {waves} wave(s)")
 
 
 def _resident(problem: Problem, block: Block) -> int:
     return RESIDENT_THREADS[_acc_type(problem).itemsize] // block.threads
 
 
-def _tiles(problem: Problem, block: Block) -> int:
-    return problem.batch_count * -(-problem.m // block.tile) * -(-problem.n // block.tile)
-
-
-def _parts(problem: Problem, block: Block, chip: Chip) -> int:
-    """Of K: enough to fill the chip once, if their sums take no more memory than the inputs."""
-    floats = _acc_type(problem) == problem.accumulator and problem.accumulator.kind in "fc"
-    if not floats or problem.offsets or problem.blocked or not chip.runs_ptx:
-        return 1
-    places = chip.sm_count * _resident(problem, block)
-    room = _input_bytes(problem) // max(problem.m * problem.n * problem.accumulator.itemsize, 1)
-    return split_k.count(problem, min(places // max(_tiles(problem, block), 1), room), block.depth)
+def _tiles(problem: Problem, side: int) -> int:
+    return problem.batch_count * -(-problem.mean_m // side) * -(-problem.n // side)
 
 
 def _acc_type(problem: Problem) -> dtypes.DType:
@@ -122,6 +102,8 @@ def _acc_type(problem: Problem) -> dtypes.DType:
 
 
 def _integer(problem: Problem, tiles: int) -> Any:
+    """The type in which the kernel counts sizes and offsets."""
+
     def reach(x: Operand, rows: int, cols: int) -> int:
         axes = zip((*problem.batch, rows, cols), (*x.batch_strides, x.row_stride, x.col_stride), strict=True)
         return sum(extent * max(abs(stride), 1) for extent, stride in axes)
@@ -131,44 +113,30 @@ def _integer(problem: Problem, tiles: int) -> Any:
     return int32 if longest <= LONGEST_NARROW else int64
 
 
-def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
-    _, block, parts = fastest(problem, chip, config.tile)
-    if parts == 1:
-        return _launch(problem, block, chip, 0)
-    depth = split_k.depth(problem, parts, block.depth)
-    partial = split_k.partial_products(problem, parts, depth)
-    return split_k.summed(_launch(partial, block, chip, depth), problem, parts, chip)
-
-
-def _launch(problem: Problem, block: Block, chip: Chip, part_depth: int) -> Launch:
-    a, b, epilogue = problem.a, problem.b, Epilogue.of(problem, width=1, uses_ptx=False)
-    number, groups = _acc_type(problem), GroupScheduler(block.tile, block.tile, 1, 1) if problem.offsets else None
+def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
+    a, b, number = problem.a, problem.b, _acc_type(problem)
+    epilogue = Epilogue.of(problem, width=1, uses_ptx=False)
+    groups = GroupScheduler(block.tile, block.tile, 1, 1) if problem.offsets else None
     tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
-    tiles = int(tiling.cluster_tiles) if groups else _tiles(problem, block)
-    integer = _integer(problem, tiles)
+    tiles = int(tiling.cluster_tiles) if groups else _tiles(problem, block.tile)
+    integer, (scale_a, scale_b) = _integer(problem, tiles), block_factors(problem, number)
     program = Simt(
         block,
         integer,
         len(problem.batch),
-        Loader(block, codec(a.dtype), number, factor(problem.scale_a, number, blocked=True)),
-        Loader(block, codec(b.dtype), number, factor(problem.scale_b, number, blocked=True)),
+        TileLoader(block, codec(a.dtype), number, scale_a),
+        TileLoader(block, codec(b.dtype), number, scale_b),
         a.dtype.kind == b.dtype.kind == "b",
         epilogue,
         codec(problem.out.dtype),
         groups,
+        problem.k_parts > 1,
     )
     arrays = strided(a), strided(b.transposed), strided(problem.out)
-    m, n, k, *batch = map(integer, (problem.m, problem.n, problem.k, *problem.batch))
-    params = SimtParams(
-        *arrays,
-        tuple(batch),
-        m,
-        n,
-        k,
-        integer(part_depth),
-        integer(tiles),
-        epilogue.arguments(problem),
-        block_scales(problem),
-        tiling,
-    )
+    sizes = tuple(map(integer, problem.batch)), *map(integer, (problem.m, problem.n, problem.k, tiles))
+    params = SimtParams._make((*arrays, *sizes, epilogue.arguments(problem), block_scales(problem), tiling))
     return Launch(program, (params,), blocks=min(tiles, MAX_BLOCKS), resident=_resident(problem, block))
+
+
+CONFIGS = (Config(), Config(32), Config(16))
+KERNEL = Kernel("simt", (Config,), CONFIGS, lambda *_: None, lambda *_: CONFIGS)

@@ -1,7 +1,8 @@
-"""The plain kernel: ordinary `numba.cuda`, for any number type, stride and GPU.
+"""The kernel on CUDA cores: ordinary `numba.cuda`, for any number type, stride and GPU.
 
 A block steps along K with a tile of `a` and one of `b` in shared memory, while the next two wait in registers. Each
-thread keeps 4 x 4 sums. If that leaves threads over, teams of them share out each step, and add up at the end.
+thread keeps 4 x 4 accumulators. If that leaves threads over, teams of them share out each step (sliced-K), and add up
+at the end.
 """
 
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ from ...epilogue.operation import Fragment
 from ...jit import device, int32, pointer, registers, uint32, uint64, unroll
 from ...jit.bridge import SIMULATING
 from ...tensors.codecs import Codec
+from ...tensors.indexing import even_share
 from ...tensors.strided import Strided, matrix_start
 from ...tensors.terms import Factor, Term
 
-SPAN = 4  # rows and columns of a thread's sums
+SPAN = 4  # rows and columns of a thread's accumulators
 ALIGNMENT = None if SIMULATING else 16  # which lets a thread read SPAN numbers of shared memory at once
 
 
@@ -32,7 +34,6 @@ class SimtParams(NamedTuple):
     m: int
     n: int
     k: int
-    part_depth: int  # if K is split along the first stack axis, or else 0
     tiles: int
     epilogue: tuple[Any, ...]
     block_scales: tuple[Any, Any]
@@ -46,17 +47,17 @@ class Block:
 
     @property
     def area(self) -> int:
-        """Of an operand's tile, of which each thread loads SPAN elements."""
+        """The elements of an operand's tile, of which each thread loads SPAN."""
         return self.threads * SPAN
 
     @property
     def depth(self) -> int:
-        """Of a step along K."""
+        """The K of one step."""
         return self.area // self.tile
 
     @property
     def pitch(self) -> int:
-        """In shared memory, from one k to the next. The padding keeps the transposing writes off one bank."""
+        """The stride in shared memory from one k to the next. The padding keeps the transposing writes off one bank."""
         return self.tile + SPAN
 
     @property
@@ -65,7 +66,7 @@ class Block:
 
     @property
     def side(self) -> int:
-        """Threads along each side of a team."""
+        """The threads along each side of a team."""
         return self.tile // SPAN
 
     @property
@@ -74,12 +75,12 @@ class Block:
 
     @device
     def seat(self, thread: int) -> int:
-        """Its number by team, row and column. Four lanes form a square, and so share their reads in pairs."""
+        """A thread's number by team, row and column. Four lanes form a square, and so share their reads in pairs."""
         return thread & ~(2 | self.side) | (thread & 2) * (self.side // 2) | (thread & self.side) // (self.side // 2)
 
 
 @dataclass(frozen=True)
-class Loader:
+class TileLoader:
     """Brings an operand's tile to shared memory, converted, scaled, transposed and padded with zeros along K.
 
     A thread takes SPAN neighbours in one column.
@@ -103,21 +104,27 @@ class Loader:
 
     @device
     def start(self, at: Any, source: Strided, batch: Any, row: int, col: int, last: int) -> None:
-        """Point `at` to its rows. One past the edge borrows the last, as its sums are never stored."""
+        """Point `at` to this thread's rows.
+
+        A row past the edge borrows the last, as its accumulators are never stored.
+        """
         for i in range(SPAN):
             own = min(type(last)(row + i), last)
             at[i] = matrix_start(source, batch) + own * source.row_stride + col * source.col_stride
 
     @device
     def fetch(self, held: Any, at: Any, source: Strided, inside: bool) -> None:
-        """And move `at` on to the next step."""
+        """Load this thread's elements of a step into `held`, and move `at` on to the next step."""
         for i in unroll(SPAN):
             held[i] = source.data[at[i]] if inside else self.element.storage.type(0)
             at[i] += self.block.depth * source.col_stride
 
     @device
     def deposit(self, held: Any, shared: Any, to: int, scale: Any, batch: Any, place: Any, inside: bool) -> None:
-        """`place` is its first row, the last of the matrix, and the step's first k."""
+        """Write `held` to shared memory.
+
+        `place` is the thread's first row, the last row of the matrix, and the step's first k.
+        """
         for i in unroll(SPAN):
             value = self.number.type(self.element.decode(held[i]))
             if self.scales:  # noqa: SIM102  (it is folded)
@@ -131,12 +138,13 @@ class Simt:
     block: Block
     integer: Any  # the type of sizes and offsets: int32, unless they need int64
     batch_axes: int
-    a: Loader
-    b: Loader
+    a: TileLoader
+    b: TileLoader
     logical: bool  # a product of bools is their `any` of `and`s
     epilogue: Epilogue
     out: Codec
     groups: Any  # a GroupScheduler, or None
+    splits_k: bool  # workspace split-K: whether the first axis of the batch counts parts of K
 
     name = "simt"
 
@@ -154,12 +162,15 @@ class Simt:
 
     @property
     def promotes(self) -> bool:
-        """Each step's float32 sums start afresh. One long chain would lose more bits than cuBLAS does."""
+        """Whether each step's float32 accumulators start afresh.
+
+        One long chain would lose more bits than cuBLAS does.
+        """
         return self.a.number in SINGLES
 
     @property
     def rounds(self) -> int:
-        """In which a thread's sums pass through 64 bytes of shared memory."""
+        """The rounds in which a thread's accumulators pass through 64 bytes of shared memory."""
         return self.a.number.itemsize // 4
 
     @property
@@ -195,14 +206,10 @@ class Simt:
         a, b = registers(SPAN, self.a.element.storage.type), registers(SPAN, self.b.element.storage.type)
         a_at, b_at = registers(SPAN, self.integer), registers(SPAN, self.integer)
         (y, a_k), (x, b_k) = self.a.place(params.a, thread), self.b.place(params.b, thread)
-        self.a.start(a_at, params.a, batch, top + y, a_k, self.integer(stop - 1))
-        self.b.start(b_at, params.b, batch, left + x, b_k, self.integer(params.n - 1))
+        start, length = self.k_range(params, batch)
+        self.a.start(a_at, params.a, batch, top + y, start + a_k, self.integer(stop - 1))
+        self.b.start(b_at, params.b, batch, left + x, start + b_k, self.integer(params.n - 1))
         a_to, b_to = int32(a_k * self.block.pitch + y), int32(self.block.size + b_k * self.block.pitch + x)
-        length = (
-            min(params.part_depth, self.integer(params.k - batch[0] * params.part_depth))
-            if params.part_depth
-            else params.k
-        )
         k = self.integer(0)
         for i in range(SPAN**2):
             acc[i] = 0
@@ -221,8 +228,19 @@ class Simt:
             k = self.integer(k + self.block.depth)
 
     @device
+    def k_range(self, params: SimtParams, batch: Any) -> tuple[int, int]:
+        """Where this tile's K starts, and its length."""
+        if self.splits_k:
+            steps = self.integer((params.k + (self.block.depth - 1)) // self.block.depth)
+            first, count = even_share(batch[0], self.divide(steps, params.batch[0]))
+            start = self.integer(first * self.block.depth)
+            return start, self.integer(min(count * self.block.depth, params.k - start))
+        else:
+            return self.integer(0), params.k
+
+    @device
     def multiply(self, acc: Any, shared: Any, seat: int) -> None:
-        """A team takes as many of K as it has threads along a side."""
+        """Multiply one step. A team takes as many of its K as the team has threads along a side."""
         first = seat // self.block.side**2 * self.block.side * self.block.pitch
         a = first + seat // self.block.side % self.block.side * SPAN
         b = first + seat % self.block.side * SPAN + self.block.size
@@ -251,7 +269,7 @@ class Simt:
 
     @device
     def hand_over(self, acc: Any, shared: Any, first: int, seat: int) -> None:
-        """A round's rows of this thread's sums, each beside the same row of the other threads."""
+        """Write a round's rows of this thread's accumulators to shared memory, beside those of other threads."""
         for i in range(SPAN**2 // self.rounds):
             shared[i // SPAN * self.block.area + seat * SPAN + i % SPAN] = acc[first * SPAN + i]
 
@@ -267,7 +285,7 @@ class Simt:
         stop: int,
         thread: int,
     ) -> None:
-        """A round's elements, of which neighbours go to neighbouring threads."""
+        """Store a round's elements, of which neighbours go to neighbouring threads."""
         out, element = params.out, uint32(thread)
         while element < self.block.tile**2 // self.rounds:
             i, within = element // (self.block.tile * self.block.side), element % (self.block.tile * self.block.side)
@@ -281,7 +299,7 @@ class Simt:
 
     @device
     def total(self, shared: Any, first: int) -> Any:
-        """Of the teams' sums for one element."""
+        """The sum of the teams' accumulators for one element."""
         plain = careful = shared[first]
         lost = self.number(0)
         for team in range(1, self.block.teams):
@@ -295,7 +313,7 @@ class Simt:
 
     @device
     def locate(self, params: SimtParams, tile: int, batch: Any) -> tuple[int, int, int]:
-        """The tile's first row and column, and the rows of its matrix. Its place in the stack goes into `stack`."""
+        """The tile's first row and column, and the rows of its matrix. Its coordinates in the batch go into `batch`."""
         rest, col = self.divide(tile, self.integer((params.n + (self.block.tile - 1)) // self.block.tile))
         batch_index, row = self.divide(rest, self.integer((params.m + (self.block.tile - 1)) // self.block.tile))
         for axis in unroll(self.batch_axes - 1, -1, -1):
@@ -304,7 +322,7 @@ class Simt:
 
     @device
     def divide(self, dividend: int, divisor: int) -> tuple[int, int]:
-        """A division is slow, and mostly not needed."""
+        """`divmod`, skipped where it is not needed, as a division is slow."""
         if dividend < divisor:
             return self.integer(0), dividend
         quotient = dividend if divisor == 1 else self.integer(self.unsigned(dividend) // self.unsigned(divisor))

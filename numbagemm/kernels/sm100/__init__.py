@@ -1,13 +1,19 @@
-"""The host's side of the Blackwell kernel: its Configs, what it serves, and its launch."""
+"""`kernel="tcgen05"`, for Blackwell with tensor memory: its Configs, and what it serves.
+
+`kernel.py` has the three roles, and `pipelines.py` the barriers between them.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ...collective import group_scheduler, tma_mainloop
+from ...collective import tma_mainloop
+from ...collective.group_scheduler import scheduler_for
+from ...collective.interface import Grid, Kernel, Needs
 from ...collective.pipeline import BARRIER_BYTES
 from ...collective.requirements import require
 from ...collective.tma_operands import DEPTH_BYTES, OperandTile
 from ...core.chip import SHARED_KIBIBYTES, Chip
+from ...core.cost import Estimate, TileRates, tile_estimate
 from ...core.dtypes import INT8, PTX_BYTES, PTX_TYPES, SINGLES
 from ...core.launch import Launch
 from ...core.problem import Problem
@@ -21,6 +27,8 @@ CAPABILITIES = (10, 0), (10, 3)
 SHARED_BYTES = SHARED_KIBIBYTES[10, 0] * 1024
 BLOCK_ROWS, SLAB_K, ACCUMULATORS = 128, DEPTH_BYTES // 2, 2
 WIDEST_PART = 128  # of a strip that the epilogue holds at once
+RATES = TileRates(7200, line=32, ends=64)  # of one SM in 16 bits. They are guesses, not fitted on a chip.
+NEEDS = Needs(tma_mainloop.OPERANDS, truncates=True)  # as FP8 too stays in tensor memory
 
 
 @dataclass(frozen=True)
@@ -47,63 +55,36 @@ class Config:
 
     @property
     def stage_bytes(self) -> int:
-        """In each block."""
+        """The size of a stage in each block."""
         return (BLOCK_ROWS + self.tile_n // self.blocks) * DEPTH_BYTES * self.tile_k // SLAB_K
+
+    def misfit(self, problem: Problem, chip: Chip) -> None:
+        return None
+
+    def needs(self, problem: Problem, chip: Chip) -> Needs:
+        return NEEDS
+
+    def grid(self, problem: Problem, chip: Chip) -> Grid:
+        tiles = problem.batch_count * -(-problem.m // self.tile_m) * -(-problem.n // self.tile_n)
+        return Grid(tiles * self.blocks, (chip.sm_count,))
+
+    def estimate(self, problem: Problem, chip: Chip) -> Estimate:
+        rates = RATES._replace(multiply_adds=RATES.multiply_adds * self.blocks * 2 / problem.a.dtype.itemsize)
+        return tile_estimate(problem, self.tile_m, self.tile_n, chip.sm_count // self.blocks, rates)
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        return tma_mainloop.launch(_kernel(problem, self), problem, chip, self.persistent)
 
 
 def _barrier_bytes(stages: int) -> int:
     return 2 * (stages + ACCUMULATORS) * BARRIER_BYTES + ADDRESS_BYTES
 
 
-FORMS = (Config,)
-CONFIGS = (
-    Config(128, 256, 64, 4),
-    Config(256, 256, 64, 6),
-    Config(256, 128, 64, 8),
-    Config(128, 128, 64, 6),
-    Config(128, 64, 64, 8),
-    Config(128, 256, 128, 2),
-)
-
-
-def refusal(problem: Problem, chip: Chip) -> str | None:
-    if chip.runs_ptx and chip.capability not in CAPABILITIES:
-        return f"it needs a Blackwell GPU with tensor memory (sm_100a or sm_103a), not {chip.arch}"
-    if reason := tma_mainloop.refusal(problem, chip):
-        return reason
-    if problem.a.dtype in (INT8, *SINGLES):
-        return f"it multiplies float16, bfloat16 and FP8, not {problem.a.dtype}"
-    if problem.blocked:
-        return "it takes scales for a tensor or for each row, and no block scales"
-    return None
-
-
-# An SM's 16-bit multiply-adds and bytes from L2 in each cycle. They are estimates, not fitted on a chip.
-FMA_RATE, L2_RATE = 4096, 64
-
-
-def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
-    """The smallest of the Configs whose busiest SM finishes first."""
-    problem = tma_mainloop.prepared(problem)[0].evened
-
-    def waves(config: Config) -> int:
-        tiles = problem.batch_count * -(-problem.m // config.tile_m) * -(-problem.n // config.tile_n)
-        return -(-tiles // (chip.sm_count // config.blocks))
-
-    def cycles(config: Config) -> float:
-        """For each element of K."""
-        return waves(config) * max(BLOCK_ROWS * config.tile_n / FMA_RATE, config.stage_bytes / config.tile_k / L2_RATE)
-
-    best = min(CONFIGS, key=lambda config: (cycles(config), config.tile_m * config.tile_n))
-    return best, f"of {len(CONFIGS)} Configs it should finish first, with up to {waves(best)} tile(s) for each SM"
-
-
-def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
-    problem, before = tma_mainloop.prepared(problem)
-    batch, k, blocks, stages = problem.batch, problem.k, config.blocks, config.stages
-    scheduler = group_scheduler.scheduler(problem, BLOCK_ROWS, config.tile_n, (blocks, 1))
+def _kernel(problem: Problem, config: Config) -> Blackwell:
+    blocks, stages = config.blocks, config.stages
+    scheduler = scheduler_for(problem, BLOCK_ROWS, config.tile_n, (blocks, 1))
     a, b = (
-        OperandTile.of(operand, batch, length, k, extent, cores="tcgen05", paired=blocks > 1)
+        OperandTile.of(operand, problem.batch, length, problem.k, extent, cores="tcgen05", paired=blocks > 1)
         for operand, length, extent in [
             (problem.a, problem.m, BLOCK_ROWS),
             (problem.b.transposed, problem.n, config.tile_n // blocks),
@@ -119,5 +100,27 @@ def launch(problem: Problem, config: Config, chip: Chip) -> Launch:
     barriers_at = stages * config.stage_bytes + EPILOGUE_WARPS * store.shared_bytes
     pipeline = Stages(stages, barriers_at, 1, blocks, config.stage_bytes)
     accumulators = Accumulators(ACCUMULATORS, pipeline.end, EPILOGUE_WARPS * blocks, blocks, config.tile_n)
-    kernel = Blackwell(scheduler, a, b, pipeline, store, accumulators, instruction)
-    return replace(tma_mainloop.launch(kernel, problem, chip, config.persistent, before), truncating=1)
+    return Blackwell(scheduler, a, b, pipeline, store, accumulators, instruction)
+
+
+def _refusal(problem: Problem, chip: Chip) -> str | None:
+    if chip.runs_ptx and chip.capability not in CAPABILITIES:
+        return f"it needs a Blackwell GPU with tensor memory (sm_100a or sm_103a), not {chip.arch}"
+    if reason := tma_mainloop.refusal(problem, chip):
+        return reason
+    if problem.a.dtype in (INT8, *SINGLES):
+        return f"it multiplies float16, bfloat16 and FP8, not {problem.a.dtype}"
+    if problem.blocked:
+        return "it takes scales for a tensor or for each row, and no block scales"
+    return None
+
+
+CONFIGS = (
+    Config(128, 256, 64, 4),
+    Config(256, 256, 64, 6),
+    Config(256, 128, 64, 8),
+    Config(128, 128, 64, 6),
+    Config(128, 64, 64, 8),
+    Config(128, 256, 128, 2),
+)
+KERNEL = Kernel("tcgen05", (Config,), CONFIGS, _refusal, lambda *_: CONFIGS, on_trial=True)

@@ -1,8 +1,8 @@
 """The Blackwell kernel: persistent and warp-specialised, on TMA, tcgen05 and tensor memory.
 
-One thread streams tiles of `a` and `b` through shared memory, and another starts their products. The sums go to two
-accumulators in turn, so eight warps store one tile while the next is multiplied. docs/blackwell.md says how far it
-has been checked.
+One producer thread loads tiles of `a` and `b` into shared memory, and one MMA thread starts their products. Those go to
+two accumulators in turn, so eight epilogue warps store one tile while the next is multiplied. docs/blackwell.md says
+how far the kernel has been checked.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from ...jit import device, float32, int32, int64, registers, uint32, unroll
 from ...tensors.indexing import Tile
 from .pipelines import ADDRESS_BYTES, Accumulators
 
-EPILOGUE_WARPS, PRODUCER_WARP = 8, 8  # and the last warp multiplies
+EPILOGUE_WARPS, PRODUCER_WARP = 8, 8  # and the last warp is the MMA warp
 LANE_SHIFT = 16  # in an address of tensor memory
 
 
@@ -63,31 +63,28 @@ class Blackwell(TmaMainloop):
 
     @device
     def producer(self, params: TmaParams, shared: int, state: PipelineState, rank: int) -> None:
-        cluster_tile, waited = self.scheduler.first(params.tiling), False
+        cluster_tile = self.scheduler.first(params.tiling)
         while self.scheduler.exists(params.tiling, cluster_tile):
             tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
             a, b = self.fetches(params, tile, rank)
             first, steps = self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)
-            if not waited:  # as late as can be
-                clusters.grid_dependency_wait()
-                waited = True
             for step in range(first, int32(first + steps)):
                 full = self.pipeline.producer_acquire(shared, state, int32(self.slabs * (a.landing + b.landing)))
                 self.load_stage(shared, state.stage, full, a, b, step, tile.batch, rank)
                 state = self.pipeline.advance(state)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
-        clusters.launch_dependents()  # any sooner, its blocks would scatter over the idle SMs and prefetch too early
         self.pipeline.producer_tail(shared, state)
 
     @device
     def mma_warp(
         self, params: TmaParams, shared: int, base: int, state: PipelineState, acc_state: PipelineState
     ) -> None:
-        """`slot` walks the stages, and `turn` the accumulators."""
+        """Consume the stages, which `state` walks, and produce the accumulators, which `acc_state` walks."""
         cluster_tile = self.scheduler.first(params.tiling)
         while self.scheduler.exists(params.tiling, cluster_tile):
             acc = self.accumulators.producer_acquire(shared, base, acc_state)
-            for step in range(params.steps):
+            tile = self.scheduler.locate(params.tiling, cluster_tile, int32(0))
+            for step in range(self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)[1]):
                 self.pipeline.consumer_wait(shared, state)
                 self.mma_stage(acc, shared, state, step > 0)
                 self.pipeline.consumer_release(shared, state)
@@ -100,7 +97,7 @@ class Blackwell(TmaMainloop):
 
     @device
     def mma_stage(self, acc: int, shared: int, state: PipelineState, use_acc: bool) -> None:
-        """Start on a stage that has landed. Unless `keep`, the sums start afresh."""
+        """Start the products of a stage that has landed. Unless `use_acc`, the accumulator starts afresh."""
         tcgen05.fence_after_sync()
         for slab in unroll(self.slabs):
             offset = uint32(state.stage * (self.pipeline.stage_bytes >> 4) + (slab * self.slab_bytes >> 4))
@@ -116,7 +113,7 @@ class Blackwell(TmaMainloop):
     def epilogue_warp(
         self, params: TmaParams, shared: int, base: int, acc_state: PipelineState, rank: int, warp: int
     ) -> None:
-        """A warp stores a strip of each tile. Warps w and w + 4 share the 32 rows that they can reach."""
+        """Each warp stores a strip of each tile. Warps w and w + 4 share the 32 rows that they can reach."""
         top, epilogue_state = (
             int32(32 * (warp & 3) + STRIP_ROWS * (warp >> 2)),
             registers(self.store.epilogue.state_words, uint32),
@@ -147,7 +144,7 @@ class Blackwell(TmaMainloop):
         strip: Tile,
         epilogue_state: Any,
     ) -> None:
-        """In parts that fit the registers. The accumulator is released as soon as the last is in them."""
+        """Store a strip in parts that fit the registers. The accumulator is released as soon as the last is in them."""
         acc, words = registers(self.store.width // 2, float32), registers(self.store.words, uint32)
         col = int32(0)
         while col < self.accumulators.width:

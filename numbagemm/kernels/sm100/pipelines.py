@@ -1,4 +1,4 @@
-"""The two rings of the Blackwell kernel: its stages in shared memory, and its accumulators in tensor memory.
+"""The two pipelines of the Blackwell kernel: its stages in shared memory, and its accumulators in tensor memory.
 
 In a pair of blocks the first one multiplies for both. So it alone hears that stages are full and accumulators empty,
 and it tells both blocks the reverse.
@@ -18,7 +18,7 @@ ADDRESS_BYTES = 4
 
 @device
 def arrive_when_done(barrier: int, blocks: int) -> None:
-    """In each block, once all the products that this thread has started are done."""
+    """Arrive on `barrier` in each block, once all the products that this thread has started are done."""
     if blocks > 1:
         tcgen05.commit_pair(barrier, BOTH_BLOCKS)
     else:
@@ -27,7 +27,7 @@ def arrive_when_done(barrier: int, blocks: int) -> None:
 
 @dataclass(frozen=True)
 class Stages(Pipeline):
-    """Their one reader is the tensor core."""
+    """The stages, whose one consumer is the tensor core."""
 
     releases_lag = True
 
@@ -46,9 +46,10 @@ class Stages(Pipeline):
 
 @dataclass(frozen=True)
 class Accumulators(Ring):
-    """The multiplier calls `acquire` and `commit`, and each warp of the epilogue `take` and `release`.
+    """The MMA thread is their producer, and the epilogue warps are their consumers.
 
-    `base` is their address in tensor memory, which the block learns through the word after the barriers.
+    `base` is the address of the accumulators in tensor memory, which the block learns through the word after the
+    barriers.
     """
 
     width: int
@@ -85,14 +86,14 @@ class Accumulators(Ring):
 
     @device
     def consumer_take(self, shared: int, base: int, state: PipelineState) -> int:
-        """Wait until the accumulator has its sums. Gives its address."""
+        """Wait until the accumulator is complete. Gives its address."""
         self.consumer_wait(shared, state)
         tcgen05.fence_after_sync()
         return int32(base + state.stage * self.width)
 
     @device
     def consumer_release(self, shared: int, state: PipelineState) -> None:
-        """Called by a whole warp, once its loads are done."""
+        """Hand the accumulator back. A whole warp calls this, once its loads are done."""
         tcgen05.fence_before_sync()
         barriers.sync_warp()
         if barriers.elect():

@@ -1,7 +1,7 @@
-"""The kernel for sm_80 and later: a cp.async pipeline, swizzled stages, ldmatrix and m16n8k16.
+"""The multistage mainloop for sm_80 and later: a cp.async pipeline, swizzled stages, ldmatrix and mma.m16n8k16.
 
-With each slice of K, a warp starts to load the next slice into registers and to copy a share of a
-later stage. So the tensor cores have work at every barrier, and no burst of copies holds them up.
+With each slice of K, a warp starts to load the next slice into registers and to copy a share of a later stage. So the
+tensor cores have work at every barrier, and no burst of copies holds them up.
 """
 
 from dataclasses import dataclass
@@ -88,7 +88,7 @@ class Ampere:
 
     @device
     def wait_for_stage(self) -> None:
-        """After it, every thread's copies to the next stage have landed, and nobody reads the one before."""
+        """Wait until every thread's copies to the next stage have landed, and nobody reads the stage before."""
         tiles.wait(self.count - 2)
         cuda.syncthreads()
 

@@ -1,4 +1,4 @@
-"""The main loops for sums that must not stay in the tensor cores, and are added to float32 ones as they are made."""
+"""The mainloops whose accumulators must not stay in the tensor cores, and are promoted to float32 ones."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,14 +30,14 @@ class Promoting:
 
 @dataclass(frozen=True)
 class BlockPromotion(Promoting):
-    """For 8-bit types. Each stage's sums start afresh, and are then scaled and added to float32 ones."""
+    """The mainloop for 8-bit types. Each stage's product starts afresh, and is then scaled and added in float32."""
 
     scale_a: Factor
     scale_b: Factor
 
     @property
     def ending(self) -> Stages:
-        """What it stores are no longer sums of integers."""
+        """The Stages that store the result, whose accumulators are no longer integers."""
         return replace(self.loop.stages, frame=replace(self.loop.frame, types=()))
 
     @device
@@ -46,6 +46,7 @@ class BlockPromotion(Promoting):
         self.loop.fill(a, b)
         acc, current, spent = self.loop.frame.config.acc.full(0), int32(0), int32(self.loop.count - 1)
         rows, cols = tiles.indices(acc, 0), tiles.indices(acc, 1)
+        start = self.loop.frame.k_range(params, tile)[0]
         for step in range(a.shape[1]):
             self.loop.wait_for_stage()
             partial, later = self.loop.frame.config.acc.full(0), step + (self.loop.count - 1)
@@ -54,7 +55,7 @@ class BlockPromotion(Promoting):
                 self.loop.copy(a[0, later], b[later, 0], self.loop.stages.at(spent), i)
                 partial = self.loop.frame.gemm(left, right, partial)
             tiles.commit()
-            block = step // (SCALE_BLOCK // (2 * self.loop.frame.config.tile_k))
+            block = (start + step * self.loop.frame.config.tile_k) // (SCALE_BLOCK // 2)  # as K counts pairs
             acc = tiles.map(self.promoted, acc, partial, rows, cols, params, tile, block)
             current, spent = self.loop.after(current), current
         tiles.wait(0)
@@ -70,7 +71,7 @@ class BlockPromotion(Promoting):
 
 @dataclass(frozen=True)
 class PiecesPromotion(Promoting):
-    """For float32. A slice of the pipeline is the three pieces of one slice of K, whose sums are promoted at once."""
+    """The mainloop for float32. A slice of the pipeline is the three pieces of one slice of K, promoted at once."""
 
     fixup: NonFiniteFixup
 
@@ -107,6 +108,6 @@ class PiecesPromotion(Promoting):
         numbers = registers(self.fixup.count, float32)
         for i in range(self.fixup.count):
             numbers[i] = reinterpret(acc[i], float32)
-        self.fixup.finish(numbers, params.originals, tile, params.n)
+        self.fixup.apply(numbers, params.originals, tile, params.n, self.loop.frame.k_range(params, tile))
         for i in range(self.fixup.count):
             out[i] = reinterpret(numbers[i], uint32)

@@ -1,158 +1,119 @@
-"""The host's side of the Hopper kernel: what it serves, which Config it takes, and its launch."""
+"""`kernel="wgmma"`, for Hopper: its Configs, and what it serves.
 
-import math
+`kernel.py` has the producer and the consumer, and `promotion.py` the consumer's mainloops for FP8 and for pieces.
+`builder.py` puts a kernel together, `schedule.py` deals its tiles out to the SMs, and `cost.py` estimates its time.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...collective import group_scheduler, pieces, split_k, tma_mainloop
-from ...collective.cluster_split_k import ClusterSplitK, NoSplitK, Shares, SplitKScheduler
-from ...collective.pieces import PIECES, NonFiniteFixup
-from ...collective.pipeline import BARRIER_BYTES, Pipeline
-from ...collective.tma_operands import OperandTile
+from ...collective import tma_mainloop
+from ...collective.cluster_split_k import Shares
+from ...collective.interface import Grid, Kernel, Needs
 from ...core.chip import Chip
-from ...core.dtypes import FLOAT32, INT8
+from ...core.cost import Estimate
 from ...core.launch import Launch
-from ...core.problem import SCALE_BLOCK, Problem
+from ...core.problem import Problem
 from ...core.tensor_map import SWIZZLES
-from ...epilogue.tma_store import Strip, TmaStore
-from ...jit import float32, int32
-from ...tensors.strided import Rows
-from ...tensors.terms import factor
-from . import cost, ranking
-from .config import CONFIGS, PIECES_CONFIGS, SHARED_BYTES, SPLIT_CONFIGS, Config
-from .kernel import Hopper, spare_registers
-from .promotion import BlockPromotion, PiecesPromotion
-from .schedule import Schedule
+from ...jit import int32
+from .builder import build
+from .config import ACROSS, DOWN, HopperConfig
+from .cost import estimate, sizes_of
+from .promotion import WIDEST_PART
+from .schedule import slots
 
-__all__ = ["CONFIGS", "FORMS", "PIECES_CONFIGS", "SPLIT_CONFIGS", "Config", "candidates", "choose", "launch", "refusal"]
-
-FORMS = (Config,)
-WIDEST_PART = 192  # of a tile whose sums are promoted
-WORTH_TIMING = 1.5  # times the best estimate
+SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
 
-def refusal(problem: Problem, chip: Chip) -> str | None:
+class Config(HopperConfig):
+    tag = "Config"
+
+    def misfit(self, problem: Problem, chip: Chip) -> str | None:
+        if self.tile_n * problem.out.dtype.itemsize % min(SWIZZLES):
+            return f"cannot store {problem.out.dtype}; use a tile_n that is a multiple of 32"
+        if (self.tile_m > 128 or self.tile_n > WIDEST_PART or self.stages < 2) and problem.needs_pieces:
+            return (
+                f"cannot multiply {problem.a.dtype} in full precision; "
+                f"use a tile_n of up to {WIDEST_PART}, a tile_m of up to 128, and 2 stages or more"
+            )
+        if problem.offsets and (self.splits or self.swap):
+            return "takes no groups; leave out split, partials and swap"
+        return None
+
+    def needs(self, problem: Problem, chip: Chip) -> Needs:
+        return Needs(
+            SWAPPED if self.swap else tma_mainloop.OPERANDS, "always" if self.partials else "never", problem.truncates
+        )
+
+    def grid(self, problem: Problem, chip: Chip) -> Grid:
+        whole, shared, sharers, _ = sizes_of(problem).schedule(self, chip.sm_count)
+        return Grid((whole + shared) * self.split, (slots(self, self.split, chip.sm_count),), 1 if whole else sharers)
+
+    def estimate(self, problem: Problem, chip: Chip) -> Estimate:
+        return estimate(problem, self, chip.sm_count)
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        launch = tma_mainloop.launch(build(problem, self), problem, chip, self.persistent)
+        if self.split == 1:
+            return launch
+        # Each share of a tile counts as a cluster tile, so that the shares fall to the blocks of one cluster.
+        (params,), schedule = launch.arguments, sizes_of(problem).schedule(self, chip.sm_count)
+        shares = Shares(int32(schedule.whole), int32(schedule.sharers))
+        tiling = params.tiling._replace(cluster_tiles=int32(schedule.jobs), shares=shares)
+        blocks = min(schedule.jobs, schedule.slots) if self.persistent else schedule.jobs
+        return replace(launch, arguments=(params._replace(tiling=tiling),), blocks=blocks, cluster=schedule.sharers)
+
+
+CONFIGS = (
+    Config(128, 256, 4),
+    Config(128, 256, 4, DOWN),
+    Config(128, 224, 4),
+    Config(128, 192, 5),
+    Config(128, 192, 5, DOWN),
+    Config(128, 176, 5),
+    Config(128, 128, 6, DOWN),
+    Config(128, 96, 7),
+    Config(128, 96, 7, DOWN),
+    Config(192, 128, 5, ACROSS),
+    Config(192, 96, 5),
+    Config(64, 128, 8),
+    Config(64, 128, 8, DOWN),
+    Config(64, 96, 10, DOWN),
+    Config(64, 48, 14),
+    Config(64, 32, 16),
+    Config(64, 64, 12, DOWN),
+    Config(64, 64, 12),
+)
+SPLIT_CONFIGS = (
+    Config(192, 192, 4, split=2),
+    Config(128, 256, 4, split=4),
+    Config(128, 224, 4, split=2),
+    Config(128, 128, 6, split=4),
+    Config(128, 96, 7, split=8),
+    Config(128, 64, 8, split=2),
+    Config(64, 128, 8, split=4),
+    Config(64, 64, 12, split=4),
+    Config(64, 16, 16, split=8),
+    Config(64, 16, 16, split=2, swap=True),
+    Config(64, 32, 16, split=8, swap=True),
+    Config(128, 64, 8, partials=True),
+    Config(64, 64, 12, partials=True),
+)
+PIECES_CONFIGS = (Config(128, 128, 6, DOWN), Config(128, 128, 6), Config(128, 64, 8), Config(64, 64, 12))
+SPLIT_PIECES_CONFIGS = (Config(128, 128, 6, partials=True), Config(64, 64, 12, partials=True))
+PROMOTING_CONFIGS = tuple(x for x in CONFIGS + SPLIT_CONFIGS if x.tile_m <= 128)  # with registers for two accumulators
+
+
+def _refusal(problem: Problem, chip: Chip) -> str | None:
     if chip.runs_ptx and chip.arch != "sm_90a":
         return f"it needs a Hopper GPU (sm_90a), not {chip.arch}"
     return tma_mainloop.refusal(problem, chip)
 
 
-def choose(problem: Problem, chip: Chip) -> tuple[Config, str]:
-    sizes, fitting = _modelled(problem, chip)
-    if problem.batch_count == 1:
-        computed, copies = tma_mainloop.prepared(problem)
-        fitting = ranking.shortlist(sizes, fitting, computed.swapped, len(copies))
-    estimates = ranking.ranked(sizes, fitting)
-    best = next(iter(estimates))
-    return best, f"of {len(estimates)} Configs it should finish first, {estimates[best]}"
+def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
+    if problem.needs_pieces:
+        return PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
+    return PROMOTING_CONFIGS if problem.promotes else CONFIGS + SPLIT_CONFIGS
 
 
-def candidates(problem: Problem, chip: Chip) -> list[Config]:
-    """Those that tuning should time."""
-    estimates = ranking.ranked(*_modelled(problem, chip))
-    limit = WORTH_TIMING * next(iter(estimates.values())).nanoseconds
-    return [config for config, estimate in estimates.items() if estimate.nanoseconds <= limit]
-
-
-def _modelled(given: Problem, chip: Chip) -> tuple[cost.Sizes, tuple[cost.Candidate, ...]]:
-    problem, _ = tma_mainloop.prepared(given)
-
-    def candidate(config: Config) -> cost.Candidate:
-        if given.in_pieces:
-            return cost.Candidate(config, products=2, promotions=config.tile_n / 16 / _interval(given))
-        if not problem.promotes:
-            return cost.Candidate(config)
-        band = _band(problem.transposed if config.swap else problem, config)
-        return cost.Candidate(config, promotions=config.tile_n // min(_width(problem, config), band))
-
-    configs = PIECES_CONFIGS if given.in_pieces else CONFIGS + SPLIT_CONFIGS
-    # Two sets of sums need the registers of two warpgroups.
-    fitting = (x for x in configs if not _misfit(given, x) and not (problem.promotes and x.tile_m > 128))
-    return cost.Sizes.of(problem, chip.sm_count), tuple(map(candidate, fitting))
-
-
-def _misfit(problem: Problem, config: Config) -> str | None:
-    if config.tile_n * problem.out.dtype.itemsize % min(SWIZZLES):
-        return f"cannot store {problem.out.dtype}; use a tile_n that is a multiple of 32"
-    if problem.in_pieces and (config.tile_m > 128 or config.tile_n > WIDEST_PART or config.stages < 2):
-        return (
-            f"cannot multiply {problem.a.dtype} in full precision; "
-            f"use a tile_n of up to {WIDEST_PART}, a tile_m of up to 128, and 2 stages or more"
-        )
-    if (config.splits or config.swap) and (problem.offsets or problem.in_pieces or problem.is_complex):
-        return "takes no groups, complex64, or float32 in full precision; leave out split, partials and swap"
-    return None
-
-
-def _width(problem: Problem, config: Config) -> int:
-    """Of one instruction."""
-    if not problem.promotes:
-        return config.tile_n
-    return max(width for width in range(16, WIDEST_PART + 1, 16) if config.tile_n % width == 0)
-
-
-def _interval(problem: Problem) -> int:
-    """Slices of pieces from one promotion to the next. Two are faster, and one more accurate.
-
-    It takes one to match cuBLAS where its own sums are short: if K is, or if a small result makes it split K.
-    """
-    return 2 if problem.k >= 128 and problem.batch_count * problem.evened.m * problem.n > 512**2 else 1
-
-
-def _band(problem: Problem, config: Config) -> int:
-    """The columns of a tile that surely lie in one block of `b`."""
-    return math.gcd(config.tile_n, SCALE_BLOCK) if problem.scale_b and problem.scale_b.blocked else config.tile_n
-
-
-def launch(given: Problem, config: Config, chip: Chip) -> Launch:
-    if misfit := _misfit(given, config):
-        raise ValueError(f"config={config} {misfit}")
-    problem, before = tma_mainloop.prepared(given, config.swap)
-    schedule = cost.Sizes.of(tma_mainloop.prepared(given)[0], chip.sm_count).schedule(config)
-    if config.split == schedule.parts == 1:
-        originals = pieces.originals(tma_mainloop.oriented(given)) if given.in_pieces else ()
-        kernel = _kernel(given, problem, replace(config, partials=False))
-        launch = tma_mainloop.launch(kernel, problem, chip, config.persistent, before, originals)
-        return replace(launch, truncating=int(given.truncates))
-    computed = split_k.partial_products(problem, schedule.parts) if schedule.parts > 1 else problem
-    launch = _shared(
-        tma_mainloop.launch(_kernel(given, computed, config), computed, chip, True, before), schedule, config
-    )
-    launch = replace(launch, truncating=given.truncates * schedule.parts * (1 if schedule.whole else schedule.sharers))
-    return split_k.summed(launch, problem, schedule.parts, chip) if schedule.parts > 1 else launch
-
-
-def _shared(launch: Launch, schedule: Schedule, config: Config) -> Launch:
-    """With a patch for each share of a tile."""
-    (params,), shares = launch.arguments, Shares(*map(int32, (schedule.whole, schedule.sharers, schedule.parts)))
-    tiling = params.tiling._replace(cluster_tiles=int32(schedule.jobs // launch.cluster), shares=shares)
-    blocks = min(schedule.jobs, schedule.places) if config.persistent else schedule.jobs
-    arguments = (params._replace(tiling=tiling),)
-    return replace(launch, arguments=arguments, blocks=blocks, cluster=launch.cluster * schedule.sharers)
-
-
-def _kernel(given: Problem, problem: Problem, config: Config) -> Hopper:
-    batch, k, warps, tile_m, tile_n = problem.batch, problem.k, config.warps, config.tile_m, config.tile_n
-    scheduler = group_scheduler.scheduler(problem, tile_m, tile_n, config.cluster)
-    if config.splits:
-        scheduler = SplitKScheduler(tile_m, tile_n, *config.cluster)
-    a = OperandTile.of(problem.a, batch, problem.m, k, tile_m, sharers=scheduler.cluster_n, trimmed=not problem.offsets)
-    b = OperandTile.of(problem.b.transposed, batch, problem.n, k, tile_n, sharers=scheduler.cluster_m, trimmed=True)
-
-    spare = SHARED_BYTES - config.stages * (config.stage_bytes + 2 * BARRIER_BYTES) - config.split_k_bytes
-    store = TmaStore.of(problem, tile_n, spare // warps)
-    if not (given.in_pieces or problem.promotes):
-        store = store.holding(spare_registers(tile_m, tile_n))
-    barriers_at = config.stages * config.stage_bytes + warps * store.shared_bytes
-    pipeline = Pipeline(config.stages, barriers_at, warps * scheduler.cluster, scheduler.cluster, config.stage_bytes)
-    number = int32 if problem.a.dtype == INT8 and not problem.promotes else float32
-    split_k: ClusterSplitK | NoSplitK = NoSplitK(pipeline.end)
-    if config.split > 1:
-        split_k = ClusterSplitK(warps, tile_n // 2, number, pipeline.end, config.split == 2)
-
-    parts = scheduler, a, b, pipeline, store, (problem.a.dtype, problem.b.dtype), _width(problem, config), split_k
-    if given.in_pieces:
-        return PiecesPromotion(*parts, NonFiniteFixup(Strip(tile_n), Rows(given.is_complex)), PIECES * _interval(given))
-    if problem.promotes:
-        scale_a, scale_b = (factor(scale, FLOAT32, blocked=True) for scale in (problem.scale_a, problem.scale_b))
-        return BlockPromotion(*parts, scale_a, scale_b, _band(problem, config))
-    return Hopper(*parts)
+KERNEL = Kernel("wgmma", (Config,), CONFIGS, _refusal, _candidates)

@@ -1,4 +1,4 @@
-"""The Hopper kernel's Configs."""
+"""The fields of the Hopper kernel's Config, and the limits on them."""
 
 from dataclasses import dataclass
 
@@ -14,17 +14,15 @@ SHARED_BYTES = SHARED_KIBIBYTES[9, 0] * 1024
 
 
 @dataclass(frozen=True)
-class Config:
+class HopperConfig:
     tile_m: int
     tile_n: int
     stages: int
     cluster: tuple[int, int] = (1, 1)  # blocks down and across, which multicast the operand they share
     persistent: bool = True  # else there is a block for each tile, or for each share of one
-    split: int = 1  # the most blocks that share the K of a tile in the last wave
-    partials: bool = False  # whether to split K further, through scratch memory, until the GPU is full
+    split: int = 1  # cluster split-K: the most blocks that share the K of a tile in the last wave
+    partials: bool = False  # workspace split-K: whether to split K further until the GPU is full
     swap: bool = False  # whether to compute the transpose, so that few rows become a narrow tile's columns
-
-    tag = "Config"
 
     def __post_init__(self) -> None:
         require(self, "tile_m", (64, 128, 192), "64, 128 or 192")
@@ -49,7 +47,7 @@ class Config:
 
     @property
     def warps(self) -> int:
-        """That multiply."""
+        """The consumer warps."""
         return self.tile_m // STRIP_ROWS
 
     @property
@@ -62,39 +60,3 @@ class Config:
 
 
 DOWN, ACROSS = (2, 1), (1, 2)
-CONFIGS = (
-    Config(128, 256, 4),
-    Config(128, 256, 4, DOWN),
-    Config(128, 224, 4),
-    Config(128, 192, 5),
-    Config(128, 192, 5, DOWN),
-    Config(128, 176, 5),
-    Config(128, 128, 6, DOWN),
-    Config(128, 96, 7),
-    Config(128, 96, 7, DOWN),
-    Config(192, 128, 5, ACROSS),
-    Config(192, 96, 5),
-    Config(64, 128, 8),
-    Config(64, 128, 8, DOWN),
-    Config(64, 96, 10, DOWN),
-    Config(64, 48, 14),
-    Config(64, 32, 16),
-    Config(64, 64, 12, DOWN),
-    Config(64, 64, 12),
-)
-SPLIT_CONFIGS = (
-    Config(192, 192, 4, split=2),
-    Config(128, 256, 4, split=4),
-    Config(128, 224, 4, split=2),
-    Config(128, 128, 6, split=4),
-    Config(128, 96, 7, split=8),
-    Config(128, 64, 8, split=2),
-    Config(64, 128, 8, split=4),
-    Config(64, 64, 12, split=4),
-    Config(64, 16, 16, split=8),
-    Config(64, 16, 16, split=2, swap=True),
-    Config(64, 32, 16, split=8, swap=True),
-    Config(128, 64, 8, partials=True),
-    Config(64, 64, 12, partials=True),
-)
-PIECES_CONFIGS = (Config(128, 128, 6, DOWN), Config(128, 128, 6), Config(128, 64, 8), Config(64, 64, 12))

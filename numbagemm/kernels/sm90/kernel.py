@@ -1,7 +1,7 @@
 """The Hopper kernel: persistent and warp-specialised, on TMA and wgmma.
 
-In each block, one thread streams tiles of `a` and `b` through a pipeline in shared memory. One
-warpgroup for each 64 rows of the tile multiplies them, and stores each tile during the next.
+In each block, one producer thread loads tiles of `a` and `b` through a pipeline in shared memory. One consumer
+warpgroup for each 64 rows of the tile multiplies them, and stores each tile during the mainloop of the next.
 """
 
 from dataclasses import dataclass
@@ -24,8 +24,8 @@ from ...tensors.indexing import Tile
 
 WARPGROUP_WARPS, WARPGROUP_ROWS = 4, 64
 PRODUCER_REGISTERS = 40
-CONSUMER_REGISTERS = {128: 232, 192: 152}  # by a tile's rows: what the loader's leave
-OTHER_REGISTERS = 40  # that a multiplier needs besides its sums
+CONSUMER_REGISTERS = {128: 232, 192: 152}  # by a tile's rows: what the producer's leave
+OTHER_REGISTERS = 40  # that a consumer needs besides its accumulators
 
 
 def spare_registers(tile_m: int, tile_n: int) -> int:
@@ -35,7 +35,7 @@ def spare_registers(tile_m: int, tile_n: int) -> int:
 @dataclass(frozen=True)
 class Hopper(TmaMainloop):
     dtypes: tuple[DType, DType]
-    width: int  # of one instruction's sums
+    width: int  # the columns of one wgmma
     split_k: ClusterSplitK | NoSplitK
 
     name = "wgmma"
@@ -66,9 +66,9 @@ class Hopper(TmaMainloop):
             self.b.prefetch_maps(params.b)
         state = self.pipeline.open(shared)
         self.split_k.open(shared, params.tiling)
-        # All this overlaps the end of the previous kernel. Each role waits for that before it touches an array.
+        # With PDL, all this overlaps the end of the previous grid. Each role waits for that before it touches an array.
         if self.store.grouped:
-            clusters.grid_dependency_wait()  # the offsets are one
+            clusters.grid_dependency_wait()  # the offsets are an array
         elif warp == 1 and barriers.elect():
             self.prefetch(params, rank)
         if warp < WARPGROUP_WARPS:
@@ -100,7 +100,7 @@ class Hopper(TmaMainloop):
                 self.load_stage(shared, state.stage, full, a, b, step, tile.batch, rank)
                 state = self.pipeline.advance(state)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
-        clusters.launch_dependents()  # any sooner, its blocks would scatter over the idle SMs and prefetch too early
+        clusters.launch_dependents()  # any sooner, the next grid would scatter over idle SMs and prefetch too early
         self.pipeline.producer_tail(shared, state)
 
     @device
@@ -144,7 +144,10 @@ class Hopper(TmaMainloop):
 
     @device
     def strip(self, params: TmaParams, cluster_tile: Any, rank: int, warp: int) -> Tile:
-        """This warp's. Finding it takes slow divisions, which are skipped past the last patch."""
+        """The 16 rows of the tile that this warp stores.
+
+        The slow divisions that find them are skipped past the last tile.
+        """
         if not self.scheduler.exists(params.tiling, cluster_tile):
             return Tile(int32(0), int32(0), (int32(0), int32(0), int32(0)), int32(0))
         tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
@@ -152,13 +155,16 @@ class Hopper(TmaMainloop):
 
     @device
     def descriptors(self, shared: int, state: PipelineState, warp: int, col: int) -> tuple[int, int]:
-        stage = uint32(state.stage * (self.pipeline.stage_bytes >> 4))  # which they count in 16 bytes
+        stage = uint32(state.stage * (self.pipeline.stage_bytes >> 4))  # descriptors count in 16 bytes
         a = self.a.describe(shared, warp // WARPGROUP_WARPS * WARPGROUP_ROWS) + int64(stage)
         return a, self.b.describe(shared + self.a.size, col) + int64(stage)
 
     @device
     def mma_stage(self, acc: Any, shared: int, state: PipelineState, warp: int, col: int, use_acc: int) -> None:
-        """Start on a stage that has landed, from column `col` of the tile. Unless `keep`, the sums start afresh."""
+        """Start the wgmmas of a stage that has landed, from column `col` of the tile.
+
+        Unless `use_acc`, `acc` starts afresh.
+        """
         a, b = self.descriptors(shared, state, warp, col)
         wgmma.fence()
         for i in unroll(DEPTH_BYTES // SLICE_BYTES):

@@ -1,9 +1,10 @@
-"""The Hopper kernel for sums that must not stay in the tensor cores: those of 8-bit types, and of pieces of float32.
+"""The Hopper consumer for accumulators that must not stay in the tensor cores: those of FP8, and of float32's pieces.
 
-Partial sums are added to float32 ones as they are made. Two sets of sums fill the registers, so a tile is stored at
-once. While one warpgroup adds, the tensor cores work for the other.
+Partial products are added to float32 accumulators as they are made. The two sets fill the registers, so a tile is
+stored at once. While one warpgroup adds, the tensor cores work for the other.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,8 @@ from ...collective.pieces import PIECES, PRODUCTS, NonFiniteFixup
 from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaParams
 from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
-from ...core.chip import Chip
 from ...core.dtypes import FLOAT32
-from ...core.problem import Problem
+from ...core.problem import SCALE_BLOCK, Problem
 from ...epilogue.tma_store import STRIP_ROWS
 from ...isa import barriers, wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
@@ -26,14 +26,42 @@ from ...tensors.terms import Factor, One, Term
 from .kernel import WARPGROUP_ROWS, WARPGROUP_WARPS, Hopper
 
 SLICES = DEPTH_BYTES // SLICE_BYTES  # in a stage
+WIDEST_PART = 192  # of a tile whose accumulators are promoted
 SCALING = Scaling(FLOAT32)
+
+
+def instruction_width(problem: Problem, tile_n: int) -> int:
+    """The columns of one wgmma. Block promotion multiplies a wide tile in parts, to have registers for both sets."""
+    if not problem.promotes:
+        return tile_n
+    return max(width for width in range(16, WIDEST_PART + 1, 16) if tile_n % width == 0)
+
+
+def scale_band(problem: Problem, tile_n: int) -> int:
+    """The columns of a tile that surely share one block scale of `b`."""
+    return math.gcd(tile_n, SCALE_BLOCK) if problem.scale_b and problem.scale_b.blocked else tile_n
+
+
+def k_granule(problem: Problem) -> int:
+    """The stages that the mainloop takes together."""
+    return PIECES if problem.pieces else 1
+
+
+def promotion_interval(problem: Problem) -> int:
+    """The pieces from one promotion to the next: those of two slices, which is faster, or of one, which is more exact.
+
+    It takes one to match cuBLAS where its own sums are short: if K is, or if a small result makes it split K.
+    """
+    assert problem.pieces
+    size = problem.batch_count // problem.k_parts * problem.mean_m * problem.n // (4 if problem.complex_as_real else 1)
+    return PIECES * (2 if problem.pieces.k >= 128 and size > 512**2 else 1)
 
 
 @dataclass(frozen=True)
 class PingPong:
-    """Two warpgroups take turns to start products. Left alone they fall in step, and then both add at once.
+    """Ping-pong: two warpgroups take turns to start products. Left alone they fall in step, and then both add at once.
 
-    Each waits at a barrier of its own, which the other passes when it has started its products.
+    Each waits at a named barrier of its own, at which the other arrives when it has started its products.
     """
 
     taken: bool
@@ -101,7 +129,7 @@ class Promoting(Hopper):
 
 @dataclass(frozen=True)
 class BlockPromotion(Promoting):
-    """A stage is one block of K, whose sums start afresh and are scaled. A wide tile is multiplied in parts."""
+    """The mainloop for FP8 and block scales. A stage is one block of K, whose product starts afresh and is scaled."""
 
     scale_a: Factor
     scale_b: Factor
@@ -162,7 +190,7 @@ class BlockPromotion(Promoting):
 
     @device
     def scales(self, params: TmaParams, strip: Tile, step: int) -> Any:
-        """Of this thread's two rows, and of each band."""
+        """The block scales of this thread's two rows, and of each band of columns."""
         row, last_row = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1)
         rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
         # Any column of the band would do. Given the same one by all lanes, ptxas waits for the load at once.
@@ -182,20 +210,20 @@ class BlockPromotion(Promoting):
 
     @device
     def promote(self, acc: Any, partial: Any, part: int, scales: Any) -> None:
-        """With one multiply-add a sum, by the product of its row's scale and its band's."""
+        """Add `partial` to `acc` with one multiply-add each, by the product of the row's scale and the band's."""
         for block in unroll(self.width // 8):
             self.promote_block(acc, partial, part, block, scales)
 
     @device
     def promote_block(self, acc: Any, partial: Any, part: int, block: int, scales: Any) -> None:
-        """Eight columns, of which a thread has two in each of two rows."""
+        """Promote eight columns, of which a thread has two in each of two rows."""
         first = part * self.width + 8 * block
         for i in unroll(4):
             acc[first // 2 + i] += scales[first // self.band][i // 2] * float32(partial[4 * block + i])
 
     @device
     def promote_apart(self, acc: Any, partial: Any, part: int, params: TmaParams, strip: Tile, step: int) -> None:
-        """For columns that each have a scale, and for scales whose product is out of range."""
+        """Promote where each column has a scale, or where the product of two scales is out of range."""
         by_row = self.scales(params, strip, step)[0]
         for block in unroll(self.width // 8):
             self.promote_block_apart(acc, partial, part, block, by_row, params, strip, step)
@@ -213,7 +241,7 @@ class BlockPromotion(Promoting):
 
 @dataclass(frozen=True)
 class PiecesPromotion(Promoting):
-    """Three stages hold four slices of K, each as its three pieces in turn."""
+    """The mainloop for float32. Three stages hold four slices of K, each slice as its three pieces in turn."""
 
     fixup: NonFiniteFixup
     interval: int  # pieces from one promotion to the next: those of one slice, or of two
@@ -222,10 +250,6 @@ class PiecesPromotion(Promoting):
     def ping_pong(self) -> PingPong:
         return PingPong(self.a.extent > WARPGROUP_ROWS)
 
-    def parameters(self, problem: Problem, chip: Chip) -> TmaParams:
-        params = super().parameters(problem, chip)
-        return params._replace(steps=int32(params.steps + -params.steps % PIECES))
-
     @device
     def mainloop(
         self, acc: Any, params: TmaParams, shared: int, state: PipelineState, warp: int, strip: Tile, k_range: Any
@@ -233,24 +257,25 @@ class PiecesPromotion(Promoting):
         partial = registers(self.width // 2, float32)
         for i in range(self.width // 2):
             acc[i] = partial[i] = 0
-        for _ in range(int32(0), params.steps, int32(PIECES)):
+        for _ in range(int32(0), k_range[1], int32(PIECES)):
             second = self.pipeline.advance(state)
             states = state, second, self.pipeline.advance(second)
             stages = tuple(self.descriptors(shared, states[i], warp, 0) for i in unroll(PIECES))
             for first in unroll(0, PIECES * SLICES, self.interval):
                 for stage in unroll(
                     -(-first // SLICES), -(-(first + self.interval) // SLICES)
-                ):  # that it is first to need
+                ):  # the stages that these pieces are first to need
                     self.pipeline.consumer_wait(shared, states[stage])
                 self.ping_pong.take(warp)
                 self.start_pieces(partial, stages, first)
                 self.ping_pong.give(warp)
                 wgmma.wait(partial, pending=0)
-                for stage in unroll(first // SLICES, (first + self.interval) // SLICES):  # that it is last to need
+                for stage in unroll(first // SLICES, (first + self.interval) // SLICES):  # and last to need
                     self.pipeline.consumer_release(shared, states[stage])
                 self.promote(acc, partial)
             state = self.pipeline.advance(states[2])
-        self.fixup.finish(acc, params.originals, strip, int32(params.store.last_col + 1))
+        k = int32(k_range[0] * self.depth), int32((k_range[0] + k_range[1]) * self.depth)
+        self.fixup.apply(acc, params.originals, strip, int32(params.store.last_col + 1), k)
         return state
 
     @device

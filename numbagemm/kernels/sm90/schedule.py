@@ -1,40 +1,48 @@
-"""How a Config deals a product out to the SMs. The launch and the model of its time both follow this."""
+"""How a Config deals the tiles of a launch out to the SMs. The launch and the estimate of its time both follow this."""
 
 from typing import NamedTuple
 
-from .config import Config
+from .config import HopperConfig
 
 # Clusters of more than two leave some SMs over, as each must fit in one GPC: 12 of an H100's 132.
 IN_LARGE_CLUSTERS = 120 / 132
 
 
+def slots(config: HopperConfig, sharers: int, sm_count: int) -> int:
+    """The blocks that run at once, if so many share the K of a tile."""
+    cluster = sharers * config.cluster[0] * config.cluster[1]
+    return max(round(sm_count * (IN_LARGE_CLUSTERS if cluster > 2 else 1)) // cluster, 1) * cluster
+
+
 class Schedule(NamedTuple):
-    parts: int  # of K, with partial sums in scratch memory
-    whole: int  # tiles, or parts of tiles, that a block has to itself
-    shared: int  # those of the last wave, which the blocks of a cluster share
-    sharers: int
-    places: int  # blocks that run at once
+    whole: int  # the tiles that a block has to itself
+    shared: int  # the tiles of the last wave, whose K the blocks of a cluster split
+    sharers: int  # the blocks of such a cluster
+    slots: int
 
     @classmethod
-    def of(cls, config: Config, tiles: int, steps: int, most_parts: int, sm_count: int) -> "Schedule":
-        """With as many sharers as the last wave has room for, and K has steps."""
+    def of(cls, config: HopperConfig, tiles: int, steps: int, sm_count: int) -> "Schedule":
+        """With as many sharers as the last wave has room for, and as a tile has `steps` along K."""
         sharers = config.split
-        while True:
-            cluster = sharers * config.cluster[0] * config.cluster[1]
-            places = max(round(sm_count * (IN_LARGE_CLUSTERS if cluster > 2 else 1)) // cluster, 1) * cluster
-            parts = (
-                max(min(places // max(tiles * sharers, 1), steps // sharers, most_parts), 1) if config.partials else 1
-            )
-            if sharers == 1:
-                return cls(parts, tiles * parts, 0, 1, places)
-            shared = tiles * parts % places if config.persistent else tiles * parts
+        while sharers > 1:
+            places = slots(config, sharers, sm_count)
+            shared = tiles % places if config.persistent else tiles
             # Whole waves are not worth the SMs that large clusters leave over.
-            fits = shared * sharers <= places and (sharers == 2 or shared == tiles * parts)
+            fits = shared * sharers <= places and (sharers == 2 or shared == tiles)
             if shared and sharers <= steps and (fits or not config.persistent):
-                return cls(parts, tiles * parts - shared, shared, sharers, places)
+                return cls(tiles - shared, shared, sharers, places)
             sharers //= 2
+        return cls(tiles, 0, 1, slots(config, 1, sm_count))
 
     @property
     def jobs(self) -> int:
-        """Tiles and shares of tiles."""
+        """The tiles and the shares of tiles."""
         return self.whole + self.shared * self.sharers
+
+    def __str__(self) -> str:
+        work = []
+        if self.whole:
+            work.append(f"{self.whole} tile(s) in {-(-self.whole // self.slots)} wave(s)")
+        if self.shared:
+            work.append(f"{self.shared} tile(s) that {self.sharers} SMs each share")
+        return " and ".join(work) or "no tile"

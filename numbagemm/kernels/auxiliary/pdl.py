@@ -1,11 +1,11 @@
-"""Lets a small kernel start while the one before it ends, and the one after it while it does. It needs sm_90."""
+"""Programmatic dependent launch (PDL) for a small kernel, which then overlaps those around it. It needs sm_90."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..core.launch import Launch
-from ..isa import clusters
-from ..jit import device
+from ...core.launch import Launch
+from ...isa import clusters
+from ...jit import device
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,31 @@
-"""A block reads a tile in the order that it has in memory, and writes it from shared memory along K."""
+"""The kernels that copy an operand: to repack it, to cut it into pieces, or to convert its type.
 
-from dataclasses import dataclass
+A block reads a tile in the order that it has in memory, and writes it from shared memory along the rows of the copy.
+"""
+
+import math
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 from numba import cuda
 
-from ...core.dtypes import DType
-from ...isa import moves
-from ...jit import device, int32, int64, pointer, registers, reinterpret, uint32, unroll
+from ...collective import pieces
+from ...collective.pieces import PIECES, SLICE
+from ...core.chip import Chip
+from ...core.cost import BYTE, LAUNCH, Estimate
+from ...core.dtypes import BFLOAT16, FLOAT16, INT8, DType
+from ...core.launch import Launch, Pointer, Workspace
+from ...core.problem import Operand
+from ...isa import conversions, moves
+from ...jit import device, float32, int32, int64, pointer, registers, reinterpret, uint32, unroll
+from ...tensors.codecs import Codec
 from ...tensors.indexing import batch_coordinates, divide
-from ...tensors.strided import Rows, Strided, matrix_start
-from .. import pieces
-from ..pieces import PIECES, SLICE
+from ...tensors.strided import Rows, Strided, matrix_start, strided
+from .pdl import with_pdl
 
 SIDE, WORDS = 128, 32  # of a tile: its rows, and the words in each. A word is four bytes, or one wider number.
 LINES = 16  # words that each thread reads
+BLOCK = 456  # nanoseconds of an SM for each block, fitted on an H100
 
 
 class RepackParams(NamedTuple):
@@ -34,20 +45,29 @@ class Repack:
 
     threads = WORDS * SIDE // LINES
     written: ClassVar[int] = WORDS  # words of the target, for each row of a tile
+    verb: ClassVar[str] = "repacked"  # which names the copy
+
+    def as_read(self, source: Operand) -> Operand:
+        return source
 
     @device
     def main(self, params: RepackParams) -> None:
         shared = pointer(cuda.shared.array(SIDE * (WORDS + 1), self.unit.type))
-        tiles_across = divide(int32(params.words + (self.written - 1)), int32(self.written))[0]
-        rest, across = divide(int32(cuda.blockIdx.x), tiles_across)
-        batch_index, down = divide(rest, divide(int32(params.rows + (SIDE - 1)), int32(SIDE))[0])
+        matrix, start, top, across = self.locate(params)
         warp, lane = divide(int32(cuda.threadIdx.x), int32(WORDS))
-        top, start = int32(down * SIDE), matrix_start(params.source, batch_coordinates(batch_index, params.batch))
         self.gather(shared, params, start, top, across, warp, lane)
         cuda.syncthreads()
         line, left = int32(warp * LINES), int32(across * self.written)
-        at = (int64(batch_index) * params.rows + top + line) * params.words + left
+        at = (int64(matrix) * params.rows + top + line) * params.words + left
         self.write(shared, params, at, line, lane, int32(params.rows - top - line), int32(params.words - left))
+
+    @device
+    def locate(self, params: RepackParams) -> tuple[int, int, int, int]:
+        """This block's matrix and where it starts in the source; and its tile's first row and place along a row."""
+        tiles_across = divide(int32(params.words + (self.written - 1)), int32(self.written))[0]
+        rest, across = divide(int32(cuda.blockIdx.x), tiles_across)
+        matrix, down = divide(rest, divide(int32(params.rows + (SIDE - 1)), int32(SIDE))[0])
+        return matrix, matrix_start(params.source, batch_coordinates(matrix, params.batch)), int32(down * SIDE), across
 
     def gather(
         self, shared: Any, params: RepackParams, start: int, top: int, across: int, warp: int, lane: int
@@ -60,7 +80,7 @@ class Repack:
 
     @device
     def write(self, shared: Any, params: RepackParams, at: int, line: int, lane: int, rows: int, words: int) -> None:
-        """A warp's LINES rows, from `at` in the target. Only so many `rows` and `words` lie inside it."""
+        """Write a warp's LINES rows, from `at` in the target. Only so many `rows` and `words` lie inside it."""
         rows = rows if lane < words else int32(0)
         for i in unroll(LINES):
             if i < rows:
@@ -69,11 +89,15 @@ class Repack:
 
 @dataclass(frozen=True)
 class Narrow(Repack):
-    """For numbers of 1 or 2 bytes, which are moved unchanged. The source's rows are the lines that it has in memory."""
+    """Moves numbers of 1 or 2 bytes unchanged. The source's rows are the lines that it has in memory."""
 
     size: int
     transposes: bool = False  # whether the lines cross K, which only bytes need undone
     by_words: bool = False  # whether they are made of whole, aligned ones
+
+    def as_read(self, source: Operand) -> Operand:
+        """The source with one type for each size, so that one kernel serves them all."""
+        return replace(source.transposed if self.transposes else source, dtype=INT8 if self.size == 1 else BFLOAT16)
 
     @property
     def form(self) -> str:
@@ -97,7 +121,9 @@ class Narrow(Repack):
 
     @device
     def slot(self, row: int, word: int) -> int:
-        """So that neither a row nor every fourth row of a column meets itself in a bank."""
+        """A word's place in shared memory, such that neither a row nor every fourth row of a column meets itself in a
+        bank.
+        """
         return uint32(row * WORDS + (word ^ row >> 2))
 
     @device
@@ -158,7 +184,7 @@ class Pieces(Floats):
 
     @device
     def write(self, shared: Any, params: RepackParams, at: int, line: int, lane: int, rows: int, words: int) -> None:
-        """A lane takes half a slice, which makes a vector of each piece."""
+        """Write a warp's rows as pieces. A lane takes half a slice, which makes a vector of each piece."""
         for row in unroll(0, LINES, 8):
             self.write_half(shared, params, at, line, row + (lane >> 2), lane & 3, rows, words)
 
@@ -173,3 +199,71 @@ class Pieces(Floats):
             vector[0], vector[1], vector[2], vector[3] = tuple(pairs[i][piece] for i in unroll(4))
             inside = (row < rows) & (word + piece * SLICE // 2 < words)
             moves.store(vector, address + piece * SLICE * 2, inside, "global", "v4.b32")
+
+
+@dataclass(frozen=True)
+class Convert(Repack):
+    """Widens each element to `dtype`. The source's rows are its lines in memory, so nothing needs shared memory."""
+
+    source: Codec
+    dtype: DType
+
+    verb = "converted"
+
+    @device
+    def main(self, params: RepackParams) -> None:
+        (matrix, start, top, across), source = self.locate(params), params.source
+        warp, lane = divide(int32(cuda.threadIdx.x), int32(WORDS))
+        row, col = int32(top + warp * LINES), int32(across * WORDS + lane)
+        start += row * source.row_stride + col * source.col_stride
+        rows = int32(params.rows - row)
+        stored = tuple(
+            self.read(source, start + i * source.row_stride, (i < rows) & (col < params.k)) for i in unroll(LINES)
+        )
+        at = (int64(matrix) * params.rows + row) * params.words + col
+        for i in unroll(LINES):
+            if (i < rows) & (col < params.words):
+                params.target[at + i * params.words] = self.widened(self.source.decode(stored[i]))
+
+    @device
+    def read(self, source: Strided, at: int, inside: bool) -> Any:
+        return source.data[at] if inside else self.source.storage.type(0)
+
+    @device
+    def widened(self, x: Any) -> Any:
+        if self.dtype == FLOAT16:
+            return self.unit.type(conversions.pack_halves(float32(x), float32(0)))
+        elif self.dtype == BFLOAT16:  # which holds `x` exactly, so its low bits are zeros
+            return self.unit.type(reinterpret(float32(x), uint32) >> 16)
+        else:
+            return self.unit.type(x)
+
+
+class Copy(NamedTuple):
+    """The Step that copies `rows` rows of `k` elements, for each matrix of `batch`, to rows `pitch` bytes apart."""
+
+    program: Repack
+    source: Operand
+    batch: tuple[int, ...]
+    rows: int
+    k: int
+    pitch: int
+    workspace: Workspace
+    pdl: bool
+
+    @property
+    def words(self) -> int:
+        return self.pitch // self.program.unit.itemsize
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.batch) * -(-self.rows // SIDE) * -(-self.words // self.program.written)
+
+    def estimate(self, chip: Chip) -> Estimate:
+        return Estimate(LAUNCH + self.blocks * BLOCK / chip.sm_count + 2 * self.workspace.size * BYTE)
+
+    def launch(self, chip: Chip) -> Launch:
+        source, target = strided(self.program.as_read(self.source)), Pointer(self.workspace.name, self.program.unit)
+        sizes = tuple(map(int32, self.batch)), int32(self.rows), int32(self.k), int32(self.words)
+        launch = Launch(self.program, (RepackParams(source, target, *sizes),), self.blocks, output=target.name)
+        return with_pdl(launch) if self.pdl else launch

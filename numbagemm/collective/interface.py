@@ -1,0 +1,73 @@
+"""What a GEMM kernel declares. Planning and lowering know a kernel through this alone, and a kernel knows no pass."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from ..core.chip import Chip
+from ..core.cost import Estimate
+from ..core.launch import Launch
+from ..core.problem import Problem
+
+
+class OperandNeeds(NamedTuple):
+    """How a Config takes `a`, `b` and the result."""
+
+    # Real operands of one type; float32 as pieces unless it is TF32; 8-bit and TF32 operands aligned and K-major.
+    tensor_cores: bool = True
+    aligned: bool = False  # whether the contiguous lines of 16-bit and 64-bit operands too must start on 16 bytes
+    whole_vectors: bool = False  # whether aligned lines must also end on 16 bytes, or be padded with zeros
+    stores: Literal["any", "rows", "tma"] = "rows"  # how the kernel stores fastest
+    swap: bool = False  # whether to compute the transpose of what suits those stores
+    folds: bool = True  # whether a batch that shares one operand should become one large product
+    pdl: bool = False  # whether the launches around the kernel should use programmatic dependent launch, as it does
+
+
+class Needs(NamedTuple):
+    """What the passes of `lowering` must do to a Problem before a Config can take it."""
+
+    operands: OperandNeeds
+    split_k: Literal["never", "always", "if faster"] = "if faster"  # through a workspace
+    truncates: bool = False  # whether its accumulators round toward zero, which bounds the K of each
+
+
+class Grid(NamedTuple):
+    """How a Config spreads a lowered Problem over a chip."""
+
+    blocks: int  # that all the tiles would take at once
+    slots: tuple[int, ...]  # the numbers of blocks with which it is worth filling the chip
+    k_shares: int = 1  # the fewest accumulators that share the K of one element, within the launch
+
+
+class Config(Hashable, Protocol):
+    """A frozen dataclass. `misfit` and `needs` take a Problem before lowering, and the other methods one after."""
+
+    @property
+    def tag(self) -> str:
+        """Names the class among its kernel's in stored plans and tuning files, so it never changes."""
+
+    def misfit(self, problem: Problem, chip: Chip) -> str | None:
+        """Why this Config cannot take a product that its kernel serves, and the way out."""
+
+    def needs(self, problem: Problem, chip: Chip) -> Needs: ...
+
+    def grid(self, problem: Problem, chip: Chip) -> Grid: ...
+
+    def estimate(self, problem: Problem, chip: Chip) -> Estimate: ...
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch: ...
+
+
+def _no_config(problem: Problem, chip: Chip) -> None:
+    return None
+
+
+class Kernel(NamedTuple):
+    """Its functions take a Problem whose operands are already of one type, if a conversion can make them so."""
+
+    name: str  # as `kernel=` takes it
+    forms: tuple[Any, ...]  # the classes of its Configs
+    configs: Sequence[Config]  # its general Configs, which suit a product of any size
+    refusal: Callable[[Problem, Chip], str | None]  # why it cannot serve a product on a chip
+    candidates: Callable[[Problem, Chip], Sequence[Config]]  # the Configs to choose among
+    small_batch_config: Callable[[Problem, Chip], Config | None] = _no_config  # for a long batch of small matrices
+    on_trial: bool = False  # whether it has never met its hardware, so that a default must pass `numbagemm check`

@@ -1,0 +1,86 @@
+"""The cost interface: a lowered product is a list of Steps, and each Step estimates its time in nanoseconds.
+
+All rates are an H100's, and only the number of SMs is the chip's own. Elsewhere an estimate serves only to rank.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+from .chip import Chip
+from .launch import Launch, LaunchList, Workspace
+from .problem import Problem
+
+LAUNCH = 2300  # of a grid that does not overlap the one before it
+BYTE = 1 / 3210  # of memory
+COPIES = 2850  # a share of what a call's copies cost the host, which in a CUDA graph is nothing
+OVERLAP = 3.07  # how fully an SM's work overlaps its waits for memory, as the sharpness of `soft_max`
+
+
+class Estimate(NamedTuple):
+    nanoseconds: float  # infinite for a Config that is not meant for the product
+    limit: str = ""  # what takes the longest
+    work: Any = ""  # prints as the way in which the tiles are dealt out
+
+
+class Step(Protocol):
+    """One launch of a lowered product. Planning estimates many Steps, and makes Launches only of those it chooses."""
+
+    @property
+    def workspace(self) -> Workspace | None:
+        """The workspace that this step is the first to write."""
+
+    def estimate(self, chip: Chip) -> Estimate: ...
+
+    def launch(self, chip: Chip) -> Launch: ...
+
+
+Steps = tuple[Step, ...]
+
+
+def is_copy(step: Step) -> bool:
+    """Whether the step copies an operand."""
+    return bool(step.workspace and step.workspace.purpose)
+
+
+def copied_bytes(steps: Steps) -> int:
+    return sum([step.workspace.size for step in steps if step.workspace and is_copy(step)])
+
+
+def nanoseconds(steps: Steps, chip: Chip) -> float:
+    return sum([step.estimate(chip).nanoseconds for step in steps]) + (COPIES if copied_bytes(steps) else 0)
+
+
+def launch_list(steps: Steps, launches: Iterable[Launch]) -> LaunchList:
+    return LaunchList.of(*launches, workspaces=(step.workspace for step in steps if step.workspace))
+
+
+def soft_max(sharpness: float, *times: float) -> float:
+    """A little more than the longest of the times."""
+    return float(sum([time**sharpness for time in times]) ** (1 / sharpness))
+
+
+def limit(fixed: float, memory: float, working: float) -> str:
+    """What takes the longest, if `working` is the soft maximum of the SMs' time and that of `memory`."""
+    return "the launch" if fixed > working else "memory" if 2 * memory**OVERLAP > working**OVERLAP else "the SMs"
+
+
+class TileRates(NamedTuple):
+    """Describes a kernel that has no fitted model of its own."""
+
+    multiply_adds: float  # by one tile's SMs in a nanosecond
+    line: float  # what one element of a row of `a`, or of a column of `b`, costs to bring, in multiply-adds
+    ends: int  # filling the pipeline and storing the tile, as a length of K
+    latency: float = 0  # the fewest nanoseconds for each element of K
+    memory: float = 1  # a factor on the time of the bytes that are moved
+
+
+def tile_estimate(problem: Problem, tile_m: int, tile_n: int, places: int, rates: TileRates) -> Estimate:
+    """The time of a launch in which the chip works on `places` tiles at once, wave after wave."""
+    tiles = problem.batch_count * -(-problem.mean_m // tile_m) * -(-problem.n // tile_n)
+    waves, depth = -(-tiles // places), problem.k / problem.k_parts
+    each = (tile_m * tile_n + rates.line * (tile_m + tile_n)) / rates.multiply_adds
+    rows, cols = problem.mean_m, problem.n
+    stored = rows * cols * problem.out.dtype.itemsize // (4 if problem.complex_as_real else 1)
+    memory = rates.memory * BYTE * problem.batch_count / problem.k_parts * (problem.input_bytes + stored)
+    working = soft_max(OVERLAP, max(waves * each * (depth + rates.ends), depth * rates.latency), memory)
+    return Estimate(LAUNCH + working, limit(LAUNCH, memory, working), f"{tiles} tile(s) in {waves} wave(s)")

@@ -1,0 +1,34 @@
+"""The step that multiplies, and the workspaces in which it can leave a result for a later step."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..collective.interface import Config
+from ..core.chip import Chip
+from ..core.cost import Estimate
+from ..core.dtypes import DType
+from ..core.launch import Launch, Workspace
+from ..core.problem import Operand, Problem
+from ..core.views import dense
+
+
+class Gemm(NamedTuple):
+    problem: Problem
+    config: Config
+    workspace: Workspace | None = None
+
+    def estimate(self, chip: Chip) -> Estimate:
+        return self.config.estimate(self.problem, chip)
+
+    def launch(self, chip: Chip) -> Launch:
+        return replace(self.config.launch(self.problem, chip), output=self.problem.out.name)
+
+
+def into_workspace(problem: Problem, name: str, dtype: DType) -> tuple[Problem, Workspace]:
+    """The bare product, stored row-major in a new workspace. Groups share one matrix there, as they do in `out`."""
+    batch = (1,) * len(problem.batch) if problem.offsets else problem.batch
+    layout = dense((*batch, *problem.out_shape), dtype)
+    *steps, row_stride, _ = (stride // dtype.itemsize for stride in layout.strides)
+    batch_strides = tuple(step if extent > 1 else 0 for extent, step in zip(batch, steps, strict=True))
+    bare = problem.without_epilogue(Operand(name, dtype, batch_strides, row_stride, 1))
+    return replace(bare, accumulator=dtype), Workspace(name, layout.span[1])

@@ -1,0 +1,45 @@
+"""The order of the passes."""
+
+import functools
+
+from ..collective.interface import Config, OperandNeeds
+from ..core.chip import Chip
+from ..core.cost import Steps
+from ..core.problem import Problem
+from .chunks import chunk_k
+from .complex import complex_as_real
+from .conversion import convert, with_one_type
+from .folding import fold
+from .gaps import zero_gaps
+from .gemm import Gemm
+from .orientation import orient
+from .pieces import float32_as_pieces
+from .repacking import repack
+from .split_k import split_k
+
+# Each of these gives a simpler Problem, and the steps that must run before it.
+OPERAND_PASSES = (zero_gaps, convert, fold, orient, complex_as_real, float32_as_pieces, repack)
+
+
+def lower(problem: Problem, config: Config, chip: Chip, chunks: bool = True) -> Steps:
+    """The steps that compute `problem` with `config`, whose kernel must serve it and which must fit it.
+
+    After the OPERAND_PASSES, `split_k` and then `chunk_k` may each replace the one Gemm by several steps. Planning
+    ranks Configs without `chunks`, which add little to the time and may number thousands.
+    """
+    needs = config.needs(with_one_type(problem), chip)
+    problem, before = _prepared(problem, needs.operands)
+    steps = split_k(Gemm(problem, config), needs, chip)
+    if chunks:
+        steps = tuple(x for step in steps for x in (chunk_k(step, needs, chip) if type(step) is Gemm else [step]))
+    return before + steps
+
+
+@functools.lru_cache(maxsize=64)
+def _prepared(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
+    """Most of a kernel's Configs need the same of the operands, and so share this."""
+    before: Steps = ()
+    for rewrite in OPERAND_PASSES:
+        problem, steps = rewrite(problem, needs)
+        before += steps
+    return problem, before

@@ -1,0 +1,33 @@
+"""float32 as pieces: each operand becomes a K-major bfloat16 copy that is three times as long.
+
+`collective.pieces` has the arithmetic.
+"""
+
+from dataclasses import replace
+
+from ..collective.interface import OperandNeeds
+from ..collective.pieces import PIECES, SLICE
+from ..core.cost import Steps
+from ..core.dtypes import BFLOAT16
+from ..core.problem import Originals, Problem
+from ..kernels.auxiliary.repack import Pieces
+from ..tensors.strided import Rows
+from .copies import Lines, copied
+
+
+def float32_as_pieces(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
+    if not (needs.tensor_cores and problem.needs_pieces):
+        return problem, ()
+    originals, k = Originals(problem.a, problem.b.transposed, problem.k), PIECES * (problem.k + -problem.k % SLICE)
+    (a, first), (b, second) = (
+        copied(
+            Lines(x, problem.batch, rows, problem.k),
+            Pieces(x.dtype, Rows(x.interleaved)),
+            needs,
+            "in bfloat16 pieces",
+            BFLOAT16,
+            k,
+        )
+        for x, rows in ((originals.a, problem.m), (originals.b, problem.n))
+    )
+    return replace(problem, a=a, b=b.transposed, k=k, pieces=originals), (first, second)

@@ -1,0 +1,54 @@
+"""Repacking: an operand that the kernel cannot load, or not in vectors, is copied to aligned rows first."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..collective.interface import OperandNeeds
+from ..core.cost import Steps
+from ..core.problem import Operand, Problem
+from ..kernels.auxiliary.repack import Floats, Narrow, Repack
+from ..tensors.strided import Rows
+from .copies import Lines, copied
+
+WORD = np.dtype(np.uint32)
+
+
+def repack(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
+    if not needs.tensor_cores:
+        return problem, ()
+    # A group starts at any row, and a vector only on 16 bytes. So a grouped `a` must be K-major.
+    a, first = _repacked(Lines(problem.a, problem.batch, problem.m, problem.k), needs, bool(problem.offsets))
+    b, second = _repacked(Lines(problem.b.transposed, problem.batch, problem.n, problem.k), needs, False)
+    return replace(problem, a=a, b=b.transposed) if first or second else problem, first + second
+
+
+def _repacked(lines: Lines, needs: OperandNeeds, k_major: bool) -> tuple[Operand, Steps]:
+    """`lines` are the rows of `a` or the columns of `b`. Tensor cores take either order only in 16 and 64 bits."""
+    x = lines.operand
+    transposable = x.dtype.itemsize in (2, 8) and not x.interleaved
+    any_order = transposable and not k_major
+    if not x.interleaved and (
+        0 in (*lines.batch, lines.count, lines.length)
+        or (transposable and not needs.aligned)
+        or lines.are_aligned(needs.whole_vectors)
+        or (any_order and lines.transposed.are_aligned(needs.whole_vectors))
+    ):
+        return x, ()
+    across = any_order and lines.lie_across
+    lines = lines.transposed if across else lines
+    purpose = "to be real" if x.interleaved else "to be aligned" if transposable else "to be K-major"
+    copy, step = copied(lines, _program(lines), needs, purpose, x.dtype, lines.length)
+    return copy.transposed if across else copy, (step,)
+
+
+def _program(lines: Lines) -> Repack:
+    x = lines.operand
+    if x.dtype.itemsize > 2:
+        return Floats(x.dtype, Rows(x.interleaved))
+    if x.dtype.itemsize == 2:
+        return Narrow(WORD, 2)
+    transposes = abs(x.row_stride) < abs(x.col_stride) and lines.count > 1
+    x, _, _, length = lines.transposed if transposes else lines
+    by_words = x.aligned and x.col_stride == 1 and not any(n % 4 for n in (*x.batch_strides, x.row_stride, length))
+    return Narrow(WORD, 1, transposes, by_words)

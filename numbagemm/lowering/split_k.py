@@ -1,0 +1,50 @@
+"""Workspace split-K: where the tiles are too few to fill the chip, each part of K makes a partial product of its own.
+
+The parts take the first axis of the batch, and the tile scheduler gives each its range of K. A second launch adds them
+up in a fixed order, so a call gives the same bits every time, and only then applies the epilogue.
+"""
+
+from dataclasses import replace
+
+from ..collective.interface import Needs
+from ..collective.requirements import sums_fit_int32
+from ..core.chip import Chip
+from ..core.cost import Steps, nanoseconds
+from ..core.dtypes import INT32
+from ..core.problem import Problem
+from ..kernels.auxiliary.reduce import Reduction
+from .gemm import Gemm, into_workspace
+
+PARTIALS = "partial sums"
+SHALLOWEST_PART = 256  # of K. No kernel's step is deeper, so no part is empty.
+
+
+def split_k(gemm: Gemm, needs: Needs, chip: Chip) -> Steps:
+    problem = gemm.problem
+    if needs.split_k == "never" or problem.offsets or problem.batch[:-2] != (1,) or problem.k < 2 * SHALLOWEST_PART:
+        return (gemm,)
+    grid, most = gemm.config.grid(problem, chip), problem.k // SHALLOWEST_PART
+    if needs.split_k == "if faster":  # unasked, the workspace takes no more memory than the inputs
+        rows, cols = problem.out_shape
+        most = min(most, problem.input_bytes // max(rows * cols * problem.accumulator.itemsize, 1))
+    counts = {min(slots // grid.blocks, most) for slots in grid.slots if grid.blocks}
+    ways = [_in_parts(gemm, parts, needs) for parts in sorted(counts) if parts > 1]
+    if needs.split_k == "if faster" or not ways:
+        ways.insert(0, (gemm,))
+    return ways[0] if len(ways) == 1 else min(ways, key=lambda steps: nanoseconds(steps, chip))
+
+
+def _in_parts(gemm: Gemm, parts: int, needs: Needs) -> Steps:
+    whole = gemm.problem
+    # The partial products of int8 stay exact, whatever the epilogue computes in.
+    dtype = INT32 if sums_fit_int32(whole) and not whole.blocked else whole.accumulator
+    partial, workspace = into_workspace(replace(whole, batch=(parts, *whole.batch[1:]), k_parts=parts), PARTIALS, dtype)
+    return Gemm(partial, gemm.config, workspace), Reduction(_elements(whole), partial.out, parts, needs.operands.pdl)
+
+
+def _elements(problem: Problem) -> Problem:
+    """The problem as the reduction sees it. The partial products have combined any complex elements already."""
+    if not problem.complex_as_real:
+        return problem
+    m, n = problem.out_shape
+    return replace(problem, m=m, n=n, complex_as_real=False)

@@ -1,0 +1,46 @@
+"""What a default choice may not do, however fast it would be. A caller who names the kernel is not held to this."""
+
+import math
+
+from ..core.chip import Chip
+from ..core.cost import Steps, copied_bytes
+from ..core.problem import Operand, Problem
+from ..lowering.conversion import with_one_type
+from ..lowering.copies import MOST_GROWTH
+from ..lowering.gemm import Gemm
+
+MOST_GIBIBYTES = 8  # of 16-bit copies, which gain too little to be worth running out of memory for
+FAST_IN_PIECES = ((8, 0), (9, 0), (10, 0), (10, 3))  # on other chips, six bfloat16 products lose to one in float32
+
+
+def objection(problem: Problem, steps: Steps, chip: Chip) -> str | None:
+    if chip.capability not in FAST_IN_PIECES and any(type(x) is Gemm and x.problem.pieces for x in steps):
+        return f"the tensor cores of {chip.arch} are too slow for float32 in full precision"
+    if not (copied := copied_bytes(steps)) or has_no_rival(problem):
+        return None
+    if copies_too_much(problem, steps):
+        return f"it would need copies of more than {MOST_GROWTH} times the inputs"
+    if copied > MOST_GIBIBYTES * 2**30 and with_one_type(problem).in_halves:
+        return f"it would need copies of more than {MOST_GIBIBYTES} GiB"
+    return None
+
+
+def has_no_rival(problem: Problem) -> bool:
+    """Whether the product is 8-bit. Every tensor-core kernel then needs the same copies, and CUDA cores are slow."""
+    return with_one_type(problem).in_bytes
+
+
+def can_do_without_copies(problem: Problem) -> bool:
+    """Whether the product has float32, complex or mixed types, which only CUDA cores take as they are."""
+    return problem.is_wide or with_one_type(problem) is not problem
+
+
+def copies_too_much(problem: Problem, steps: Steps) -> bool:
+    inputs = _size(problem, problem.a, problem.m, problem.k) + _size(problem, problem.b, problem.k, problem.n)
+    return copied_bytes(steps) > MOST_GROWTH * inputs
+
+
+def _size(problem: Problem, x: Operand, rows: int, cols: int) -> int:
+    """The operand's bytes, to which a broadcast axis adds none."""
+    axes = zip((*problem.batch, rows, cols), (*x.batch_strides, x.row_stride, x.col_stride), strict=True)
+    return x.dtype.itemsize * math.prod(extent for extent, stride in axes if stride)
