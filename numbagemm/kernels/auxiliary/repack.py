@@ -25,7 +25,7 @@ from .pdl import with_pdl
 
 SIDE, WORDS = 128, 32  # of a tile: its rows, and the words in each. A word is four bytes, or one wider number.
 LINES = 16  # words that each thread reads
-BLOCK = 456  # nanoseconds of an SM for each block, fitted on an H100
+BLOCK, WIDE_BLOCK = 456, 680  # an SM's nanoseconds for each block, and if its words have 8 bytes or more, on an H100
 
 
 class RepackParams(NamedTuple):
@@ -53,8 +53,9 @@ class Repack:
     @device
     def main(self, params: RepackParams) -> None:
         shared = pointer(cuda.shared.array(SIDE * (WORDS + 1), self.unit.type))
-        matrix, start, top, across = self.locate(params)
+        matrix, down, across = self.locate(params)
         warp, lane = divide(int32(cuda.threadIdx.x), int32(WORDS))
+        top, start = int32(down * SIDE), matrix_start(params.source, batch_coordinates(matrix, params.batch))
         self.gather(shared, params, start, top, across, warp, lane)
         cuda.syncthreads()
         line, left = int32(warp * LINES), int32(across * self.written)
@@ -62,12 +63,12 @@ class Repack:
         self.write(shared, params, at, line, lane, int32(params.rows - top - line), int32(params.words - left))
 
     @device
-    def locate(self, params: RepackParams) -> tuple[int, int, int, int]:
-        """This block's matrix and where it starts in the source; and its tile's first row and place along a row."""
+    def locate(self, params: RepackParams) -> tuple[int, int, int]:
+        """This block's matrix, and the number of its tile down that and across it."""
         tiles_across = divide(int32(params.words + (self.written - 1)), int32(self.written))[0]
         rest, across = divide(int32(cuda.blockIdx.x), tiles_across)
         matrix, down = divide(rest, divide(int32(params.rows + (SIDE - 1)), int32(SIDE))[0])
-        return matrix, matrix_start(params.source, batch_coordinates(matrix, params.batch)), int32(down * SIDE), across
+        return matrix, down, across
 
     def gather(
         self, shared: Any, params: RepackParams, start: int, top: int, across: int, warp: int, lane: int
@@ -212,9 +213,10 @@ class Convert(Repack):
 
     @device
     def main(self, params: RepackParams) -> None:
-        (matrix, start, top, across), source = self.locate(params), params.source
+        (matrix, down, across), source = self.locate(params), params.source
         warp, lane = divide(int32(cuda.threadIdx.x), int32(WORDS))
-        row, col = int32(top + warp * LINES), int32(across * WORDS + lane)
+        row, col = int32(down * SIDE + warp * LINES), int32(across * WORDS + lane)
+        start = matrix_start(source, batch_coordinates(matrix, params.batch))
         start += row * source.row_stride + col * source.col_stride
         rows = int32(params.rows - row)
         stored = tuple(
@@ -260,7 +262,8 @@ class Copy(NamedTuple):
         return math.prod(self.batch) * -(-self.rows // SIDE) * -(-self.words // self.program.written)
 
     def estimate(self, chip: Chip) -> Estimate:
-        return Estimate(LAUNCH + self.blocks * BLOCK / chip.sm_count + 2 * self.workspace.size * BYTE)
+        block = BLOCK if self.program.unit.itemsize < 8 else WIDE_BLOCK
+        return Estimate(LAUNCH + self.blocks * block / chip.sm_count + 2 * self.workspace.size * BYTE)
 
     def launch(self, chip: Chip) -> Launch:
         source, target = strided(self.program.as_read(self.source)), Pointer(self.workspace.name, self.program.unit)
