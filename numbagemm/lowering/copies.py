@@ -16,26 +16,26 @@ MOST_GROWTH = 2  # of an operand, from its padding and its pieces
 
 
 class Lines(NamedTuple):
-    """An operand as `count` rows of `length` elements in each matrix. Its copy has those rows contiguous."""
+    """An operand as `rows` rows of `length` elements in each matrix. Its copy has those rows contiguous."""
 
     operand: Operand
     batch: tuple[int, ...]
-    count: int  # type: ignore[assignment]
+    rows: int
     length: int
 
     @property
     def transposed(self) -> "Lines":
-        return Lines(self.operand.transposed, self.batch, self.length, self.count)
+        return Lines(self.operand.transposed, self.batch, self.length, self.rows)
 
     @property
     def lie_across(self) -> bool:
         """Whether the operand's columns are closer to contiguous than its rows."""
-        return self.length == 1 or (abs(self.operand.row_stride) < abs(self.operand.col_stride) and self.count > 1)
+        return self.length == 1 or (abs(self.operand.row_stride) < abs(self.operand.col_stride) and self.rows > 1)
 
     def are_aligned(self, whole_vectors: bool) -> bool:
         x = self.operand
         ragged = whole_vectors and not x.padded and self.length * x.dtype.itemsize % TMA_ALIGNMENT
-        return not (ragged or x.interleaved or tma_fault(x, self.batch, self.count, self.length))
+        return not (ragged or x.interleaved or tma_fault(x, self.batch, self.rows, self.length))
 
 
 def copied(
@@ -47,8 +47,8 @@ def copied(
     pitch = size + -size % (L2_LINE if in_l2_lines else TMA_ALIGNMENT)
 
     batch = tuple(extent if stride else 1 for extent, stride in zip(lines.batch, x.batch_strides, strict=True))
-    *steps, row_stride, _ = (stride // dtype.itemsize for stride in dense((*batch, lines.count, pitch), INT8).strides)
+    *steps, row_stride, _ = (stride // dtype.itemsize for stride in dense((*batch, lines.rows, pitch), INT8).strides)
     batch_strides = tuple(step if extent > 1 else 0 for extent, step in zip(batch, steps, strict=True))
     copy = Operand(f"{x.name} {program.verb}", dtype, batch_strides, row_stride, 1, padded=True)
-    workspace = Workspace(copy.name, math.prod(batch) * lines.count * pitch, purpose)
-    return copy, Copy(program, x, batch, lines.count, lines.length, pitch, workspace, needs.pdl)
+    workspace = Workspace(copy.name, math.prod(batch) * lines.rows * pitch, purpose)
+    return copy, Copy(program, x, batch, lines.rows, lines.length, pitch, workspace, needs.pdl)

@@ -29,7 +29,7 @@ def _repacked(lines: Lines, needs: OperandNeeds, k_major: bool) -> tuple[Operand
     transposable = x.dtype.itemsize in (2, 8) and not x.interleaved
     any_order = transposable and not k_major
     if not x.interleaved and (
-        0 in (*lines.batch, lines.count, lines.length)
+        0 in (*lines.batch, lines.rows, lines.length)
         or (transposable and not needs.aligned)
         or lines.are_aligned(needs.whole_vectors)
         or (any_order and lines.transposed.are_aligned(needs.whole_vectors))
@@ -48,7 +48,7 @@ def _program(lines: Lines) -> Repack:
         return Floats(x.dtype, Rows(x.interleaved))
     if x.dtype.itemsize == 2:
         return Narrow(WORD, 2)
-    transposes = abs(x.row_stride) < abs(x.col_stride) and lines.count > 1
+    transposes = abs(x.row_stride) < abs(x.col_stride) and lines.rows > 1
     x, _, _, length = lines.transposed if transposes else lines
     by_words = x.aligned and x.col_stride == 1 and not any(n % 4 for n in (*x.batch_strides, x.row_stride, length))
     return Narrow(WORD, 1, transposes, by_words)

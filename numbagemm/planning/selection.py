@@ -1,13 +1,11 @@
 """Which kernel and Config serve a Problem. Each candidate is lowered to steps, and the estimates of those decide."""
 
-import contextlib
 import functools
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..collective.interface import Config, Kernel
 from ..core.chip import Chip
-from ..core.cost import Steps, copied_bytes, launch_list, nanoseconds
+from ..core.cost import Steps, copied_bytes, launch_list
 from ..core.launch import Launch, LaunchList
 from ..core.notices import warn_once
 from ..core.problem import Problem
@@ -15,19 +13,13 @@ from ..kernels.registry import KERNELS
 from ..lowering.conversion import with_one_type
 from ..lowering.folding import folded
 from ..lowering.gemm import Gemm
-from ..lowering.orientation import stores_transposed
 from ..lowering.passes import lower
 from . import limits
-from .shortlist import MOST_KERNELS, candidates, shortlist
+from .ranking import Option, options_of, ranked, refusal, small_batch_config
+from .shortlist import MOST_KERNELS, candidates
 from .stored import restored, workload
 
 WORTH_TIMING = 1.5  # times the best estimate
-
-
-class Option(NamedTuple):
-    config: Config
-    steps: Steps
-    nanoseconds: float
 
 
 class Choice(NamedTuple):
@@ -59,16 +51,6 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
     if tuned := _tuned(problem, chip, kernel):
         return tuned
     return _named(problem, chip, KERNELS[kernel]) if kernel else _default(problem, chip)
-
-
-def refusal(kernel: Kernel, problem: Problem, chip: Chip, config: Config | None = None) -> str | None:
-    """Why the kernel cannot serve the problem, whichever passes come first."""
-    offered = with_one_type(problem)
-    config = config or _small_batch_config(kernel, offered, chip)
-    folds = config is None or config.needs(offered, chip).operands.folds
-    whole = folded(offered) if folds else offered
-    reason = kernel.refusal(whole, chip)
-    return kernel.refusal(offered, chip) if reason and whole.fold else reason
 
 
 def _require_served(kernel: Kernel, problem: Problem, chip: Chip, config: Config | None = None) -> None:
@@ -105,10 +87,8 @@ def _tuned(problem: Problem, chip: Chip, name: str | None) -> Choice | None:
 def _named(problem: Problem, chip: Chip, kernel: Kernel) -> Choice:
     """A named kernel makes no copy that it can do without, so that naming one is a way to save memory."""
     _require_served(kernel, problem, chip)
-    options = _options(kernel, problem, chip)
-    fewest = min(copied_bytes(option.steps) > 0 for option in options)
-    options = [option for option in options if (copied_bytes(option.steps) > 0) == fewest]
-    return _fastest(problem, chip, kernel, options, [])
+    options = options_of(kernel, problem, chip)
+    return _fastest(problem, chip, kernel, [x for x in options if not copied_bytes(x.steps)] or options, [])
 
 
 def _default(problem: Problem, chip: Chip) -> Choice:
@@ -131,9 +111,9 @@ def _default(problem: Problem, chip: Chip) -> Choice:
             )
             continue
         options = []
-        for option in _options(kernel, problem, chip, copying=not contenders):
+        for option in options_of(kernel, problem, chip, copying=not contenders):
             if why := limits.objection(problem, option.steps, chip):
-                reasons.setdefault(why, f"kernel={kernel.name!r} is no default with {option.config}: {why}")
+                reasons.setdefault(why, f"kernel={kernel.name!r} is no default here: {why}")
             else:
                 options.append(option)
         if options:
@@ -152,30 +132,8 @@ def _untried(kernel: Kernel, chip: Chip) -> bool:
 
 def _in_order(problem: Problem, chip: Chip) -> list[Kernel]:
     """A batch of small matrices is bound by memory, so the simplest kernel with a Config for it goes first."""
-    small = [x for x in reversed(KERNELS.values()) if _small_batch_config(x, problem, chip)]
+    small = [x for x in reversed(KERNELS.values()) if small_batch_config(x, problem, chip)]
     return small + [kernel for kernel in KERNELS.values() if kernel not in small]
-
-
-def _small_batch_config(kernel: Kernel, problem: Problem, chip: Chip) -> Config | None:
-    def config_for(problem: Problem) -> Config | None:
-        return kernel.small_batch_config(problem.transposed if stores_transposed(problem, "rows") else problem, chip)
-
-    if problem.batch_count == 1 or not (config := config_for(problem)):
-        return None
-    return config_for(folded(problem)) if config.needs(problem, chip).operands.folds else config
-
-
-def _options(kernel: Kernel, problem: Problem, chip: Chip, copying: bool = True) -> list[Option]:
-    """The kernel's ways to compute the problem, the fastest first. Unless `copying`, only those with no copies."""
-    offered = with_one_type(problem)
-    small = _small_batch_config(kernel, offered, chip)
-    return _ranked(problem, [small] if small else shortlist(kernel, folded(offered), chip), chip, copying)
-
-
-def _ranked(problem: Problem, configs: Iterable[Config], chip: Chip, copying: bool = True) -> list[Option]:
-    lowered = ((config, lower(problem, config, chip, chunks=False)) for config in configs)
-    options = [Option(x, steps, nanoseconds(steps, chip)) for x, steps in lowered if copying or not copied_bytes(steps)]
-    return sorted(options, key=lambda option: option.nanoseconds)
 
 
 def _fastest(problem: Problem, chip: Chip, kernel: Kernel, options: list[Option], reasons: list[str]) -> Choice:
@@ -185,7 +143,7 @@ def _fastest(problem: Problem, chip: Chip, kernel: Kernel, options: list[Option]
     if parts > 1:
         work = f"K in {parts} parts and {work}"
     why = f"of {len(options)} Config(s) it should finish first"
-    if _small_batch_config(kernel, with_one_type(problem), chip):
+    if small_batch_config(kernel, with_one_type(problem), chip):
         why = "the matrices are small, and it has a Config for those"
     return _choice(problem, chip, kernel, config, [*reasons, f"{why}: {_time(time)}, limited by {limit}, with {work}"])
 
@@ -216,13 +174,7 @@ class MatmulJob(NamedTuple):
 
     def variants(self, chip: Chip) -> dict[Any, "MatmulJob"]:
         name, own, *_ = self.choice(chip)
-        options = _ranked(self.problem, candidates(KERNELS[name], folded(with_one_type(self.problem)), chip), chip)
+        options = ranked(self.problem, candidates(KERNELS[name], folded(with_one_type(self.problem)), chip), chip)
         if len(options) >= MOST_KERNELS:
             options = [option for option in options if option.nanoseconds <= WORTH_TIMING * options[0].nanoseconds]
-        variants = {config: MatmulJob(self.problem, name, config) for config in (own, *(x.config for x in options))}
-        return {config: variant for config, variant in variants.items() if variant._fits(chip)}
-
-    def _fits(self, chip: Chip) -> bool:
-        with contextlib.suppress(ValueError):
-            return bool(self.choice(chip))
-        return False
+        return {config: MatmulJob(self.problem, name, config) for config in (own, *(x.config for x in options))}

@@ -14,7 +14,7 @@ import numbagemm as ng
 from numbagemm.core import dtypes
 from numbagemm.core.views import dense
 from numbagemm.kernels.registry import KERNELS
-from numbagemm.planning.selection import refusal
+from numbagemm.planning.ranking import refusal
 from numbagemm.planning.shapes import Fused
 from numbagemm.runtime import devices
 from numbagemm.runtime.emulated import ARCHITECTURES

@@ -17,10 +17,9 @@ from .promotion import BlockPromotion, PiecesPromotion, instruction_width, k_gra
 
 def build(problem: Problem, config: HopperConfig) -> Hopper:
     batch, k, warps, tile_m, tile_n = problem.batch, problem.k, config.warps, config.tile_m, config.tile_n
+    scheduler = scheduler_for(problem, tile_m, tile_n, config.cluster, k_granule(problem))
     if config.split > 1:
-        scheduler = ClusterSplitKScheduler(tile_m, tile_n, 1, 1, problem.k_parts > 1, k_granule(problem))
-    else:
-        scheduler = scheduler_for(problem, tile_m, tile_n, config.cluster, k_granule(problem))  # type: ignore[assignment]
+        scheduler = ClusterSplitKScheduler(**vars(scheduler))
     a = OperandTile.of(problem.a, batch, problem.m, k, tile_m, sharers=scheduler.cluster_n, trimmed=not problem.offsets)
     b = OperandTile.of(problem.b.transposed, batch, problem.n, k, tile_n, sharers=scheduler.cluster_m, trimmed=True)
 
