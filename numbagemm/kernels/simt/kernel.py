@@ -181,10 +181,8 @@ class Simt:
     def main(self, params: SimtParams) -> None:
         shared = pointer(cuda.shared.array(self.shared_size, self.number, alignment=ALIGNMENT))
         acc, batch = registers(SPAN**2, self.number), registers(self.batch_axes, self.integer)
-        thread, epilogue_state = (
-            cuda.threadIdx.x & self.threads - 1,
-            registers(self.epilogue.state_words, uint32),
-        )  # the mask tells its range
+        thread = cuda.threadIdx.x & self.threads - 1  # the mask tells the compiler its range
+        epilogue_state = registers(self.epilogue.state_words, uint32)
         self.epilogue.start(params.epilogue, epilogue_state)
         tile = self.integer(cuda.blockIdx.x)
         while tile < params.tiles:

@@ -90,10 +90,8 @@ class Blackwell(TmaMainloop):
                 self.pipeline.consumer_release(shared, state)
                 state = self.pipeline.advance(state)
             self.accumulators.producer_commit(shared, acc_state)
-            acc_state, cluster_tile = (
-                self.accumulators.advance(acc_state),
-                self.scheduler.after(params.tiling, cluster_tile),
-            )
+            acc_state = self.accumulators.advance(acc_state)
+            cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
 
     @device
     def mma_stage(self, acc: int, shared: int, state: PipelineState, use_acc: bool) -> None:
@@ -127,10 +125,8 @@ class Blackwell(TmaMainloop):
             self.store.prefetch(params.store, strip)
             address = self.accumulators.consumer_take(shared, base, acc_state) + (top << LANE_SHIFT)
             self.store_strip(params, shared, staging, acc_state, address, strip, epilogue_state)
-            acc_state, cluster_tile = (
-                self.accumulators.advance(acc_state),
-                self.scheduler.after(params.tiling, cluster_tile),
-            )
+            acc_state = self.accumulators.advance(acc_state)
+            cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         self.store.end(params.store, epilogue_state)
 
     @device

@@ -105,15 +105,8 @@ class Promoting(Hopper):
         while self.scheduler.exists(params.tiling, cluster_tile):
             strip = self.strip(params, cluster_tile, rank, warp)
             self.store.prefetch(params.store, strip)
-            state = self.mainloop(
-                acc,
-                params,
-                shared,
-                state,
-                warp,
-                strip,
-                self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps),
-            )
+            k_range = self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps)
+            state = self.mainloop(acc, params, shared, state, warp, strip, k_range)
             if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp):
                 break
             self.store.convert(acc, words, epilogue_state, params.store, strip)
@@ -262,15 +255,14 @@ class PiecesPromotion(Promoting):
             states = state, second, self.pipeline.advance(second)
             stages = tuple(self.descriptors(shared, states[i], warp, 0) for i in unroll(PIECES))
             for first in unroll(0, PIECES * SLICES, self.interval):
-                for stage in unroll(
-                    -(-first // SLICES), -(-(first + self.interval) // SLICES)
-                ):  # the stages that these pieces are first to need
+                # Wait for the stages that these pieces are first to need, and release those they are last to need.
+                for stage in unroll(-(-first // SLICES), -(-(first + self.interval) // SLICES)):
                     self.pipeline.consumer_wait(shared, states[stage])
                 self.ping_pong.take(warp)
                 self.start_pieces(partial, stages, first)
                 self.ping_pong.give(warp)
                 wgmma.wait(partial, pending=0)
-                for stage in unroll(first // SLICES, (first + self.interval) // SLICES):  # and last to need
+                for stage in unroll(first // SLICES, (first + self.interval) // SLICES):
                     self.pipeline.consumer_release(shared, states[stage])
                 self.promote(acc, partial)
             state = self.pipeline.advance(states[2])
