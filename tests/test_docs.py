@@ -90,7 +90,7 @@ def test_the_benchmark_takes_its_options(words):
 def test_what_the_docs_quote_is_the_source():
     ((_, routine),) = snippets("ptx")
     assert routine in (ROOT / "ptx/conversions.ptx").read_text(encoding="utf-8")
-    (signature,) = (code for _, code in snippets("text") if code.startswith("ng.matmul("))
+    (signature,) = (code for _, code in snippets("text") if code.startswith("ng.matmul(a, b"))
     exec(f"def {signature.strip().removeprefix('ng.')}: pass", scope := {})
     ours = inspect.signature(ng.matmul).parameters.values()
     assert [x.replace(annotation=x.empty) for x in ours] == list(inspect.signature(scope["matmul"]).parameters.values())

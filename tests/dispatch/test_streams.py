@@ -15,7 +15,7 @@ from support import F16, F32, F64, assert_equal, chip_for, eventually, integers
 
 import numbagemm as ng
 from numbagemm.kernels.registry import KERNELS
-from numbagemm.runtime import gpu
+from numbagemm.runtime import gpu, pools
 
 pytestmark = pytest.mark.gpu
 A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
@@ -198,7 +198,9 @@ def test_an_input_may_be_dropped_when_the_named_stream_is_also_the_current_one(t
 
 @pytest.mark.parametrize("threads", [False, True], ids=["alone", "beside a thread"])
 @pytest.mark.parametrize("side", [64, 12_000], ids=["small", "large"])
-def test_a_dropped_result_is_not_reused_while_another_stream_reads_it(torch, side, threads):
+def test_a_dropped_result_is_not_reused_while_another_stream_reads_it(torch, side, threads, monkeypatch):
+    # A new pool has no other free memory that it could prefer.
+    monkeypatch.setattr(gpu.get(0), "memory", pools.memory_of(gpu.get(0)))
     a, stream, addresses = ng.to_device(np.ones((side, 8), F16)), torch.cuda.Stream(), set()
     with ThreadPoolExecutor(1) as pool:
         if threads:

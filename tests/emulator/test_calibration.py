@@ -65,7 +65,7 @@ def test_mma_takes_each_element_from_the_same_lane_and_register(k, a, b, type):
     data[:, 8:12] = integers((64, 4), F32)
     body = f""".reg .f32 c<4>;
         ld.v4.b32 {{r0, r1, r2, r3}}, [own]; ld.v2.b32 {{r4, r5}}, [own+16]; ld.v4.f32 {{c0, c1, c2, c3}}, [own+32];
-        sm80.sync.aligned.m16n8k{k}.row.col.f32.{type}.{type}.f32
+        mma.sync.aligned.m16n8k{k}.row.col.f32.{type}.{type}.f32
             {{c0, c1, c2, c3}}, {{{a}}}, {{{b}}}, {{c0, c1, c2, c3}};
         st.v4.f32 [own+32], {{c0, c1, c2, c3}};"""
     np.testing.assert_array_equal(emulated(body, data, 64)[:, 8:12], on_the_gpu(body, data, 64)[:, 8:12])
@@ -89,7 +89,7 @@ def test_mma_of_bytes_deals_alike(form, a, b, d):
     )
     body = f""".reg .b32 c<4>;
         ld.v4.b32 {{r0, r1, r2, r3}}, [own]; ld.v2.b32 {{r4, r5}}, [own+16]; ld.v4.b32 {{c0, c1, c2, c3}}, [own+32];
-        sm80.sync.aligned.{form} {{{d}}}, {{{a}}}, {{{b}}}, {{{d}}};
+        mma.sync.aligned.{form} {{{d}}}, {{{a}}}, {{{b}}}, {{{d}}};
         st.v4.b32 [own+32], {{c0, c1, c2, c3}};"""
     np.testing.assert_array_equal(emulated(body, data, 64).view(types[2]), on_the_gpu(body, data, 64).view(types[2]))
 
@@ -119,7 +119,7 @@ def test_dmma_deals_and_rounds_alike(m, k):
     loads = "".join(f"ld.f64 f{i}, [own+{i // 8 * 2048 + i % 8 * 8}];" for i in range(16))
     a, b, d = listed(0, m * k // 32), listed(8, k // 4), listed(12, m // 4)
     body = f""".reg .f64 f<16>; {loads}
-        sm80.sync.aligned.m{m}n8k{k}.row.col.f64.f64.f64.f64 {d}, {a}, {b}, {d};
+        mma.sync.aligned.m{m}n8k{k}.row.col.f64.f64.f64.f64 {d}, {a}, {b}, {d};
         st.v2.f64 [own], {{f12, f13}}; st.v2.f64 [own+16], {{f14, f15}};"""
     data = np.random.default_rng(0).standard_normal((64, 8))
     np.testing.assert_array_equal(emulated(body, data), on_the_gpu(body, data))

@@ -99,7 +99,7 @@ def test_tcgen05_has_its_instructions_and_no_spill_or_call(index, layout, dtype,
     cubin, log = compiler.link(launch, chip, "cubin")
     sass = sass_of(cubin, tmp_path)
     assert " 0 bytes stack frame, 0 bytes spill stores" in log and chip.arch in log
-    # ptxas ends every sm100.dealloc with two calls of traps, for a bad address.
+    # ptxas ends every tcgen05.dealloc with two calls of traps, for a bad address.
     assert not re.search(r"\b(CALL(?!.*guardrail_trap)|LDL|STL)\b", sass)
     product = ("UTCQMMA" if dtype == E4M3 else "UTCHMMA") + (".2CTA " if config.blocks == 2 else " ")
     assert all(name in sass for name in (product, "UTCBAR", "LDTM.16dp256bit", "UTCATOMSWS", "UTMALDG", "UTMASTG"))
