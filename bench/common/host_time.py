@@ -38,7 +38,7 @@ def first_call(dtype: str = "bfloat16") -> dict[str, float]:
 
 
 def repeated_call() -> dict[str, float]:
-    """Seconds to queue a product small enough that the GPU keeps up."""
+    """Seconds to queue a product, in runs too short to fill the GPU's queue."""
     tensors = a, b, out = [torch.randn(128, 128, dtype=torch.bfloat16, device="cuda") for _ in range(3)]
     numbas, cupys = [ng.to_device(x) for x in tensors], [cupy.from_dlpack(x) for x in tensors]
     plan, other, (x, y, z) = ng.plan(*numbas), cuda.stream(), numbas
@@ -64,12 +64,12 @@ def copying_call() -> float:
 
 
 def _readme_calls() -> dict[str, Callable[[], object]]:
-    """The first call of README.md's example, on float16 Numba arrays made as there, with and without `out`."""
-    x, w = (ng.to_device(np.random.randn(128, 128).astype(np.float16)) for _ in range(2))
+    """The product of README.md's example, with and without `out`."""
+    x, w = (ng.to_device(np.random.randn(rows, 4096).astype(np.float16)) for rows in (2048, 6144))
     out = ng.matmul(x, w, transpose_b=True)
     return {
-        "`ng.matmul(x, w, transpose_b=True)`, Numba": lambda: ng.matmul(x, w, transpose_b=True),
-        "`ng.matmul(x, w, out, transpose_b=True)`, Numba": lambda: ng.matmul(x, w, out, transpose_b=True),
+        "The README's `ng.matmul(x, w, transpose_b=True)`": lambda: ng.matmul(x, w, transpose_b=True),
+        "The same with `out`": lambda: ng.matmul(x, w, out, transpose_b=True),
     }
 
 
