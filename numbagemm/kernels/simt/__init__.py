@@ -30,7 +30,8 @@ COSTS = {
     Block(16, 256): (330, 353),
     Block(16, 64): (85.5, 108),
 }
-STEP_LATENCY, LAUNCH = 291, 2165  # of those waits, and of the launch with its first and last ones
+COMPLEX = {64: 1.5, 32: 1.5, 16: 1.1}  # a factor on those, beyond that of the wider numbers, for each tile
+STEP_LATENCY, LAUNCH = 291, 2165  # of a step's waits, and of the launch with its first and last ones
 CACHED_BYTES = 2**25  # of inputs, past which a step waits for memory and not for L2
 
 
@@ -76,7 +77,9 @@ class Config:
 def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
     tiles, steps = _tiles(problem, block.tile), -(-problem.k // (problem.k_parts * block.depth))
     number, blocks = _acc_type(problem), -(-tiles // chip.sm_count)  # on the busiest SM
-    step, tile = (cost * number.itemsize / 4 * (1.5 if number.kind == "c" else 1) for cost in COSTS[block])
+    step, tile = (
+        cost * number.itemsize / 4 * (COMPLEX[block.tile] if number.kind == "c" else 1) for cost in COSTS[block]
+    )
     in_l2 = problem.batch_count // problem.k_parts * problem.input_bytes <= CACHED_BYTES
     waves = -(-blocks // _resident(problem, block))
     working, waiting = blocks * (steps * step + tile), waves * steps * STEP_LATENCY * (1 if in_l2 else 2)
