@@ -30,8 +30,9 @@ COSTS = {
     Block(16, 256): (330, 353),
     Block(16, 64): (85.5, 108),
 }
-COMPLEX = {64: 1.5, 32: 1.5, 16: 1.1}  # a factor on those, beyond that of the wider numbers, for each tile
+COMPLEX = {64: 1.7, 32: 1.7, 16: 1.2}  # a factor on those, beyond that of the wider numbers, for each tile
 STEP_LATENCY, LAUNCH = 291, 2165  # of a step's waits, and of the launch with its first and last ones
+COMPLEX128_LATENCY = 2300  # of a step, wherever the inputs lie
 CACHED_BYTES = 2**25  # of inputs, past which a step waits for memory and not for L2
 
 
@@ -82,7 +83,8 @@ def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
     )
     in_l2 = problem.batch_count // problem.k_parts * problem.input_bytes <= CACHED_BYTES
     waves = -(-blocks // _resident(problem, block))
-    working, waiting = blocks * (steps * step + tile), waves * steps * STEP_LATENCY * (1 if in_l2 else 2)
+    latency = COMPLEX128_LATENCY if number == dtypes.COMPLEX128 else STEP_LATENCY * (1 if in_l2 else 2)
+    working, waiting = blocks * (steps * step + tile), waves * steps * latency
     limit = "the launch" if max(working, waiting) < LAUNCH else "the SMs" if working > waiting else "latency"
     return Estimate(LAUNCH + max(working, waiting), limit, f"{tiles} tile(s) in {waves} wave(s)")
 
