@@ -89,14 +89,12 @@ def test_plain_arrays_at_odd_offsets():
     assert (ng.grouped_matmul(a, b, [0, 100, 250, 256], transpose_a=True) == 36).all()
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "config",
     [
-        pytest.param(config, marks=[chip_for(kernel), *[pytest.mark.wide] * (config != usual)])
-        for kernel, configs, usual in [
-            ("wgmma", ALL_CONFIGS, ALL_CONFIGS[1]),
-            ("tcgen05", tcgen05_cases.ALL_CONFIGS, None),
-        ]
+        pytest.param(config, marks=chip_for(kernel))
+        for kernel, configs in [("wgmma", ALL_CONFIGS), ("tcgen05", tcgen05_cases.ALL_CONFIGS)]
         for config in configs
     ],
     ids=str,

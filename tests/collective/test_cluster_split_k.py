@@ -108,7 +108,7 @@ def test_int8_is_summed_exactly_before_an_epilogue_in_float32(config):
     check_fused(a, b, out, config=config, scale_a=0.5)
 
 
-@pytest.mark.parametrize(("config", "stack"), some([(x, y) for y in ((), (2,)) for x in EACH_KIND], 1, 2), ids=str)
+@pytest.mark.parametrize(("config", "stack"), some([(x, y) for y in ((), (2,)) for x in EACH_KIND], 2), ids=str)
 def test_the_epilogue_runs_once_after_the_sum(config, stack):
     a, b, out = split_operands(config, out_dtype=F32, layout="NT", stacks=(stack, stack))
     options = {name: x for forms in each_option(stack, *out.shape[-2:], DEEP).values() for name, x in forms[-1].items()}

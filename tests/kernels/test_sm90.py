@@ -141,7 +141,8 @@ def test_each_call_sees_the_one_before():
     np.testing.assert_array_equal(wide(ng.to_host(here)), wide(np.roll(values, 300, axis=0)))
 
 
-@pytest.mark.parametrize(("shifted", "order"), sweep(range(2), "NTRS", usual=1))
+@pytest.mark.wide
+@pytest.mark.parametrize(("shifted", "order"), sweep(range(2), "NTRS"))
 def test_only_the_operand_that_tma_cannot_address_is_repacked(shifted, order):
     for shape in (130, 136, 72), (1, 8, 7), (67, 72, 1), (259, 264, 333):
         arrays = list(operands(*shape, layout="NT", stacks=((2,), (2,))))
