@@ -124,7 +124,8 @@ def test_any_options_on_each_kernel(kernel, number):
 
 
 @pytest.mark.filterwarnings("ignore:.*uses a slower kernel")
-@pytest.mark.parametrize("number", [0, *(pytest.param(i, marks=pytest.mark.wide) for i in range(1, 16))])
+@pytest.mark.wide
+@pytest.mark.parametrize("number", range(16))
 def test_any_groups_on_any_architecture(number):
     """A GPU takes them all itself. Whole vectors of rows are favoured, as those are what alignment is compiled for."""
 

@@ -25,7 +25,7 @@ CASES += [("tcgen05", form) for form in FORMS if "blocks" not in form]
 
 @pytest.mark.parametrize(
     ("kernel", "form"),
-    [kernel_case(*x, usual=x in [("wgmma", "blocks"), ("wgmma", "numbers")]) for x in CASES],
+    [kernel_case(*x, usual=x == ("wgmma", "blocks")) for x in CASES],
 )
 def test_two_scales_may_underflow_or_overflow_together(kernel, form):
     """The result is in range each time. Powers of two leave it exact."""

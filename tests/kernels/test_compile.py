@@ -41,7 +41,7 @@ def variants():
         yield sm90.CONFIGS[0], "NT", F16, out_dtype, 63, out_dtype == F16
 
 
-@pytest.mark.parametrize(("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 1, -3), ids=str)
+@pytest.mark.parametrize(("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 1), ids=str)
 def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, out_dtype, n, with_c, tmp_path):
     a, b, out = operands(63, n, 64, dtype, out_dtype, layout)
     launch = pinned(problem_of(a, b, out, out if with_c else None), config, H100).launch

@@ -72,7 +72,8 @@ IN_PIECES = [
 ]
 
 
-@pytest.mark.parametrize("config", some(IN_PIECES, 0), ids=str)
+@pytest.mark.wide
+@pytest.mark.parametrize("config", IN_PIECES, ids=str)
 def test_every_config_in_pieces(config):
     for shape in SHAPES:
         a, b, out = operands(*shape, F32)
