@@ -48,6 +48,6 @@ def tiling_refusal(problem: Problem, chip: Chip) -> str | None:
         return f"it is built on PTX, which {chip.name} cannot run"
     if len(batch) > BATCH_AXES:
         return f"it takes up to {BATCH_AXES} stack axes that cannot be merged, not {len(batch)}"
-    if problem.batch_count * -(-problem.mean_m // 16) * -(-problem.n // 16) >= 2**30:
+    if problem.tiles(16, 16) >= 2**30:
         return f"it counts tiles in 32 bits, and a result of {(*batch, problem.m, problem.n)} has too many"
     return None

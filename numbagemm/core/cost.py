@@ -76,7 +76,7 @@ class TileRates(NamedTuple):
 
 def tile_estimate(problem: Problem, tile_m: int, tile_n: int, places: int, rates: TileRates) -> Estimate:
     """The time of a launch in which the chip works on `places` tiles at once, wave after wave."""
-    tiles = problem.batch_count * -(-problem.mean_m // tile_m) * -(-problem.n // tile_n)
+    tiles = problem.tiles(tile_m, tile_n)
     waves, depth = -(-tiles // places), problem.k / problem.k_parts
     each = (tile_m * tile_n + rates.line * (tile_m + tile_n)) / rates.multiply_adds
     rows, cols = problem.mean_m, problem.n

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .dtypes import FP8, PTX_BYTES, PTX_TYPES, SINGLES, DType
+from .views import dense
 
 BATCH_AXES = 3  # that a tensor map has room for
 SCALE_BLOCK = 128  # the length of K that a block scale covers
@@ -23,6 +24,13 @@ class Operand:
     offset: int = 0  # the bytes from the start of the named array to its own
     padded: bool = False  # whether zeros fill each contiguous line up to 16 bytes, as in a copy
     interleaved: bool = False  # whether its rows (for `b`, columns) are real and imaginary parts in turn
+
+    @classmethod
+    def row_major(cls, name: str, dtype: DType, batch: tuple[int, ...], rows: int, cols: int) -> "Operand":
+        """The operand that fills a new workspace. An axis of `batch` with one matrix is broadcast."""
+        *steps, row_stride, _ = (stride // dtype.itemsize for stride in dense((*batch, rows, cols), dtype).strides)
+        batch_strides = tuple(step if extent > 1 else 0 for extent, step in zip(batch, steps, strict=True))
+        return cls(name, dtype, batch_strides, row_stride, 1)
 
     @property
     def by_columns(self) -> bool:
@@ -136,6 +144,10 @@ class Problem:
     def mean_m(self) -> int:
         """The rows of an average group, or else `m`. It serves to estimate the work."""
         return -(-self.m // max(self.batch_count, 1)) if self.offsets else self.m
+
+    def tiles(self, tile_m: int, tile_n: int) -> int:
+        """The tiles of that size that cover the whole batch, if every group has `mean_m` rows."""
+        return self.batch_count * -(-self.mean_m // tile_m) * -(-self.n // tile_n)
 
     @property
     def out_shape(self) -> tuple[int, int]:

@@ -1,14 +1,14 @@
 """The layout of a copy of an operand, which conversion, pieces and repacking share."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..collective.interface import OperandNeeds
-from ..core.dtypes import INT8, DType
+from ..core.dtypes import DType
 from ..core.launch import Workspace
 from ..core.problem import Operand
 from ..core.tensor_map import TMA_ALIGNMENT
-from ..core.views import dense
 from ..kernels.auxiliary.repack import Copy, Repack
 from ..tensors.tma import L2_LINE, tma_fault
 
@@ -47,8 +47,7 @@ def copied(
     pitch = size + -size % (L2_LINE if in_l2_lines else TMA_ALIGNMENT)
 
     batch = tuple(extent if stride else 1 for extent, stride in zip(lines.batch, x.batch_strides, strict=True))
-    *steps, row_stride, _ = (stride // dtype.itemsize for stride in dense((*batch, lines.rows, pitch), INT8).strides)
-    batch_strides = tuple(step if extent > 1 else 0 for extent, step in zip(batch, steps, strict=True))
-    copy = Operand(f"{x.name} {program.verb}", dtype, batch_strides, row_stride, 1, padded=True)
-    workspace = Workspace(copy.name, math.prod(batch) * lines.rows * pitch, purpose)
+    name = f"{x.name} {program.verb}"
+    copy = replace(Operand.row_major(name, dtype, batch, lines.rows, pitch // dtype.itemsize), padded=True)
+    workspace = Workspace(name, math.prod(batch) * lines.rows * pitch, purpose)
     return copy, Copy(program, x, batch, lines.rows, lines.length, pitch, workspace, needs.pdl)

@@ -27,8 +27,5 @@ class Gemm(NamedTuple):
 def into_workspace(problem: Problem, name: str, dtype: DType) -> tuple[Problem, Workspace]:
     """The bare product, stored row-major in a new workspace. Groups share one matrix there, as they do in `out`."""
     batch = (1,) * len(problem.batch) if problem.offsets else problem.batch
-    layout = dense((*batch, *problem.out_shape), dtype)
-    *steps, row_stride, _ = (stride // dtype.itemsize for stride in layout.strides)
-    batch_strides = tuple(step if extent > 1 else 0 for extent, step in zip(batch, steps, strict=True))
-    bare = problem.without_epilogue(Operand(name, dtype, batch_strides, row_stride, 1))
-    return replace(bare, accumulator=dtype), Workspace(name, layout.span[1])
+    bare = problem.without_epilogue(Operand.row_major(name, dtype, batch, *problem.out_shape))
+    return replace(bare, accumulator=dtype), Workspace(name, dense((*batch, *problem.out_shape), dtype).span[1])

@@ -70,7 +70,7 @@ class Blocking:
         return Needs(OperandNeeds(aligned=self.repack, whole_vectors=True), truncates=problem.truncates)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
-        tiles = problem.batch_count * -(-problem.m // self.tile_m) * -(-problem.n // self.tile_n)
+        tiles = problem.tiles(self.tile_m, self.tile_n)
         return Grid(tiles, (chip.sm_count * min(chip.shared_bytes // max(self.shared_bytes, 1), MOST_RESIDENT),))
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:

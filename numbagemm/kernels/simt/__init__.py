@@ -49,7 +49,8 @@ class Config:
     def blocks(self, problem: Problem, chip: Chip) -> list[Block]:
         """The sizes of block, of which a launch takes the fastest. Parts of K that fit at once take the largest."""
         largest, *smaller = (block for block in COSTS if block.tile == self.tile)
-        fit = problem.k_parts > 1 and _tiles(problem, self.tile) <= chip.sm_count * _resident(problem, largest)
+        tiles = problem.tiles(self.tile, self.tile)
+        fit = problem.k_parts > 1 and tiles <= chip.sm_count * _resident(problem, largest)
         return [largest] if fit else [largest, *smaller]
 
     def misfit(self, problem: Problem, chip: Chip) -> None:
@@ -62,9 +63,8 @@ class Config:
         return Needs(OperandNeeds(tensor_cores=False, stores="any"), "if faster" if splits else "never")
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
-        return Grid(
-            _tiles(problem, self.tile), tuple(chip.sm_count * _resident(problem, x) for x in self.blocks(problem, chip))
-        )
+        slots = tuple(chip.sm_count * _resident(problem, block) for block in self.blocks(problem, chip))
+        return Grid(problem.tiles(self.tile, self.tile), slots)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         return min(_estimate(problem, block, chip) for block in self.blocks(problem, chip))
@@ -76,7 +76,7 @@ class Config:
 
 
 def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
-    tiles, steps = _tiles(problem, block.tile), -(-problem.k // (problem.k_parts * block.depth))
+    tiles, steps = problem.tiles(block.tile, block.tile), -(-problem.k // (problem.k_parts * block.depth))
     number, blocks = _acc_type(problem), -(-tiles // chip.sm_count)  # on the busiest SM
     step, tile = (
         cost * number.itemsize / 4 * (COMPLEX[block.tile] if number.kind == "c" else 1) for cost in COSTS[block]
@@ -91,10 +91,6 @@ def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
 
 def _resident(problem: Problem, block: Block) -> int:
     return RESIDENT_THREADS[_acc_type(problem).itemsize] // block.threads
-
-
-def _tiles(problem: Problem, side: int) -> int:
-    return problem.batch_count * -(-problem.mean_m // side) * -(-problem.n // side)
 
 
 def _acc_type(problem: Problem) -> dtypes.DType:
@@ -123,7 +119,7 @@ def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
     epilogue = Epilogue.of(problem, width=1, uses_ptx=False)
     groups = GroupScheduler(block.tile, block.tile, 1, 1) if problem.offsets else None
     tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
-    tiles = int(tiling.cluster_tiles) if groups else _tiles(problem, block.tile)
+    tiles = int(tiling.cluster_tiles) if groups else problem.tiles(block.tile, block.tile)
     integer, (scale_a, scale_b) = _integer(problem, tiles), block_factors(problem, number)
     program = Simt(
         block,

@@ -65,7 +65,7 @@ class Config:
         return NEEDS
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
-        tiles = problem.batch_count * -(-problem.m // self.tile_m) * -(-problem.n // self.tile_n)
+        tiles = problem.tiles(self.tile_m, self.tile_n)
         return Grid(tiles * self.blocks, (chip.sm_count,))
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
