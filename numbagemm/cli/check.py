@@ -8,7 +8,7 @@ from ..api.emulate import emulate
 from ..core import dtypes
 from ..core.chip import Chip
 from ..kernels.registry import KERNELS, ON_TRIAL
-from ..runtime import devices, passes
+from ..runtime import devices, trials
 from ..runtime.emulated import ARCHITECTURES, Emulated, StandIn
 from .cases import Case, in_child, trial
 from .info import refusal
@@ -57,6 +57,6 @@ def _trial(kernel: str, chip: Chip) -> list[bool]:
 
 def _record(chip: Chip, kernel: str, passed: bool) -> None:
     try:
-        passes.record(chip, kernel, passed)
+        trials.record(chip, kernel, passed)
     except OSError as error:
         raise OSError(f"cannot record the check ({error}); set NUMBAGEMM_CACHE_DIR to a writable folder") from None

@@ -14,7 +14,7 @@ from numba import cuda
 
 from ..core.chip import Chip
 from ..core.launch import Launch
-from . import clock, lifetimes, passes, pools, streams, winners
+from . import clock, lifetimes, pools, streams, trials, winners
 from .context import Context
 from .device import Allocation, Clock, Device
 from .launcher import Kernel
@@ -69,7 +69,7 @@ class Gpu(Context, Device):
         described = CoreDevice(ordinal)  # which makes no context
         name, (major, minor) = described.name, described.compute_capability
         chip = Chip(name, (major, minor), described.properties.multiprocessor_count)
-        self.chip = winners.recalled(passes.recalled(chip))
+        self.chip = winners.recalled(trials.recalled(chip))
         if self.chip.capability < OLDEST_CAPABILITY:
             raise RuntimeError(f"{name} is {self.chip.arch}, and CUDA 13 needs a GPU of sm_75 or later")
 

@@ -18,7 +18,7 @@ from numbagemm.core import notices
 from numbagemm.core.views import dense
 from numbagemm.planning.selection import choose
 from numbagemm.planning.shapes import Fused
-from numbagemm.runtime import cache, devices, passes
+from numbagemm.runtime import cache, devices, trials
 
 CHECKED = B200._replace(passed=frozenset({"tcgen05"}))
 command = sys.modules["numbagemm.cli.check"]
@@ -82,23 +82,23 @@ def check_on_a_b200(own_cache, monkeypatch):
 
 
 def test_a_pass_holds_for_that_model_and_those_sources_until_a_failure(check_on_a_b200, monkeypatch, capsys):
-    assert passes.recalled(B200) == B200
+    assert trials.recalled(B200) == B200
     assert len(check_on_a_b200()) == len(cases.trial("tcgen05", B200))
-    assert passes.recalled(B200) == CHECKED and "tcgen05 is now a default on B200" in capsys.readouterr().out
-    assert not passes.recalled(B200._replace(name="B300")).passed
+    assert trials.recalled(B200) == CHECKED and "tcgen05 is now a default on B200" in capsys.readouterr().out
+    assert not trials.recalled(B200._replace(name="B300")).passed
     with monkeypatch.context() as upgraded:
         upgraded.setattr(cache, "toolchain", lambda: "another")
-        assert not passes.recalled(B200).passed
+        assert not trials.recalled(B200).passed
     with pytest.raises(SystemExit, match="1 of 3 checks failed"):
         check_on_a_b200("ok", "ok", "FAILED: on purpose")
-    assert not passes.recalled(B200).passed
+    assert not trials.recalled(B200).passed
 
 
 def test_a_pass_that_cannot_be_recorded_is_an_error(check_on_a_b200, own_cache):
     own_cache.write_text("a file, which stops root too")
     with pytest.raises(SystemExit, match=r"cannot record the check .* NUMBAGEMM_CACHE_DIR"):
         check_on_a_b200()
-    assert not passes.recalled(B200).passed
+    assert not trials.recalled(B200).passed
 
 
 def test_an_interrupted_check_leaves_no_pass(check_on_a_b200, monkeypatch):
@@ -106,7 +106,7 @@ def test_an_interrupted_check_leaves_no_pass(check_on_a_b200, monkeypatch):
     monkeypatch.setattr(command, "trial", lambda *_: sys.exit("interrupted"))
     with pytest.raises(SystemExit, match="interrupted"):
         check_on_a_b200()
-    assert not passes.recalled(B200).passed
+    assert not trials.recalled(B200).passed
 
 
 def test_a_child_that_hangs_or_dies_has_failed(monkeypatch):
@@ -133,7 +133,7 @@ def test_a_trial_on_a_real_gpu_with_the_hopper_kernel_in_its_place(own_cache):
         check.__globals__.update(KERNELS=["wgmma"], ON_TRIAL={"wgmma"}, trial=few)
         main(["check"])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).count(" ok ") == 3
-    assert passes.recalled(GPU).passed == {"wgmma"}
+    assert trials.recalled(GPU).passed == {"wgmma"}
 
 
 @pytest.mark.wide
