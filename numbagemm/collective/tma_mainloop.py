@@ -34,9 +34,9 @@ class TmaParams(NamedTuple):
     a: OperandParams
     b: OperandParams
     store: StoreParams
+    block_scales: tuple[Any, Any]
     tiling: Tiling
     steps: int  # along K, a stage each
-    block_scales: tuple[Any, Any]
     originals: Any  # of operands that are in pieces, or ()
     spacing: Any = ()  # the steps from one chunk of a store to the next, in a kernel that defers them
 
@@ -74,7 +74,7 @@ class TmaMainloop:
         steps = -(-k // self.depth)
         steps += -steps % self.scheduler.k_granule
         store = self.store.parameters(problem)
-        return TmaParams(*sources, store, tiling, int32(steps), block_scales(problem), originals(problem))
+        return TmaParams(*sources, store, block_scales(problem), tiling, int32(steps), originals(problem))
 
     @device
     def fetches(self, params: TmaParams, tile: Tile, rank: int) -> tuple[Fetch, Fetch]:
