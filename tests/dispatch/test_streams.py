@@ -163,11 +163,12 @@ def test_an_input_lives_until_the_product_is_done_and_no_longer(torch, way):
         a.owner = ng.to_device(A)
         a.__cuda_array_interface__ = a.owner.__cuda_array_interface__
     gc.collect()
+    gpu.get(0).reclaim()  # earlier tests' dropped results, which could make the product wait for the spin
     end, reference = spin(torch, stream, 20), weakref.ref(a)
     result = ng.matmul(ng.to_device(a) if way == "to_device" else a, b, stream=stream if way == "stream" else None)
     del a
     time.sleep(0.05)
-    assert reference() is not None and not end.query()
+    assert not end.query() and reference() is not None
     torch.cuda.synchronize()
     assert eventually(lambda: reference() is None)
     assert_equal(result, A @ B)
@@ -199,8 +200,8 @@ def test_an_input_may_be_dropped_when_the_named_stream_is_also_the_current_one(t
 @pytest.mark.parametrize("threads", [False, True], ids=["alone", "beside a thread"])
 @pytest.mark.parametrize("side", [64, 12_000], ids=["small", "large"])
 def test_a_dropped_result_is_not_reused_while_another_stream_reads_it(torch, side, threads, monkeypatch):
-    # A new pool has no other free memory that it could prefer.
-    monkeypatch.setattr(gpu.get(0), "memory", pools.memory_of(gpu.get(0)))
+    with gpu.get(0) as device:  # a new pool has no other free memory that it could prefer
+        monkeypatch.setattr(device, "memory", pools.memory_of(device))
     a, stream, addresses = ng.to_device(np.ones((side, 8), F16)), torch.cuda.Stream(), set()
     with ThreadPoolExecutor(1) as pool:
         if threads:
