@@ -10,6 +10,7 @@ from .api.quantize import quantize
 from .api.transfer import to_device, to_host
 from .api.tune import tune
 from .plans import plan
+from .precompiling import precompile
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "grouped_matmul",
     "matmul",
     "plan",
+    "precompile",
     "quantize",
     "spectral",
     "tiles",

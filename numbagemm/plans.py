@@ -6,27 +6,27 @@ from typing import Any
 
 from .api.matmul import NOTHING, unpacked
 from .api.stored_plan import PlanState
+from .core.chip import Chip
 from .core.problem import Operand, Problem
-from .dispatch.dispatcher import ONE, Dispatcher
 from .dispatch.epilogue_arguments import is_number
 from .dispatch.matmul_call import MatmulCall, Options, fused_values
+from .dispatch.products import ONE, Product, gradient_product
+from .lowering.passes import lower
 from .planning.limits import can_do_without_copies, copies_too_much
-from .planning.selection import choose
+from .planning.selection import MatmulJob, choose
 from .runtime import compiler
-from .runtime.devices import EMULATED
-from .runtime.libraries import LIBRARIES
-from .runtime.libraries.native import untraced
+from .runtime.libraries.native import is_traced, untraced
 
 
 @untraced
 def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
     """Choose and compile the kernel that `matmul` would run for these arguments, and run nothing."""
-    dispatcher, c, alpha, beta, stream, more = unpacked("plan", {"alpha": None} | options)
-    fixed = dispatcher.options._replace(scaled=alpha is not None)
+    product, c, alpha, beta, stream, more, function = unpacked("plan", {"alpha": None} | options)
+    fixed = product.options._replace(function=function, scaled=alpha is not None)
     call = MatmulCall(fixed, a, b, out, c, 1.0 if alpha is None else alpha, beta, stream, more)
     choice = call.job.choice(call.device.chip)
     with call.device as device:
-        _ = call.loaded  # which compiles them all
+        call.load()
         registers = device.load(choice.launch).registers
     copies = [f"{name} {why}" for name, why in call.copies.items()]
     copies += [f"{name} {purpose}" for name, _, purpose in choice.launches.workspaces if purpose]
@@ -50,12 +50,10 @@ class Plan:
         self._alpha, self._beta, self._has_c, self._more = planned.alpha, planned.beta, planned.has_c, planned.more
         self._problem, _ = planned.signature.described(options, planned.more)
         self._launch = choose(self._problem, planned.chip, self.kernel, self.config).launch
-        alpha, yields = (
-            ONE if self._alpha is None else self._alpha,
-            can_do_without_copies(self._problem) and not planned.named,
-        )
-        dispatcher = _PlanDispatcher(options, self._problem, yields, alpha, self._beta)
-        self._run, self._calls = dispatcher.run, dispatcher.calls
+        self._usual_alpha = ONE if self._alpha is None else self._alpha
+        self._is_bare = not (self._has_c or self._more)
+        yields = can_do_without_copies(self._problem) and not planned.named
+        self._run = _PlannedProduct(options, self._problem, yields, self._usual_alpha, self._beta).run
 
     def __getstate__(self) -> dict[str, Any]:
         return self._planned.stored()
@@ -69,15 +67,9 @@ class Plan:
         `values` are `alpha`, `beta`, `c`, `bias`, the scales, `amax`, `epilogue_args` and `stream`. All numbers default
         to the planned ones.
         """
-        if not values and (kind := type(a)) is type(b) is type(out):
-            try:
-                replay = self._calls[LIBRARIES[kind].keys(a, b, out), EMULATED.get()].replay
-            except (KeyError, TypeError, RuntimeError):
-                replay = None
-            if replay:
-                replay({"out": out, "a": a, "b": b})
-                return out
-        return self._checked(a, b, out, **values)
+        if values or not self._is_bare or is_traced():
+            return self._checked(a, b, out, **values)
+        return self._run(a, b, out, None, self._usual_alpha, self._beta, None, NOTHING, None)
 
     @untraced
     def _checked(
@@ -92,7 +84,7 @@ class Plan:
         **values: Any,
     ) -> Any:
         if alpha is None:
-            alpha = ONE if self._alpha is None else self._alpha
+            alpha = self._usual_alpha
         elif self._alpha is None:
             raise TypeError(f"alpha={alpha!r} was not planned; pass `alpha` to `plan` too")
         if beta is None:
@@ -101,7 +93,8 @@ class Plan:
             raise TypeError(f"beta={beta!r} was not planned; pass `beta` or `c` to `plan` too")
         if (c is not None) != self._has_c:
             raise TypeError("c must be passed to both `plan` and its calls, or to neither")
-        return self._run(a, b, out, c, alpha, beta, stream, self._filled(**values) if values or self._more else NOTHING)
+        more = self._filled(**values) if values or self._more else NOTHING
+        return self._run(a, b, out, c, alpha, beta, stream, more, None)
 
     def _filled(
         self,
@@ -142,31 +135,40 @@ class Plan:
         return "\n".join([f"{self.kernel} on {planned.chip.name}", *lines])
 
 
-class _PlanDispatcher(Dispatcher):
-    """Refuses a call whose types or layouts are not the planned ones."""
-
+class _PlannedProduct(Product):
     def __init__(self, options: Options, planned: Problem, yields: bool, alpha: Any, beta: Any) -> None:
-        """If the plan `yields`, a call that its kernel cannot serve, or only with too much memory, takes another."""
         super().__init__(options, alpha, beta)
         self._planned, self._yields = planned, yields
 
-    def prepare(self, *arguments: Any) -> MatmulCall:
-        call = super().prepare(*arguments)
-        for (planned, orders), (given, others) in zip(_orders(self._planned), _orders(call.problem), strict=True):
+    def call(self, *arguments: Any) -> MatmulCall:
+        return _PlannedCall(self._planned, self._yields, *arguments)
+
+
+class _PlannedCall(MatmulCall):
+    """Refuses types or layouts that are not the planned ones."""
+
+    def __init__(self, planned: Problem, yields: bool, *arguments: Any) -> None:
+        """If the plan `yields`, a call that its kernel cannot serve, or only with too much memory, takes another."""
+        self._planned, self._yields = planned, yields
+        super().__init__(*arguments, multiply=gradient_product)
+
+    def describe(self) -> None:
+        super().describe()
+        for (planned, orders), (given, others) in zip(_orders(self._planned), _orders(self.problem), strict=True):
             if planned.dtype != given.dtype or not set(orders) & set(others):
                 raise ValueError(
                     f"{given.name} is {others[0]} {given.dtype}, and this plan is for {orders[0]} {planned.dtype}; "
                     "make another plan"
                 )
         # TMA cannot describe a K of 0, which leaves only the epilogue.
-        if not call.problem.k or (self._yields and not _suits(call)):
-            call.job = call.job._replace(kernel=None, config=None)
-        return call
+        if not self.problem.k or (self._yields and not _suits(self.job, self.device.chip)):
+            self.job = self.job._replace(kernel=None, config=None)
 
 
-def _suits(call: MatmulCall) -> bool:
+def _suits(job: MatmulJob, chip: Chip) -> bool:
     with contextlib.suppress(ValueError):
-        return not copies_too_much(call.problem, call.job.choice(call.device.chip).steps)
+        job.offers(chip)  # which raises if the kernel cannot serve
+        return not copies_too_much(job.problem, lower(job.problem, job.config, chip, chunks=False))
     return False
 
 

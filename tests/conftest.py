@@ -8,18 +8,19 @@ import uuid
 os.environ["NUMBAGEMM_TUNING_FILE"] = os.path.join(os.devnull, "tuning.json")
 
 import pytest
-from support import GPU
+from support import GPU, forget_routes
 
 import numbagemm as ng
-from numbagemm.dispatch import dispatcher, loading
+from numbagemm.dispatch import choosing, loading
+from numbagemm.dispatch.call import Call
 from numbagemm.kernels import sm100
 from numbagemm.planning import selection, shortlist
 from numbagemm.runtime import compiler, gpu
 from numbagemm.runtime.emulated import ARCHITECTURES
-from numbagemm.spectral import calls
 
 # For xdist's workers, which have a core each. More threads would only spin between the emulator's small products.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("NUMBAGEMM_WORKERS", "0")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or one worker would take most of the GPU
 
 
@@ -90,16 +91,25 @@ def as_older_chip(monkeypatch):
         if GPU.capability < ARCHITECTURES[arch]:
             pytest.skip("the GPU is older still")
         older = copy.copy(gpu.get(0))
-        older.chip = GPU._replace(capability=ARCHITECTURES[arch], sm_count=4)
+        older.chip, older._functions = GPU._replace(capability=ARCHITECTURES[arch], sm_count=4), {}
+        older.has_function = lambda _: True  # so that no cubin is compiled for it
         monkeypatch.setattr(gpu, "get", lambda _: older)
         monkeypatch.setattr(compiler, "compiled", as_ptx)
-        # Neither may replay a launch for the other.
-        monkeypatch.setattr(calls, "_calls", {})
-        dispatcher._cached.cache_clear()
+        # Neither may follow a route of the other.
+        forget_routes()
 
     yield pretend
-    dispatcher._cached.cache_clear()
+    forget_routes()
     assert loaded or compiler.compiled is compiled
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Each call that no Route serves."""
+    runs, run = [], Call.run
+    monkeypatch.setattr(Call, "run", lambda call, *arguments: runs.append(call) or run(call, *arguments))
+    forget_routes()
+    return runs
 
 
 @pytest.fixture
@@ -122,8 +132,10 @@ def planned_afresh():
     """For a test that changes how products are lowered. No plan from before it, or from within it, is used again."""
 
     def forget():
-        for cache in selection.choose, shortlist._shortlist, dispatcher._cached, loading.load:
+        planned = selection.choose, shortlist.shortlist, shortlist._common, loading.load
+        for cache in *planned, choosing._estimators, choosing._own_estimates:
             cache.cache_clear()
+        forget_routes()
 
     forget()
     yield

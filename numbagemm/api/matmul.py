@@ -1,6 +1,7 @@
 """`matmul` and `grouped_matmul`."""
 
 import inspect
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from ..core import checks
 from ..dispatch.call import CALL_MAKERS, Call
-from ..dispatch.dispatcher import ONE, dispatcher_for
 from ..dispatch.epilogue_arguments import identified
 from ..dispatch.matmul_call import fused_values
+from ..dispatch.products import ONE, product_for
 from ..runtime.libraries.native import untraced
 
 NOTHING: Mapping[str, Any] = {}
@@ -71,8 +72,13 @@ def matmul(
         bias is scale_a is scale_b is scale_out is amax is None and type(epilogue_args) is tuple and not epilogue_args
     ):
         more = fused_values(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
-    dispatcher = dispatcher_for(transpose_a, transpose_b, out_dtype, kernel, config, function, precision)
-    return dispatcher.run(a, b, out, c, alpha, beta, stream, more)
+    product = product_for(transpose_a, transpose_b, out_dtype, kernel, config, precision)
+    return product.run(a, b, out, c, alpha, beta, stream, more, function)
+
+
+DEFAULTS: Mapping[str, Any] = inspect.unwrap(matmul).__kwdefaults__
+_fixed = operator.itemgetter("transpose_a", "transpose_b", "out_dtype", "kernel", "config", "precision")
+_fused = operator.itemgetter("bias", "scale_a", "scale_b", "scale_out", "amax", "epilogue_args")
 
 
 @untraced
@@ -86,36 +92,33 @@ def grouped_matmul(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any
         out: Of shape (rows, N). Rows of no group are left as they are, and in a new result are zero.
         options: Those of `matmul`. A bias or a scale may have a leading axis for the groups.
     """
-    dispatcher, *values = unpacked("grouped_matmul", options, offsets=_as_array(offsets))
-    return dispatcher.run(a, b, out, *values)
+    product, *values = unpacked("grouped_matmul", options, offsets=_as_array(offsets))
+    return product.run(a, b, out, *values)
 
 
 def unpacked(caller: str, options: Mapping[str, Any], **also: Any) -> tuple[Any, ...]:
-    """The Dispatcher for these keywords of `matmul`, and then what its `run` takes after `out`."""
-    defaults = inspect.unwrap(matmul).__kwdefaults__
-    if unknown := options.keys() - defaults.keys():
-        raise TypeError(f"{caller} has no argument {unknown.pop()!r}; it takes {', '.join(defaults)}")
-    given = defaults | dict(options)
+    """The Product for these keywords of `matmul`, and then what its `run` takes after `out`."""
+    if unknown := options.keys() - DEFAULTS.keys():
+        raise TypeError(f"{caller} has no argument {unknown.pop()!r}; it takes {', '.join(DEFAULTS)}")
+    given = {**DEFAULTS, **options}
     function = None if given["epilogue"] is None else identified(given["epilogue"])
-    fixed = (given[name] for name in ("transpose_a", "transpose_b", "out_dtype", "kernel", "config"))
-    more = fused_values(*(given[name] for name in ("bias", "scale_a", "scale_b", "scale_out", "amax", "epilogue_args")))
-    dispatcher = dispatcher_for(*fixed, function, given["precision"])
-    return dispatcher, given["c"], given["alpha"], given["beta"], given["stream"], more | also
+    more, product = fused_values(*_fused(given)) | also, product_for(*_fixed(given))
+    return product, given["c"], given["alpha"], given["beta"], given["stream"], more, function
 
 
 def _as_array(offsets: Any) -> Any:
-    return np.array(checks.unmasked("offsets", offsets)) if isinstance(offsets, list | tuple | range) else offsets
+    return np.array(checks.unmasked("offsets", offsets)) if isinstance(offsets, (list, tuple, range)) else offsets
 
 
 def _call(a: Any, b: Any, out: Any = None, **options: Any) -> Call:
     """The Call that `matmul` would run, for `tune`."""
-    dispatcher, *values = unpacked("matmul", options)
-    return dispatcher.prepare(a, b, out, *values)
+    product, *values = unpacked("matmul", options)
+    return product.prepare(a, b, out, *values)
 
 
 def _grouped_call(a: Any, b: Any, offsets: Any, out: Any = None, **options: Any) -> Call:
-    dispatcher, *values = unpacked("grouped_matmul", options, offsets=_as_array(offsets))
-    return dispatcher.prepare(a, b, out, *values)
+    product, *values = unpacked("grouped_matmul", options, offsets=_as_array(offsets))
+    return product.prepare(a, b, out, *values)
 
 
 CALL_MAKERS.update({matmul: _call, grouped_matmul: _grouped_call})

@@ -1,13 +1,15 @@
 """`quantize`: FP8 values and their scales, as `matmul` takes them."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from ..core import dtypes
 from ..core.checks import integer
 from ..core.problem import SCALE_BLOCK
-from ..core.views import dense
-from ..dispatch.call import Call
+from ..core.tracing import least, most
+from ..core.views import View, dense
+from ..dispatch.call import CALL_MAKERS, Call
+from ..dispatch.dispatcher import dispatch
 from ..kernels.auxiliary.quantize import SHARE, Quantizing
 from ..planning.shapes import checked_type, element_strides, merged, operand
 from ..runtime.libraries.native import untraced
@@ -16,7 +18,7 @@ MOST = 2**31 - 2**16
 
 
 @untraced
-def quantize(x: Any, dtype: Any, block: Any = None, *, stream: Any = None) -> tuple[Any, Any]:
+def quantize(x: Any, dtype: Any, block: Any = None, *, out: Any = None, stream: Any = None) -> tuple[Any, Any]:
     """FP8 `values` and float32 `scales` whose product is close to `x`. Both are of the kind of `x`.
 
     A block's scale is its largest magnitude over the largest number of `dtype`, or 1 if it is all zeros.
@@ -26,17 +28,35 @@ def quantize(x: Any, dtype: Any, block: Any = None, *, stream: Any = None) -> tu
         dtype: float8_e4m3fn or float8_e5m2.
         block: The rows and columns that share a scale, such as (1, 128) or (128, 128). A None among them is the whole
             axis, so (1, None) scales each row. By default the whole tensor has one scale.
+        out: `(values, scales)`, to store them there. They may have any strides.
         stream: By default, the current stream of the array's own library.
     """
-    return Quantization(x, dtype, block, stream).run({"x": x}, stream)
+    arguments = x, dtype, block, out, stream
+    given = _arrays(x, out)
+    form = Quantization, dtype, (*block, *map(type, block)) if type(block) in (tuple, list) else block
+    return dispatch(form, tuple(given), tuple(given.values()), None, stream, Quantization, arguments)
+
+
+def _arrays(x: Any, out: Any) -> dict[str, Any]:
+    if out is None:
+        return {"x": x}
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
+        raise TypeError(f"out is a {type(out).__name__}, not a pair of arrays; pass `(values, scales)`")
+    return {"out": out[0], "scales": out[1], "x": x}
 
 
 class Quantization(Call):
-    def __init__(self, x: Any, dtype: Any, block: Any, stream: Any) -> None:
+    def __init__(self, x: Any, dtype: Any, block: Any, out: Any, stream: Any) -> None:
         if (narrow := dtypes.checked("dtype", dtype)) not in dtypes.FP8:
             raise TypeError(f"dtype={narrow} is not FP8; use {dtypes.FP8[0]} or {dtypes.FP8[1]}")
-        super().__init__({"x": x}, "x", stream)
-        view, self.scalars = self.layouts["x"], {}
+        super().__init__(_arrays(x, out), "x", stream)
+        if out is not None and self.overlap("out", "scales"):
+            raise ValueError("out's values and scales overlap; pass two arrays of their own")
+        self._narrow, self._block, self.scalars = narrow, tuple(block) if type(block) is list else block, {}
+        self.describe()
+
+    def describe(self) -> None:
+        view, narrow, block = self.layouts["x"], self._narrow, self._block
         if dtypes.kind(wide := checked_type("x", view)) != "float" or wide in dtypes.FP8:
             raise TypeError(f"x is {wide}; pass float16, bfloat16, float32 or float64")
         if len(view.shape) < 2:
@@ -44,24 +64,36 @@ class Quantization(Call):
         batch, shape = view.shape[:-2], view.shape[-2:]
         block = block if block is None else _checked_block(block, shape)
         counts = (*batch, *map(_count, shape, block)) if block else (1,) * len(view.shape)
-        scales = dense(counts, dtypes.FLOAT32)
+        scales = self._given("scales", dense(counts, dtypes.FLOAT32))
         self.by_products, self.cleared = {"scales": scales}, ["scales"] if 0 in view.shape else []
 
         # The kernel goes along rows, so it takes the transposes of column-major matrices.
-        if by_columns := min(shape) > 1 and abs(view.strides[-2]) < abs(view.strides[-1]):
-            view, scales, block = view.transposed, scales.transposed, block and block[::-1]
-        values = dense(view.shape, narrow)
-        self.result = values.transposed if by_columns else values
+        by_columns = shape[0] > 1 and shape[1] > 1 and bool(abs(view.strides[-2]) < abs(view.strides[-1]))
+        values = dense(view.transposed.shape, narrow).transposed if by_columns else dense(view.shape, narrow)
+        self.result = values = self._given("out", values)
+        if by_columns:
+            view, values, scales, block = view.transposed, values.transposed, scales.transposed, block and block[::-1]
         views = {"x": view, "out": values, "scales": scales}
         strides = {name: element_strides(each, each.shape) for name, each in views.items()}
         if not block:
             strides["scales"] = [0] * len(view.shape)
         extents, kept = merged(batch, list(strides.values()))
-        sides = tuple(map(min, view.shape[-2:], block or SHARE))
-        if max(*sides, math.prod((*batch, *map(_count, view.shape[-2:], block or SHARE)))) > MOST:
+        sides = tuple(map(least, view.shape[-2:], block or SHARE))
+        if any(n > MOST for n in (*sides, math.prod((*batch, *map(_count, view.shape[-2:], block or SHARE))))):
             raise ValueError(f"x has shape {view.shape}, with over {MOST} blocks, or one that long; take it in parts")
         first, second, third = (operand(name, each, strides[name], kept) for name, each in views.items())
-        self.job = Quantizing(first, second, third, extents, (view.shape[-2], view.shape[-1]), block)
+        self.job = Quantizing(first, second, third, extents, (view.shape[-2], view.shape[-1]), cast(Any, block))
+
+    def _given(self, name: str, wanted: View) -> View:
+        """The layout of the array that was passed for this result, or else the `wanted` one."""
+        if not (view := self.layouts.get(name)):
+            return wanted
+        label = "out[0]" if name == "out" else "out[1]"
+        if checked_type(label, view) != wanted.dtype:
+            raise TypeError(f"{label} is {view.dtype}; pass an array of {wanted.dtype}")
+        if view.shape != wanted.shape:
+            raise ValueError(f"{label} has shape {view.shape}; pass an array of shape {wanted.shape}")
+        return view
 
     def admit(self) -> None:
         if not self.device.chip.runs_ptx:
@@ -73,8 +105,10 @@ def _checked_block(block: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     wanted = "(rows, columns), each a positive integer or None for the whole axis"
     if not isinstance(block, tuple | list) or len(block) != 2:
         raise TypeError(f"block={block!r} is not a shape; pass {wanted}")
-    sizes = (max(extent, 1) if size is None else size for size, extent in zip(block, shape, strict=True))
-    checked = tuple(integer(f"block[{i}]", size, range(1, 2**63), wanted) for i, size in enumerate(sizes))
+    checked = tuple(
+        most(extent, 1) if size is None else integer(f"block[{i}]", size, range(1, 2**63), wanted)
+        for i, (size, extent) in enumerate(zip(block, shape, strict=True))
+    )
     # A scale's shape is all that tells `matmul` what it covers.
     counts, usual = tuple(map(_count, shape, checked)), [_count(extent, SCALE_BLOCK) for extent in shape]
     axes = list(zip(counts, usual, shape, checked, strict=True))
@@ -90,3 +124,10 @@ def _checked_block(block: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _count(extent: int, size: int) -> int:
     return -(-extent // size)
+
+
+def _call(x: Any, dtype: Any, block: Any = None, *, out: Any = None, stream: Any = None) -> Call:
+    return Quantization(x, dtype, block, out, stream)
+
+
+CALL_MAKERS[quantize] = _call

@@ -2,13 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ..core.launch import Job
 from ..core.notices import progress
 from ..dispatch.call import CALL_MAKERS, Call
-from ..runtime.device import Bound, Clock
+from ..runtime import builds, compiler
+from ..runtime.device import Bound, Clock, Device
+from ..runtime.worker_count import most_workers
+from .quantize import quantize
 
 ROUNDS, BURST_SECONDS = 7, 0.002
 ROTATED_BYTES, MOST_SETS = 150e6, 64  # three times L2, so that no array is still there when its turn comes again
@@ -46,7 +50,7 @@ def tune(function: Callable[..., Any], /, *args: Any, **options: Any) -> Tuning:
     `function` is `matmul`, `grouped_matmul` or an operator of `spectral`. To use the fastest Config, pass on the
     result's `config`.
     """
-    if not callable(function) or function not in CALL_MAKERS:
+    if not callable(function) or function not in CALL_MAKERS or function is quantize:
         raise TypeError(
             f"function={function!r} has no Configs; pass `matmul`, `grouped_matmul` or an operator of `spectral`"
         )
@@ -60,6 +64,8 @@ def timed(call: Call, activity: str) -> Tuning:
         if device.capturing(call.stream):
             raise RuntimeError("tuning waits for the GPU, and the stream is being captured; tune before the capture")
         variants = call.job.variants(device.chip._replace(tuned=None))
+        if most_workers():  # else each kernel is compiled as it is loaded
+            _compile(variants.values(), device, lambda share: show(share / 2))
         sets = min(math.ceil(ROTATED_BYTES / call.footprint), MOST_SETS)
         rehearse, bursts = call.rehearsal(sets, clock.stream), {}
         for done, (config, job) in enumerate(variants.items()):
@@ -76,6 +82,11 @@ def timed(call: Call, activity: str) -> Tuning:
                 times[config].append(bursts[config]() / sets)
     seconds = {config: statistics.median(times[config]) for config in configs}
     return Tuning(dict(sorted(seconds.items(), key=lambda entry: entry[1])), configs[0])
+
+
+def _compile(jobs: Iterable[Job], device: Device, show: Callable[[float], None]) -> None:
+    launches = (launch for job in jobs for launch in job.launches(device.chip).launches)
+    builds.fetch([compiler.build(launch, device.chip, device.target) for launch in launches], show)
 
 
 def _burst(clock: Clock, launches: list[Bound]) -> Callable[[], float]:

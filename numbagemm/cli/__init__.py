@@ -9,6 +9,7 @@ from ..kernels.registry import KERNELS
 from .cases import LAYOUTS
 from .check import check
 from .info import info
+from .precompile import precompile
 from .run import run
 from .tune import tune
 
@@ -41,6 +42,24 @@ def main(argv: list[str] | None = None) -> None:
     command.add_argument(
         "--shape", action="append", default=[], type=_tuned_shape, help="another shape; may be repeated"
     )
+    _add_product_options(command)
+    command = commands.add_parser("precompile", help="fill the cache for some weights, with any number of rows")
+    command.set_defaults(command=precompile)
+    command.add_argument("products", nargs="+", metavar="PRODUCT", help="a weight's NxK, or a file of pickled plans")
+    _add_product_options(command)
+    command.add_argument("--bias", action="store_true", help="add a bias of shape (N,)")
+    command.add_argument("--epilogue", help="the name of an activation, as in matmul")
+    command.add_argument(
+        "--gpu", help="a model like H100, or an architecture and SMs like sm_90a:132 (default: this one)"
+    )
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.command(arguments)
+    except (ValueError, TypeError, RuntimeError, OSError, MemoryError) as error:
+        sys.exit(f"numbagemm: {error}")
+
+
+def _add_product_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--dtype", default="bfloat16", help="the inputs' type (default: bfloat16)")
     command.add_argument("--out-dtype", help="the result's type (default: as in matmul)")
     command.add_argument(
@@ -50,11 +69,6 @@ def main(argv: list[str] | None = None) -> None:
         help="N is row-major, T a transposed view (default: NT, as in x @ w.T)",
     )
     command.add_argument("--precision", choices=PRECISIONS, default="full", help="as in matmul (default: full)")
-    arguments = parser.parse_args(argv)
-    try:
-        arguments.command(arguments)
-    except (ValueError, TypeError, RuntimeError, OSError, MemoryError) as error:
-        sys.exit(f"numbagemm: {error}")
 
 
 def _shape(text: str) -> tuple[int, ...]:

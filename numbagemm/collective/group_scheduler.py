@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core.problem import Problem
+from ..core.tracing import as_int32, least
 from ..jit import device, int32, int64
 from ..tensors.indexing import Tile, divide
 from ..tensors.strided import strided
@@ -27,9 +28,9 @@ class GroupScheduler(TileScheduler):
     def tiling(self, problem: Problem, sm_count: int) -> Tiling:
         assert problem.offsets
         whole, groups = super().tiling(replace(problem, batch=(1, 1, 1)), sm_count), problem.batch_count
-        rows = min(problem.m, problem.m // self.height + groups) if groups else 0
-        batch = tuple(map(int32, problem.batch))
-        return whole._replace(cluster_tiles=int32(rows * whole.cols), batch=batch, offsets=strided(problem.offsets))
+        rows = least(problem.m, problem.m // self.height + groups) if groups else 0
+        batch = tuple(map(as_int32, problem.batch))
+        return whole._replace(cluster_tiles=as_int32(rows * whole.cols), batch=batch, offsets=strided(problem.offsets))
 
     @device
     def offset(self, tiling: Tiling, i: int, least: int) -> int:

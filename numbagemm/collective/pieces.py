@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..core.problem import Problem
+from ..core.tracing import as_int32
 from ..epilogue.direct_store import Runs
 from ..isa import barriers, conversions
 from ..jit import device, float32, int32, reinterpret, uint32
@@ -54,7 +55,7 @@ class OriginalParams(NamedTuple):
 def originals(problem: Problem) -> Any:
     """The kernel's OriginalParams, or () if the problem is not in pieces."""
     given = problem.pieces
-    return OriginalParams(strided(given.a), strided(given.b), int32(given.k)) if given else ()
+    return OriginalParams(strided(given.a), strided(given.b), as_int32(given.k)) if given else ()
 
 
 @dataclass(frozen=True)

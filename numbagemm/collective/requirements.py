@@ -36,7 +36,7 @@ def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:
 
 def size_refusal(problem: Problem) -> str | None:
     growth = 4 if problem.is_wide else 1  # at most, as they are repacked
-    if growth * max(problem.m, problem.n, problem.k) > 2**31 - 1024:
+    if any(growth * size > 2**31 - 1024 for size in (problem.m, problem.n, problem.k)):
         return f"it counts rows and columns in 32 bits, and {problem} has too many"
     return None
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ..core.problem import Problem
+from ..core.tracing import as_int32, least
 from ..jit import device, int32, uint32
 from ..tensors.indexing import Tile, batch_coordinates, divide, even_share
 
@@ -51,9 +52,11 @@ class TileScheduler:
         rows, cols = self.cluster_tiles(problem)
         # A square wave would fetch least, but one a little wider than tall measures faster.
         height = 0.75 * math.sqrt(sm_count * self.tile_m * self.tile_n)
-        raster_group = min(rows, max(1, round(height / (self.tile_m * self.cluster_m))))
-        cluster_tiles, batch = problem.batch_count * rows * cols, tuple(map(int32, problem.batch))
-        return Tiling(int32(cluster_tiles), int32(rows), int32(cols), int32(raster_group), batch, int32(problem.m))
+        raster_group = least(rows, max(1, round(height / (self.tile_m * self.cluster_m))))
+        cluster_tiles, batch = problem.batch_count * rows * cols, tuple(map(as_int32, problem.batch))
+        return Tiling(
+            as_int32(cluster_tiles), as_int32(rows), as_int32(cols), as_int32(raster_group), batch, as_int32(problem.m)
+        )
 
     @device
     def first(self, tiling: Tiling) -> Any:

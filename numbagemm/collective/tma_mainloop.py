@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ..core.chip import Chip
 from ..core.launch import Launch
 from ..core.problem import Problem
+from ..core.tracing import as_int32, least
 from ..epilogue.tma_store import StoreParams, TmaStore
 from ..jit import device, int32, unroll
 from ..tensors.indexing import Tile, divide
@@ -69,12 +70,13 @@ class TmaMainloop:
     def parameters(self, problem: Problem, chip: Chip) -> TmaParams:
         tiling = self.scheduler.tiling(problem, chip.sm_count)
         a, b, batch, k = problem.a, problem.b.transposed, problem.batch, problem.k
-        few_cols, few_rows = tiling.cols <= 2 < tiling.rows, tiling.rows <= 2 < tiling.cols or bool(problem.offsets)
+        few_cols = (tiling.cols <= 2) & (tiling.rows > 2)
+        few_rows = (tiling.rows <= 2) & (tiling.cols > 2) | bool(problem.offsets)
         sources = self.a.source(a, batch, problem.m, k, few_cols), self.b.source(b, batch, problem.n, k, few_rows)
         steps = -(-k // self.depth)
         steps += -steps % self.scheduler.k_granule
         store = self.store.parameters(problem)
-        return TmaParams(*sources, store, block_scales(problem), tiling, int32(steps), originals(problem))
+        return TmaParams(*sources, store, block_scales(problem), tiling, as_int32(steps), originals(problem))
 
     @device
     def fetches(self, params: TmaParams, tile: Tile, rank: int) -> tuple[Fetch, Fetch]:
@@ -110,6 +112,6 @@ class TmaMainloop:
 
 def launch(kernel: Any, problem: Problem, chip: Chip, persistent: bool) -> Launch:
     params, cluster = kernel.parameters(problem, chip), kernel.scheduler.cluster
-    tiles = int(params.tiling.cluster_tiles)
-    clusters = min(tiles, chip.sm_count // cluster) if persistent else tiles
+    tiles = params.tiling.cluster_tiles
+    clusters = least(tiles, chip.sm_count // cluster) if persistent else tiles
     return Launch(kernel, (params,), clusters * cluster, cluster, kernel.shared_bytes, pdl=True)

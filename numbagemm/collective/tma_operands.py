@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from ..core.dtypes import FLOAT32
 from ..core.problem import Operand
+from ..core.tracing import as_int32, where
 from ..isa import tcgen05, tma
 from ..isa.descriptors import SHARED_ADDRESS_MASK, matrix_descriptor
 from ..jit import device, int32, uint32, unroll
@@ -63,14 +64,14 @@ class OperandTile:
         """
         if not self.k_major:
             return OperandParams(
-                mapped(operand.transposed, batch, k, length, (self.piece, self.box_cols)), (), int32(length)
+                mapped(operand.transposed, batch, k, length, (self.piece, self.box_cols)), (), as_int32(length)
             )
-        fetch = L2_LINE * (2 if streams and operand.row_stride * self.itemsize % L2_LINE == 0 else 1)
+        fetch = L2_LINE * where(streams & (operand.row_stride * self.itemsize % L2_LINE == 0), 2, 1)
         whole, edge = (
             mapped(operand, batch, length, k, (rows, self.box_cols), fetch=fetch, tf32=operand.dtype == FLOAT32)
-            for rows in (self.piece, length % self.piece or self.piece)
+            for rows in (self.piece, (length - 1) % self.piece + 1)
         )
-        return OperandParams(whole, edge if self.trimmed else (), int32(length))
+        return OperandParams(whole, edge if self.trimmed else (), as_int32(length))
 
     @property
     def piece(self) -> int:

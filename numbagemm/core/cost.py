@@ -3,12 +3,15 @@
 All rates are an H100's, and only the number of SMs is the chip's own. Elsewhere an estimate serves only to rank.
 """
 
-from collections.abc import Iterable
+import functools
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from .chip import Chip
 from .launch import Launch, LaunchList, Workspace
 from .problem import Problem
+from .tracing import most
 
 LAUNCH = 2300  # of a grid that does not overlap the one before it
 BYTE = 1 / 3210  # of memory
@@ -18,8 +21,8 @@ OVERLAP = 3.07  # how fully an SM's work overlaps its waits for memory, as the s
 
 class Estimate(NamedTuple):
     nanoseconds: float  # infinite for a Config that is not meant for the product
-    limit: str = ""  # what takes the longest
-    work: Any = ""  # prints as the way in which the tiles are dealt out
+    # What takes the longest, and how the tiles are dealt out. It is put off, as only a plan prints it.
+    explain: Callable[[], tuple[str, Any]] = lambda: ("", "")
 
 
 class Step(Protocol):
@@ -47,16 +50,21 @@ def copied_bytes(steps: Steps) -> int:
 
 
 def nanoseconds(steps: Steps, chip: Chip) -> float:
-    return sum([step.estimate(chip).nanoseconds for step in steps]) + (COPIES if copied_bytes(steps) else 0)
+    return total([step.estimate(chip).nanoseconds for step in steps]) + COPIES * (copied_bytes(steps) > 0)
 
 
 def launch_list(steps: Steps, launches: Iterable[Launch]) -> LaunchList:
     return LaunchList.of(*launches, workspaces=(step.workspace for step in steps if step.workspace))
 
 
+def total(times: Iterable[float]) -> float:
+    """From Python 3.12, `sum` rounds floats in a way of its own, which a trace would not follow."""
+    return functools.reduce(operator.add, times, 0)
+
+
 def soft_max(sharpness: float, *times: float) -> float:
     """A little more than the longest of the times."""
-    return float(sum([time**sharpness for time in times]) ** (1 / sharpness))
+    return total([time**sharpness for time in times]) ** (1 / sharpness)
 
 
 def limit(fixed: float, memory: float, working: float) -> str:
@@ -82,5 +90,5 @@ def tile_estimate(problem: Problem, tile_m: int, tile_n: int, places: int, rates
     rows, cols = problem.mean_m, problem.n
     stored = rows * cols * problem.out.dtype.itemsize // (4 if problem.complex_as_real else 1)
     memory = rates.memory * BYTE * problem.batch_count / problem.k_parts * (problem.input_bytes + stored)
-    working = soft_max(OVERLAP, max(waves * each * (depth + rates.ends), depth * rates.latency), memory)
-    return Estimate(LAUNCH + working, limit(LAUNCH, memory, working), f"{tiles} tile(s) in {waves} wave(s)")
+    working = soft_max(OVERLAP, most(waves * each * (depth + rates.ends), depth * rates.latency), memory)
+    return Estimate(LAUNCH + working, lambda: (limit(LAUNCH, memory, working), f"{tiles} tile(s) in {waves} wave(s)"))

@@ -9,6 +9,7 @@ import numpy as np
 from .chip import Chip
 from .dtypes import DType
 from .tensor_map import TensorMap
+from .tracing import Size, pinned
 
 
 class Program(Hashable, Protocol):
@@ -128,5 +129,11 @@ def map_arguments(function: Callable[[Any], Any], arguments: Any) -> Any:
 
 
 def fixed(arguments: Any) -> Any:
-    """`arguments` with all their NumPy integers compiled in."""
-    return map_arguments(lambda leaf: Fixed(leaf) if isinstance(leaf, np.integer) else leaf, arguments)
+    """`arguments` with all their integers compiled in."""
+
+    def fix(leaf: Any) -> Any:
+        if type(leaf) is Size:
+            return Fixed(leaf.dtype.type(pinned(leaf)))
+        return Fixed(leaf) if isinstance(leaf, np.integer) else leaf
+
+    return map_arguments(fix, arguments)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .dtypes import FP8, PTX_BYTES, PTX_TYPES, SINGLES, DType
+from .tracing import most
 from .views import dense
 
 BATCH_AXES = 3  # that a tensor map has room for
@@ -34,7 +35,7 @@ class Operand:
 
     @property
     def by_columns(self) -> bool:
-        return self.row_stride == 1 != self.col_stride
+        return bool(self.row_stride == 1 != self.col_stride)
 
     @property
     def transposed(self) -> "Operand":
@@ -143,7 +144,7 @@ class Problem:
     @property
     def mean_m(self) -> int:
         """The rows of an average group, or else `m`. It serves to estimate the work."""
-        return -(-self.m // max(self.batch_count, 1)) if self.offsets else self.m
+        return -(-self.m // most(self.batch_count, 1)) if self.offsets else self.m
 
     def tiles(self, tile_m: int, tile_n: int) -> int:
         """The tiles of that size that cover the whole batch, if every group has `mean_m` rows."""

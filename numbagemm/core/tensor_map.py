@@ -42,14 +42,12 @@ def addressing_fault(shape: tuple[int, ...], strides: tuple[int, ...]) -> str | 
     return None
 
 
-def corrected(encoded: bytes, layout: TensorMap, driver_version: int) -> bytes:
-    """A tensor map as the driver encoded it, less a fault of drivers up to CUDA 13.1 that Blackwell meets.
+def needs_correction(layout: TensorMap, driver_version: int) -> bool:
+    """Whether LARGE_TENSOR_BIT must be cleared in the driver's encoding, for a fault that Blackwell meets.
 
-    They may set a bit that only a tensor which spans 128 KiB can have, if it is broadcast or not dense. CUTLASS and
-    Triton clear it in the same way (triton-lang/triton#9235).
+    Drivers up to CUDA 13.1 may set it for a tensor that spans less than 128 KiB, if that is broadcast or not dense.
+    CUTLASS and Triton clear it in the same way (triton-lang/triton#9235).
     """
     strides = layout.itemsize, *layout.strides
     last_byte = sum((extent - 1) * stride for extent, stride in zip(layout.shape, strides, strict=True))
-    if driver_version > 13010 or last_byte + layout.itemsize >= LARGE_TENSOR_BYTES:
-        return encoded
-    return (int.from_bytes(encoded, "little") & ~(1 << LARGE_TENSOR_BIT)).to_bytes(len(encoded), "little")
+    return driver_version <= 13010 and last_byte + layout.itemsize < LARGE_TENSOR_BYTES

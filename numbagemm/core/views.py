@@ -1,12 +1,12 @@
 """An array as an address and strides, whichever library made it."""
 
-import functools
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .dtypes import DType
+from .tracing import cached, least, most
 
 HOST = -1  # host memory, of which a device must be given a copy
 CPU = -2  # host memory that a device on the CPU uses in place
@@ -73,12 +73,12 @@ class View(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached(1024)
 def _reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
     if 0 in shape:
         return 0, 0
     reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + itemsize
+    return sum(least(reach, 0) for reach in reaches), sum(most(reach, 0) for reach in reaches) + itemsize
 
 
 def dense(shape: tuple[int, ...], dtype: DType) -> View:
@@ -86,5 +86,5 @@ def dense(shape: tuple[int, ...], dtype: DType) -> View:
     strides, step = [], dtype.itemsize
     for extent in reversed(shape):
         strides.append(step)
-        step *= max(extent, 1)
+        step *= most(extent, 1)
     return View(0, shape, tuple(reversed(strides)), dtype)

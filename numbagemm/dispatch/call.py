@@ -17,29 +17,28 @@ from ..runtime.libraries import LIBRARIES
 from ..runtime.libraries.exporters import Borrowed
 from ..runtime.libraries.numba_arrays import Export
 from ..runtime.streams import DEFAULT_STREAM, capturing_stream, stream_handle
-from .loading import Loaded, load
+from .loading import NOTHING, Loaded, load
 from .staging import MISALIGNED, ON_HOST, Staging
 
-REMEMBERED_CALLS = 1024
 CALL_MAKERS: dict[Any, Callable[..., "Call"]] = {}
-"""For each public function that `tune` takes: what makes its Call from the same arguments, and runs nothing."""
+"""For each public function that launches kernels: what makes its Call from the same arguments, and runs nothing."""
 
 
 class Call(Staging, ABC):
-    """One call of a public function. Making it checks the arguments; only `run`, `replay` and `rehearsal` touch memory.
+    """One call of a public function. Making it checks the arguments; only `run` and `rehearsal` touch memory.
 
-    A Call keeps addresses and not arrays, so it serves again for any arrays with the same views, inside the same
-    `emulate` or capture. Among the arrays' names, `out` is the result and `c` is added to it.
+    Among the arrays' names, `out` is the result and `c` is added to it.
     """
 
-    # What a subclass works out from `layouts`.
+    # What a subclass works out: in `describe`, whatever depends on sizes.
     job: Job
     scalars: Mapping[str, Any]
-    by_products: Mapping[str, View] = MappingProxyType({})  # new arrays that are returned after the result
+    by_products: Mapping[str, View] = MappingProxyType({})  # arrays that are returned after the result
+    aliases: Mapping[str, str] = MappingProxyType({})  # the arrays that were not passed, and are another that was
     cleared: Collection[str] = ()  # dense arrays that are set to zero first
     may_fault = False  # whether its kernels call a user's function
     awaits_fault = False  # whether that function has a `raise` of its own, for which the call waits
-    derivative: Any = None  # for autograd, if it has one
+    is_typical = True  # whether other calls of its signature would be made as it was
 
     def __init__(
         self,
@@ -51,11 +50,9 @@ class Call(Staging, ABC):
     ) -> None:
         """A new result is of the kind of the array `model`."""
         super().__init__(given, unread, updated)
-        self._tracked = any(LIBRARIES[type(array)].is_tracked(array) for array in given.values())
-        self._model = model
-        self._loaded: Loaded | None = None
+        self.tracked = any(LIBRARIES[type(array)].is_tracked(array) for array in given.values())
+        self.model = model
         self._choose_stream(stream)
-        self.replay: Callable[[Mapping[str, Any]], None] | None = None  # set by `run`, if it needs only its launches
 
     def _choose_stream(self, named: Any) -> None:
         on_device = {name: view for name, view in self.views.items() if name not in self.on_host}
@@ -70,42 +67,44 @@ class Call(Staging, ABC):
         if capture and not self.device.capturing(self.stream) and self.device.owns(capture):
             self.stream = capture  # on the arrays' own, it would run once and be missing from the graph
         self._stream_array = homes.get(self.stream)
-        self._other_streams = {view.stream for view in on_device.values()} - {self.stream}
-        self._keep = None if named is None else self.device.keeper(self.stream)
+        self.other_streams = {view.stream for view in on_device.values()} - {self.stream}
+        self.keep = None if named is None else self.device.keeper(self.stream)
 
     @abstractmethod
     def admit(self) -> None:
         """Raise if the work is more than the device can do."""
 
-    @property
-    def loaded(self) -> Loaded:
-        """The job's kernels, compiled at first use.
+    @abstractmethod
+    def describe(self) -> None:
+        """Check the sizes in `layouts`, which may be traced, and set the job and the layouts of the results."""
 
-        A `cached_property` would do that under a lock that a fork could inherit.
-        """
-        if self._loaded is None:
-            self._loaded = load(self.job, self.device)
-        return self._loaded
+    def scalars_for(self, numbers: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The `scalars` of a call like this one with other numbers. It raises if those would make another job."""
+        return self.scalars
+
+    def derivative(self, numbers: Mapping[str, Any] | None) -> Any:
+        """What autograd needs, if the call has a gradient."""
+        return None
+
+    def load(self) -> Loaded:
+        """The job's kernels, which it compiles if need be."""
+        return load(self.job, self.device)
 
     def run(self, given: Mapping[str, Any], stream: Any) -> Any:
-        """Run with the arguments that made the call, or with others that have the same views."""
+        """Run with the arguments that made the call."""
         faults.check()
         with self.device as device:
             self.admit()
             returning = self._returning(given)
-            loaded = Loaded() if 0 in self.result.shape else self.loaded
+            loaded = NOTHING if 0 in self.result.shape else self.load()
             device.announce()
-            waited = self._follow_other_streams()
+            waited = self.follow_other_streams()
             results, views, workspace, steps = self._with_room(lambda: self._prepared(loaded, given, stream))
             _run(steps)
-            for name, count in self._counted:
-                count(given[name])
-            if "out" in given and steps and self._only_launches:
-                self.replay = self._replayer(steps, views)
 
-            if self.stand_ins or self._other_streams or self._keep:
-                self._protect(given, results, waited, done=bool(returning))
-            model = given[self._model]
+            if self.stand_ins or self.other_streams or self.keep:
+                self.protect(given, results, waited, done=bool(returning))
+            model = given[self.model]
             for name in results.keys() - given.keys():
                 results[name] = LIBRARIES[type(model)].finished(results[name], model)
             if FAULT.name in workspace:
@@ -114,34 +113,43 @@ class Call(Staging, ABC):
                 results[name] = _delivered(memory.download(device, views[name], self.stream), given.get(name), model)
             for each in workspace.values():  # now, as a graph must free its own before the capture ends
                 each.free()
+        return self.finish(given, results, None)
+
+    def finish(self, given: Mapping[str, Any], results: Mapping[str, Any], numbers: Mapping[str, Any] | None) -> Any:
+        """Tell the arrays' libraries of the work that has been queued, and give what the call returns."""
+        for name, count in self.counted:
+            count(given[name])
         if self.may_fault:
             faults.check()
-        if self._tracked:
-            self._record(given, results)
-        return tuple(results[name] for name in self._results) if self.by_products else results["out"]
+        if self.tracked:
+            self._record(given, results, numbers)
+        return tuple(results[name] for name in self.results) if self.by_products else results["out"]
 
-    def _follow_other_streams(self) -> bool:
+    def follow_other_streams(self) -> bool:
         """Make the call's stream wait for its arrays' other streams, and tell whether that took an event."""
-        return any([self.device.order(other, self.stream, fork=True) for other in self._other_streams])
+        return any([self.device.order(other, self.stream, fork=True) for other in self.other_streams])
 
     @property
-    def _only_launches(self) -> bool:
-        return not (self.copies or self._tracked or self.awaits_fault)
+    def only_launches(self) -> bool:
+        """Whether the call takes its arrays as they lie and waits for nothing, so that a Route can follow it."""
+        staged = self.copies or self.stand_ins or self.on_host or self.awaits_fault
+        placed = all(view.address and 0 not in view.shape for view in self.views.values())
+        return bool(self.device.target and self.is_typical and placed and not staged)
 
-    def _record(self, given: Mapping[str, Any], results: Mapping[str, Any]) -> None:
+    def _record(self, given: Mapping[str, Any], results: Mapping[str, Any], numbers: Any) -> None:
         from .autograd import gradients  # which imports PyTorch
 
         inputs = {name: x for name, x in given.items() if name != "out"}
         # Like a running mean, `amax` is a statistic. A history would tie each step of a loop to the one before.
         outputs = {name: given[name] for name in self._changed if name != "amax"}
-        outputs |= {name: results[name] for name in self._results}
-        gradients.record(inputs, outputs, self._updated, self.derivative)
+        outputs |= {name: results[name] for name in self.results}
+        gradients.record(inputs, outputs, self._updated, self.derivative(numbers))
 
-    def _protect(self, given: Mapping[str, Any], results: Mapping[str, Any], waited: bool, done: bool) -> None:
+    def protect(self, given: Mapping[str, Any], results: Mapping[str, Any], waited: bool, done: bool) -> None:
         """Keep the arrays' libraries from touching their memory until the queued work is done with it."""
-        device, stand_ins, keep = self.device, self.stand_ins, self._keep
+        device, stand_ins, keep = self.device, self.stand_ins, self.keep
         # A caller who names a stream orders what follows, but knows nothing of our stand-ins.
-        for other in self._other_streams if stand_ins or not keep else ():
+        for other in self.other_streams if stand_ins or not keep else ():
             device.order(self.stream, other)
         if done:
             return
@@ -163,10 +171,10 @@ class Call(Staging, ABC):
         """The arrays that must be copied to the host."""
         if not self.on_host:
             return []
-        new = self._model in self.on_host
+        new = self.model in self.on_host
         names = [name for name in self._written if (self.copies.get(name) == ON_HOST if name in given else new)]
         if names and self.device.capturing(self.stream):
-            name = names[0] if names[0] in given else self._model
+            name = names[0] if names[0] in given else self.model
             raise TypeError(f"{name} is a NumPy array, which a graph cannot give back; pass `to_device({name})`")
         return names
 
@@ -187,10 +195,10 @@ class Call(Staging, ABC):
     def _prepared(self, loaded: Loaded, given: Mapping[str, Any], stream: Any) -> tuple[Any, ...]:
         """Take all the call's memory and bind its launches. Nothing of the caller's is written yet."""
         (views, workspace), results = self._inputs(), {}
-        for name, layout in self._results.items():
+        for name, layout in self.results.items():
             if name in given:
                 results[name] = given[name]
-            elif self._model in self.on_host:
+            elif self.model in self.on_host:
                 views[name], workspace[name] = self._blank(layout)
             else:
                 results[name], views[name] = self._new(layout, given, stream)
@@ -207,16 +215,16 @@ class Call(Staging, ABC):
 
     @property
     def _written(self) -> list[str]:
-        return list(dict.fromkeys([*self._updated, *self._results]))
+        return list(dict.fromkeys([*self._updated, *self.results]))
 
     @property
-    def _results(self) -> dict[str, View]:
+    def results(self) -> dict[str, View]:
         return {"out": self.result, **self.by_products}
 
     @property
     def footprint(self) -> int:
         """The bytes that the call's arrays span."""
-        return sum(view.span[1] - view.span[0] for view in (self.views | self._results).values())
+        return sum(view.span[1] - view.span[0] for view in (self.views | self.results).values())
 
     def rehearsal(self, sets: int, stream: int) -> Callable[[Job], list[Bound]]:
         """A function that gives the launches on `stream` of a variant of the job, for each of `sets` sets of arrays in
@@ -225,7 +233,7 @@ class Call(Staging, ABC):
         The launches write only to workspaces. Those live as long as the function, and are made on the call's own
         stream.
         """
-        for other in self._other_streams:
+        for other in self.other_streams:
             self.device.order(other, self.stream)
         inputs, workspace = self._inputs()
         inputs.pop("out", None)
@@ -243,74 +251,29 @@ class Call(Staging, ABC):
 
         return launches
 
-    def _new(self, layout: View, given: Mapping[str, Any], stream: Any) -> tuple[Any, View]:
-        owner = stream
+    def stream_owner(self, given: Mapping[str, Any], stream: Any) -> Any:
+        """The object that keeps the call's stream alive."""
         if stream is None and self._stream_array:
-            owner = LIBRARIES[type(given[self._stream_array])].stream_owner(given[self._stream_array])
-        array, address = LIBRARIES[type(given[self._model])].empty(layout, self.device, self.stream, owner)
+            return LIBRARIES[type(given[self._stream_array])].stream_owner(given[self._stream_array])
+        return stream
+
+    def _new(self, layout: View, given: Mapping[str, Any], stream: Any) -> tuple[Any, View]:
+        owner = self.stream_owner(given, stream)
+        array, address = LIBRARIES[type(given[self.model])].empty(layout, self.device, self.stream, owner)
         return array, View(address, *layout[1:])
 
     def _steps(self, loaded: Loaded, views: dict[str, View], workspace: dict[Any, Any], stream: int) -> list[Bound]:
         """Variants of a job share one allocation for their workspaces, if they need the same size."""
         if (size := loaded.workspace_bytes) and size not in workspace:
             workspace[size] = self.device.allocate(size, self.stream)
-        return self._bound(loaded, views, stream, workspace[size].address if size else 0)
-
-    def _bound(self, loaded: Loaded, views: Mapping[str, View], stream: int, workspace_at: int) -> list[Bound]:
         clears: list[Bound] = [
             SimpleNamespace(run=functools.partial(self._clear, views[name], stream)) for name in self.cleared
         ]
-        return clears + loaded.bind(views, self.scalars, stream, workspace_at)
-
-    def _replayer(self, steps: list[Bound], views: Mapping[str, View]) -> Callable[[Mapping[str, Any]], None]:
-        launch, counted, keep, watched = self._relauncher(steps, views), self._counted, self._keep, faults.WATCHED
-        ordered = bool(self._other_streams)
-
-        def replay(given: Mapping[str, Any]) -> None:
-            if watched:
-                faults.check()
-            if ordered:
-                with self.device:
-                    waited = self._follow_other_streams()
-                    launch()
-                    self._protect(given, {}, waited, done=False)
-            else:
-                launch()
-                if keep:
-                    keep(given)
-            for name, count in counted:
-                count(given[name])
-
-        return replay
-
-    def _relauncher(self, steps: list[Bound], views: Mapping[str, View]) -> Callable[[], None]:
-        """A function that launches again.
-
-        Each call allocates its workspaces anew, but mostly at the same address, so the bound launches can be kept.
-        """
-        if not (size := self.loaded.workspace_bytes):
-            return steps[0].run if len(steps) == 1 else functools.partial(_run, steps)
-        steps_at = functools.lru_cache(maxsize=4)(functools.partial(self._bound, self.loaded, views, self.stream))
-
-        def launch() -> None:
-            with self.device as device:
-                workspace = self._with_room(lambda: device.allocate(size, self.stream))
-                _run(steps_at(workspace.address))
-                workspace.free()
-
-        return launch
+        return clears + loaded.bind(views, self.scalars, stream, workspace[size].address if size else 0)
 
     def _clear(self, view: View, stream: int) -> None:
         with self.device as device:
             device.clear(view.address, view.span[1] - view.address, stream)
-
-
-def remember(calls: dict[Any, Call], key: Any, call: Call) -> None:
-    if call.stand_ins:  # which were made for this once
-        return
-    if len(calls) >= REMEMBERED_CALLS:
-        calls.clear()
-    calls[key] = call
 
 
 def _run(steps: list[Bound]) -> None:

@@ -52,11 +52,18 @@ def passed(function: Any) -> dict[str, Any]:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Complex | np.generic)
+    return _is_numbers_type(value.__class__)
+
+
+@functools.cache
+def _is_numbers_type(kind: type) -> bool:
+    return issubclass(kind, numbers.Complex | np.generic)
 
 
 def as_passed(name: str, number: Any) -> np.generic:
     """The number as Numba would type it, save that a narrow float is a float32."""
+    if type(number) is float:
+        return np.float64(number)
     if isinstance(number, int) and not -(2**63) <= number < 2**64:
         raise ValueError(f"{name}={number} does not fit 64 bits; pass a float")
     dtype = dtypes.checked(name, np.array(number).dtype)
@@ -78,9 +85,9 @@ def spec(function: Any, values: Mapping[str, Any], layouts: Mapping[str, View], 
     extras = each(values, EXTRA)
     if extras and not isinstance(function, Snapshot):
         raise TypeError(f"{EXTRA} has nothing to go to, with epilogue={function!r}; pass a function, or leave it out")
-    if (amax := layouts.get("amax")) and (amax.dtype != dtypes.FLOAT32 or set(amax.shape) - {1}):
+    if (amax := layouts.get("amax")) and (amax.dtype != dtypes.FLOAT32 or any(extent != 1 for extent in amax.shape)):
         raise ValueError(f"amax is {amax.dtype} of shape {amax.shape}; pass a float32 array of one element")
-    if (scale := layouts.get("scale_out")) and set(scale.shape) - {1}:
+    if (scale := layouts.get("scale_out")) and any(extent != 1 for extent in scale.shape):
         raise ValueError(f"scale_out has shape {scale.shape}; pass one number, or an array of one element")
     takes_place = isinstance(function, Snapshot) and _takes_place(function, len(extras))
     scale_out = next(iter(each(values, "scale_out")), None)
@@ -111,7 +118,7 @@ def variants(function: Any) -> list[Any]:
     """
     if not isinstance(function, Snapshot) or SIMULATING:
         return [function]
-    return list(dict.fromkeys([function.with_changes_passed(), function]))
+    return [function] if (changing := function.with_changes_passed()) is function else [changing, function]
 
 
 @functools.lru_cache(maxsize=256)

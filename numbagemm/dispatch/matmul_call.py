@@ -1,6 +1,5 @@
 """A Call of `matmul`: its options and numbers, and the Problem that its arrays make."""
 
-import functools
 import itertools
 import numbers
 from collections.abc import Mapping
@@ -12,16 +11,19 @@ import numpy as np
 from ..core import dtypes
 from ..core.checks import flag
 from ..core.problem import Problem
+from ..core.tracing import Untraceable
 from ..core.views import View
 from ..jit.snapshots import Snapshot
 from ..planning.selection import MatmulJob, requested
 from ..planning.shapes import Fused, checked_type, describe
 from ..runtime import faults
-from . import epilogue_arguments
+from . import epilogue_arguments, weights
 from .call import Call
 from .epilogue_arguments import EXTRA, PASSED, is_number
+from .loading import Loaded
 
 SCALES = ("scale_a", "scale_b", "scale_out")
+SMALLEST, LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 PRECISIONS = ("full", "fast")
 
 
@@ -43,23 +45,33 @@ def checked_options(
     out_dtype: Any,
     kernel: Any,
     config: Any,
-    function: Any = None,
     precision: Any = "full",
 ) -> Options:
     transposes = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
     dtype = None if out_dtype is None else dtypes.checked("out_dtype", out_dtype)
     if not isinstance(precision, str) or precision not in PRECISIONS:
         raise ValueError(f"precision={precision!r} is unknown; use 'full' or 'fast'")
-    return Options(transposes, dtype, requested(kernel, config), config, function, precision == "fast")
+    return Options(transposes, dtype, requested(kernel, config), config, None, precision == "fast")
 
 
 def fused_values(
     bias: Any, scale_a: Any, scale_b: Any, scale_out: Any, amax: Any, epilogue_args: Any
 ) -> dict[str, Any]:
     """The biases, scales and other values of the epilogue that were given, by name."""
-    values = {"bias": bias, "scale_a": scale_a, "scale_b": scale_b, "scale_out": scale_out, "amax": amax}
-    return {name: value for name, value in values.items() if value is not None} | epilogue_arguments.named(
-        epilogue_args
+    values = {}
+    for name, value in (
+        ("bias", bias),
+        ("scale_a", scale_a),
+        ("scale_b", scale_b),
+        ("scale_out", scale_out),
+        ("amax", amax),
+    ):
+        if value is not None:
+            values[name] = value
+    return (
+        values
+        if type(epilogue_args) is tuple and not epilogue_args
+        else values | epilogue_arguments.named(epilogue_args)
     )
 
 
@@ -83,7 +95,7 @@ class Signature(NamedTuple):
     whole: bool = False  # whether the epilogue takes and gives integers
 
     def described(self, options: Options, more: Mapping[str, Any]) -> tuple[Problem, View]:
-        a, b, out, c = map(self.layouts.get, ("a", "b", "out", "c"))
+        a, b, out, c = self.layouts["a"], self.layouts["b"], self.layouts.get("out"), self.layouts.get("c")
         return describe(a, b, out, c, options.transposes, options.out_dtype, self.scaled, self._terms(options, more))
 
     def _terms(self, options: Options, more: Mapping[str, Any]) -> Fused:
@@ -133,23 +145,22 @@ class MatmulCall(Call):
         *,
         multiply: Any = None,
     ) -> None:
-        alpha = _number("alpha", alpha)
-        beta = _number("beta", int(c is not None) if beta is None else beta)
-        if beta and c is None:
-            if out is None:
-                raise ValueError(f"beta={beta} has nothing to scale; pass `c`, or `out` to add to it")
-            c = out
-        if out is options.function is None and more.keys() <= {"bias"}:
-            self.derivative = Derivative(options.transposes, alpha, beta, PRECISIONS[options.fast], multiply)
-
         functions = epilogue_arguments.variants(options.function)
         more = {**more, **epilogue_arguments.passed(functions[0])}
         given = arrays(a, b, out, c, more)
-        factors = {name: _real(name, more[name]) for name in SCALES if name in more and name not in given}
-        if _leave_range_together(alpha * factors.get("scale_a", 1), factors.get("scale_b", 1)):
-            given["scale_b"] = np.array(factors.pop("scale_b"))
-        alpha *= factors.get("scale_a", 1) * factors.get("scale_b", 1)
-        scaled = options.scaled or alpha != 1 or bool(factors.keys() - {"scale_out"})
+        self._numbers = {name: value for name, value in more.items() if name not in given}
+        self._numbers |= {"alpha": alpha, "beta": int(c is not None) if beta is None else beta}
+        self._factors = [name for name in SCALES if name in self._numbers]
+        alpha, beta, scale_b = self._linear(self._numbers)
+        if beta and c is None:
+            if out is None:
+                raise ValueError(f"beta={beta} has nothing to scale; pass `c`, or `out` to add to it")
+            given["c"], self.aliases = out, {"c": "out"}
+        if scale_b is not None:
+            given["scale_b"] = np.array(scale_b)
+            self._factors.remove("scale_b")
+        scaled = options.scaled or alpha != 1 or bool(set(self._factors) - {"scale_out"})
+        self._multiply = multiply if out is options.function is None and more.keys() <= {"bias"} else None
 
         extras = [name for name, x in given.items() if name.startswith(EXTRA) and _is_writable(x)]
         updated = [*extras, "amax"]
@@ -158,52 +169,98 @@ class MatmulCall(Call):
         super().__init__(given, "a", stream, () if beta else ("c",), updated)
         if "amax" in more and out is not None and self.overlap("amax", "out"):
             raise ValueError("amax overlaps out; pass an array of its own")
+        self._more = {name: None if name in given else value for name, value in more.items()}
         writable = [name for name in extras if not self.copies.get(name, "").startswith("overlaps")]
-        integers = _are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
+        self._may_be_whole = options.function is not None and not self._factors and _are_whole(self.layouts)
+        self._integers = _are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
         for function in functions:
-            signature = Signature(self.layouts, writable, scaled, integers and self._keeps_integers(function, more))
-            if self._describe(options._replace(function=function), more, signature, given):
+            self._options = options._replace(function=function)
+            self.signature = Signature(
+                self.layouts, writable, scaled, self._integers and self._keeps_integers(function)
+            )
+            if self._compiles(given):
+                if function is not functions[0]:
+                    function.keep_values_compiled_in()
+                    self.is_typical = False
                 break
-
+        self.describe()
         if isinstance(options.function, str) and self.problem.accumulator.kind == "c":
             raise TypeError(f"epilogue={options.function!r} is for real numbers, and x is complex; pass a function")
-        if "offsets" in more and not _checked_offsets(self.on_host.get("offsets"), self.problem.m) and out is None:
-            self.problem = replace(self.problem, zeroes_gaps=True)
-        self.job = MatmulJob(self.problem, options.kernel, options.config)
-
-        own = alpha, beta, factors.get("scale_out")
-        passed = {
-            name: epilogue_arguments.as_passed(name, more[name]) for name in more.keys() - given.keys() - factors.keys()
-        }
-        self.scalars = _scalars(*own, self.problem.accumulator, self.result.dtype) | passed
+        self._passed = [name for name in more if name not in given and name not in SCALES]
+        self.scalars = self._scalars(alpha, beta, self._numbers)
         self.cleared, self.may_fault = more.keys() & {"amax"}, isinstance(options.function, Snapshot)
 
-    def _keeps_integers(self, function: Any, more: Mapping[str, Any]) -> bool:
+    def describe(self) -> None:
+        if len(self.views) < len(self.layouts):  # a `c` that is never read is checked like any other
+            self.signature._replace(layouts=self.layouts).described(self._options, self._more)
+        self.signature = self.signature._replace(layouts={name: self.layouts[name] for name in self.views})
+        self.problem, self.result = self.signature.described(self._options, self._more)
+        if self.problem.offsets:
+            covered = _checked_offsets(self.on_host.get("offsets"), self.problem.m)
+            self.problem = replace(self.problem, zeroes_gaps=not covered and "out" not in self.views)
+        self.job = MatmulJob(self.problem, self._options.kernel, self._options.config)
+
+    def load(self) -> Loaded:
+        loaded, problem = super().load(), self.problem
+        weight = problem.b, problem.n, problem.k, problem.a.dtype, problem.out.dtype, problem.epilogue.function
+        weights.met(weight, problem.m * problem.batch_count, self.device, lambda job: job, self.job)
+        return loaded
+
+    def _linear(self, numbers: Mapping[str, Any]) -> tuple[Any, Any, float | None]:
+        """`alpha` with the scales in it, and `beta`; and `scale_b`, if that must reach the kernel apart from them."""
+        alpha, beta = _number("alpha", numbers["alpha"]), _number("beta", numbers["beta"])
+        if not self._factors:
+            return alpha, beta, None
+        scale_a, scale_b = (_real(name, numbers[name]) if name in self._factors else 1 for name in SCALES[:2])
+        if _leave_range_together(alpha * scale_a, scale_b):
+            return alpha * scale_a, beta, scale_b
+        return alpha * (scale_a * scale_b), beta, None
+
+    def _scalars(self, alpha: Any, beta: Any, numbers: Mapping[str, Any]) -> dict[str, Any]:
+        number, result = self.problem.accumulator, self.result.dtype
+        scalars = {"alpha": _factor("alpha", alpha, number, result), "beta": _factor("beta", beta, number, result)}
+        if "scale_out" in self._factors:
+            scalars["scale_out"] = number.type(_real("scale_out", numbers["scale_out"]))
+        for name in self._passed:
+            scalars[name] = epilogue_arguments.as_passed(name, numbers[name])
+        return scalars
+
+    def scalars_for(self, numbers: Mapping[str, Any]) -> dict[str, Any]:
+        alpha, beta, apart = self._linear(numbers := {**self._numbers, **numbers})
+        if apart is not None or (self._may_be_whole and _are_whole(self.layouts, alpha, beta) != self._integers):
+            raise Untraceable
+        scalars = self._scalars(alpha, beta, numbers)
+        for name in self._passed:
+            if type(scalars[name]) is not type(self.scalars[name]):
+                raise Untraceable
+        return scalars
+
+    def derivative(self, numbers: Mapping[str, Any] | None) -> Derivative | None:
+        if not self._multiply:
+            return None
+        alpha, beta, _ = self._linear(self._numbers | dict(numbers or {}))
+        return Derivative(self._options.transposes, alpha, beta, PRECISIONS[self._options.fast], self._multiply)
+
+    def _keeps_integers(self, function: Any) -> bool:
         if not isinstance(function, Snapshot):
             return bool(function == "relu")
         number = dtypes.accumulator(self.views["a"].dtype, self.views["b"].dtype, dtypes.INT64, whole=True)
-        traits = epilogue_arguments.traits(epilogue_arguments.spec(function, more, self.layouts, ()), number)
+        traits = epilogue_arguments.traits(epilogue_arguments.spec(function, self._more, self.layouts, ()), number)
         return bool(traits and traits.whole)
 
-    def _describe(
-        self, options: Options, more: Mapping[str, Any], signature: Signature, given: Mapping[str, Any]
-    ) -> bool:
-        """Sets the Problem, and tells whether its epilogue can be compiled."""
-        self.problem, self.result = signature.described(options, more)
-        traits = isinstance(options.function, Snapshot) and epilogue_arguments.traits(
-            self.problem.epilogue, self.problem.accumulator
-        )
-        if traits:
-            extras = [each.name for each in self.problem.epilogue.extras]
-            for name in (extras[place - 2] for place in traits.written):  # after `x` and `at`
-                self.writes(name, given[name], beside=extras)
-            faults.expect(traits.raises)
-            self.awaits_fault = any(each.place for each in traits.raises)
-        # A `c` that is never read has now been checked like any other, and written arrays may be laid out anew.
-        self.signature = signature._replace(layouts={name: self.layouts[name] for name in self.views})
-        if (traits and traits.written) or len(self.views) < len(self.layouts):
-            self.problem, self.result = self.signature.described(options, more)
-        return bool(traits)
+    def _compiles(self, given: Mapping[str, Any]) -> bool:
+        """Whether the user's function can be compiled. If so, this notes what it writes and raises."""
+        if not isinstance(self._options.function, Snapshot):
+            return False
+        problem, _ = self.signature.described(self._options, self._more)
+        if not (traits := epilogue_arguments.traits(problem.epilogue, problem.accumulator)):
+            return False
+        extras = [each.name for each in problem.epilogue.extras]
+        for name in (extras[place - 2] for place in traits.written):  # after `x` and `at`
+            self.writes(name, given[name], beside=extras)
+        faults.expect(traits.raises)
+        self.awaits_fault = any(each.place for each in traits.raises)
+        return True
 
     def admit(self) -> None:
         self.device.admit(self.problem)
@@ -222,8 +279,7 @@ def _are_whole(views: Mapping[str, View], *factors: Any) -> bool:
 
 def _leave_range_together(first: Any, second: float) -> bool:
     """Whether two factors make no normal float32, and so must reach the kernel apart."""
-    limits = np.finfo(np.float32)
-    return bool(first and second not in (0, 1) and not float(limits.tiny) <= abs(first * second) <= float(limits.max))
+    return bool(first and second not in (0, 1) and not SMALLEST <= abs(first * second) <= LARGEST)
 
 
 def _is_writable(array: Any) -> bool:
@@ -247,6 +303,8 @@ def _checked_offsets(offsets: np.ndarray | None, rows: int) -> bool:
 
 
 def _number(name: str, value: Any) -> Any:
+    if type(value) is float or type(value) is int:  # which is far quicker to tell than that it is a number
+        return value
     number = value.item() if isinstance(value, np.generic) else value
     if not isinstance(number, numbers.Complex):
         raise TypeError(f"{name}={value!r} is not a number; pass a Python or NumPy scalar")
@@ -254,22 +312,17 @@ def _number(name: str, value: Any) -> Any:
 
 
 def _real(name: str, value: Any) -> float:
-    if not isinstance(number := _number(name, value), numbers.Real):
+    if type(number := _number(name, value)) is not float and not isinstance(number, numbers.Real):
         raise TypeError(f"{name}={value!r} is complex, and scales are real; use `alpha` or an epilogue")
     return float(number)
 
 
-@functools.lru_cache(maxsize=1024)
-def _scalars(alpha: Any, beta: Any, scale_out: Any, accumulator: dtypes.DType, result: dtypes.DType) -> dict[str, Any]:
-    """`alpha`, `beta` and `scale_out`, as the type that the kernel computes in."""
-    scalars = {} if scale_out is None else {"scale_out": accumulator.type(scale_out)}
-    for name, value in ("alpha", alpha), ("beta", beta):
-        whole = dtypes.is_whole(accumulator)
-        if accumulator.kind != "c" and (value.imag or (whole and value.real % 1 != 0)):
-            kind = "complex" if value.imag else "float"
-            raise ValueError(f"{name}={value} cannot scale a result of {result}; ask for a {kind} result")
-        if whole:
-            scalars[name] = np.uint64(int(value.real) % 2**64).astype(accumulator)
-        else:
-            scalars[name] = accumulator.type(value if accumulator.kind == "c" else value.real)
-    return scalars
+def _factor(name: str, value: Any, accumulator: dtypes.DType, result: dtypes.DType) -> Any:
+    """`alpha` or `beta`, as the type that the kernel computes in."""
+    kind = accumulator.kind
+    if kind == "c":
+        return accumulator.type(value)
+    if value.imag or (kind != "f" and value.real % 1 != 0):
+        wanted = "complex" if value.imag else "float"
+        raise ValueError(f"{name}={value} cannot scale a result of {result}; ask for a {wanted} result")
+    return accumulator.type(value.real) if kind == "f" else np.uint64(int(value.real) % 2**64).astype(accumulator)

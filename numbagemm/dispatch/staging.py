@@ -1,6 +1,6 @@
 """A call's arrays as its kernels see them: where they lie, or else as copies on the device."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..runtime import devices, memory
 from ..runtime.device import Allocation, Bound
 from ..runtime.libraries import LIBRARIES
 
-OUTPUTS = ("out", "amax")  # the arrays that are written without being read
+OUTPUTS = ("out", "amax", "scales")  # the arrays that are written without being read
 ON_HOST, MISALIGNED = "is on the host", "is not aligned to its elements"  # reasons for a copy
 
 
@@ -38,7 +38,7 @@ class Staging:
         self.views = {name: view for name, view in views.items() if name not in unread}
         self.copies = {name: why for name, view in self.views.items() if (why := self._needs_copy(name, view))}
         self._changed: list[str] = []  # the caller's arrays that are written
-        self._counted: list[tuple[str, Callable[[Any], None]]] = []  # those whose library must be told, and how
+        self.counted: list[tuple[str, Callable[[Any], None]]] = []  # those whose library must be told, and how
         for name in given.keys() & OUTPUTS:
             self._changes(name, given[name])
         self._aliased: set[str] = set()  # host arrays that are copied together, as they share memory
@@ -46,7 +46,7 @@ class Staging:
     def _changes(self, name: str, array: Any) -> None:
         self._changed.append(name)
         if count := LIBRARIES[type(array)].count_writes:
-            self._counted.append((name, count))
+            self.counted.append((name, count))
 
     def writes(self, name: str, array: Any, beside: Collection[str]) -> None:
         """Note that kernels write this `updated` array, and see each other's writes in the arrays `beside` it."""
@@ -61,6 +61,12 @@ class Staging:
                 self.copies.setdefault(other, f"overlaps {name}")
             elif name in self.copies or other in self.copies:
                 self._copy_together(name, other)
+
+    def hazards(self) -> Iterator[tuple[str, str, bool]]:
+        """Each array that is written, with each other one; and whether the two may have one address."""
+        for i, written in enumerate(self._changed):
+            for name in (name for name in self.views if name not in self._changed[: i + 1]):
+                yield written, name, _is_in_place(name, self.layouts[name], written, self.layouts[written])
 
     def overlap(self, first: str, second: str) -> bool:
         """Whether two arrays share memory.
@@ -105,11 +111,9 @@ class Staging:
         if view.device == HOST:
             return ON_HOST
         for output in OUTPUTS:
-            if name not in OUTPUTS and (out := self.views.get(output)) and out.device != HOST:
-                # Each element of `c` is read once, by the thread that then writes it.
-                in_place = (name, output) == ("c", "out") and view[:4] == out[:4] and 0 not in out.strides
-                if not in_place and view.overlaps(out):
-                    return f"overlaps {output}"
+            out = name not in OUTPUTS and self.views.get(output)
+            if out and out.device != HOST and not _is_in_place(name, view, output, out) and view.overlaps(out):
+                return f"overlaps {output}"
         return MISALIGNED if _is_misaligned(view) else None
 
     def _blank(self, layout: View) -> tuple[View, Allocation]:
@@ -136,6 +140,11 @@ class Staging:
     def _rearranging(self, source: View, out: View) -> list[Bound]:
         launches = LaunchList.of(rearrange.launch(source, out)).launches
         return [self.device.load(x).bind({"source": source, "out": out}, {}, self.stream) for x in launches]
+
+
+def _is_in_place(name: str, view: View, output: str, out: View) -> bool:
+    """Each element of `c` is read once, by the thread that then writes it. So `c` may be `out` itself."""
+    return (name, output) == ("c", "out") and view[:4] == out[:4] and 0 not in out.strides
 
 
 def _is_misaligned(view: View) -> bool:

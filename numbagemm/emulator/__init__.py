@@ -4,9 +4,9 @@
 """
 
 from .faults import Fault
-from .instructions.tma import tensor_map
+from .instructions.tma import tensor_map, with_address
 from .loader import load
 from .program import Program
 from .scheduler import launch
 
-__all__ = ["Fault", "Program", "launch", "load", "tensor_map"]
+__all__ = ["Fault", "Program", "launch", "load", "tensor_map", "with_address"]

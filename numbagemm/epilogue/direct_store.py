@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from ..core.problem import Problem
+from ..core.tracing import as_int32
 from ..jit import device, int32, registers, reinterpret, uint32, unroll
 from ..tensors.codecs import Codec, codec
 from ..tensors.indexing import Tile, batch_coordinates, divide
@@ -72,7 +73,7 @@ class ElementStore:
 
     def parameters(self, problem: Problem) -> ElementParams:
         m, n = problem.m, problem.n
-        sizes = int32(problem.batch_count * m * n), tuple(map(int32, problem.batch)), int32(m), int32(n)
+        sizes = as_int32(problem.batch_count * m * n), tuple(map(as_int32, problem.batch)), as_int32(m), as_int32(n)
         return ElementParams(strided(problem.out), *sizes, self.epilogue.arguments(problem))
 
     @device

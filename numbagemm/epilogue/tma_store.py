@@ -8,6 +8,7 @@ from numba import cuda
 from ..core.dtypes import DType
 from ..core.problem import Problem
 from ..core.tensor_map import TMA_ALIGNMENT
+from ..core.tracing import as_int32
 from ..isa import barriers, moves, stmatrix, tma
 from ..jit import device, float32, int32, int64, registers, reinterpret, uint32, unroll
 from ..tensors.codecs import Codec, codec
@@ -91,7 +92,7 @@ class TmaStore:
         out, m, n = problem.out, problem.m, problem.n
         tensor = mapped(out, problem.batch, m, n, (STRIP_ROWS, self.chunk_cols)) if self.by_tma else ()
         array = strided(out) if self.grouped or not self.by_tma else ()
-        return StoreParams(tensor, array, int32(n - 1), self.epilogue.arguments(problem))
+        return StoreParams(tensor, array, as_int32(n - 1), self.epilogue.arguments(problem))
 
     @property
     def run(self) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from ..core.dtypes import INT32, INT64, NARROW_FLOATS, DType
 from ..core.launch import Array, Pointer, Scalar
 from ..core.problem import Extra, Problem
+from ..core.tracing import as_int64
 from ..core.views import dense
 from ..jit import device, int64, unroll
 from ..jit.snapshots import Snapshot
@@ -59,7 +60,7 @@ class UserFunction(Elementwise):
         strides, fold, spec = dense(problem.batch, np.dtype(bool)).strides, problem.fold, problem.epilogue
         if fold:
             strides = (*(stride * fold.matrices for stride in strides), fold.length)
-        batch_strides = tuple(map(int64, strides)) if self.takes_place else ()
+        batch_strides = tuple(map(as_int64, strides)) if self.takes_place else ()
         return UserArguments(batch_strides, tuple(map(_extra, spec.extras)), tuple(map(_extra, spec.passed)), FAULT)
 
     @property

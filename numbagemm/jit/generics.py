@@ -224,7 +224,7 @@ def _unwrapped(context: Any, builder: Any, argument: Any, value: Any) -> Any:
 def _typed(lowering: Lowering, given: dict[str, Any]) -> tuple[Any, Codegen]:
     function, kind, shared_bytes, complaint = lowering
     words = kind.words if kind else 0
-    wanted = inspect.signature(function.python).parameters
+    wanted = function.signature.parameters
     extra = {"out": _registers(kind or Kind()), "shared": types.int32}
     inner, call = function.typer(*(_bare(given[name]) if name in given else extra[name] for name in wanted))
     payload = types.UniTuple(extra["out"].dtype, words) if words else inner.return_type

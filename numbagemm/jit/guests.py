@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from numba.cuda import types
 from numba.cuda.np.numpy_support import from_dtype
 
-from .bridge.calls import Codegen, DeviceFunction, call_for_status, compiled_to_ir, return_if_raised, subroutine
+from .bridge.calls import Codegen, DeviceFunction, call_for_status, compiled_to_ir, return_if_raised
+from .bridge.subroutines import Subroutine
 from .captures import Captures, has_passed, with_hidden
 from .dispatchers import as_if_on
 
@@ -185,8 +186,8 @@ def _like_python(builtin: Any) -> DeviceFunction:
     def python(*values: Any) -> Any:
         return builtin(*values)
 
-    of_several = subroutine(python, lambda: lambda values: builtin(values))
-    of_one = subroutine(python, lambda: lambda values: builtin(values[0]))
+    of_several = Subroutine(python, lambda: lambda values: builtin(values))
+    of_one = Subroutine(python, lambda: lambda values: builtin(values[0]))
     python.__name__ = builtin.__name__
     return DeviceFunction(python, lambda values: (of_several if values[1:] else of_one).typer(_numba_type(values)))
 

@@ -1,7 +1,6 @@
 """Folds integer arguments into literals before typing. To Numba, `STAGES - 2` is a run-time value."""
 
 import contextlib
-import inspect
 import numbers
 from typing import Annotated, Any
 
@@ -34,7 +33,7 @@ def constant_value(function: Any, variable: Any) -> Any:
 def _folded_arguments(function: Any, call: Any) -> list[Any]:
     with contextlib.suppress(*NOT_CONSTANT):
         if isinstance(callee := constant_value(function, call.func), DeviceFunction):
-            signature = inspect.signature(callee.python)
+            signature = callee.signature
             given = signature.bind(*call.args, **dict(call.kws)).arguments
             return [given[name] for name in given if signature.parameters[name].annotation is Folded]
     return []

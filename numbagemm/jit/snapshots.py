@@ -59,10 +59,14 @@ class Snapshot:
         first = history.first
         if first is None:
             first = history.first = self.digests
-        if self.digests == first:
+        if self.digests == first or history.needs_literals:
             return self
         history.changed.update(i for i, digest in enumerate(self.digests) if digest != first[i])
         return replace(self, digests=tuple(None if i in history.changed else x for i, x in enumerate(self.digests)))
+
+    def keep_values_compiled_in(self) -> None:
+        """Pass no value of this function from now on, as Numba needs one that changes as a literal."""
+        _history(self.form).needs_literals = True
 
     def restore(self) -> Guest:
         """The user's function as a device function."""
@@ -82,6 +86,7 @@ class _History:
 
     first: tuple[str | None, ...] | None = None  # the digests of the first snapshot
     changed: set[int] = field(default_factory=set)  # the indices of the values that have ever differed from the first
+    needs_literals: bool = False
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ from ..collective.interface import Needs
 from ..core.chip import Chip
 from ..core.cost import Steps
 from ..core.problem import Problem
+from ..core.tracing import least
 from .gemm import Gemm, into_workspace
 
 LONGEST_CHAIN = 2**16  # of K that one accumulator may sum
@@ -26,7 +27,7 @@ def chunk_k(gemm: Gemm, needs: Needs, chip: Chip) -> Steps:
     if count == 1 or not grid.blocks:
         return (gemm,)
     bare, workspace = into_workspace(problem, CARRY, problem.accumulator)
-    first, *middle, last = itertools.pairwise(min(UNIT * (units * i // count), problem.k) for i in range(count + 1))
+    first, *middle, last = itertools.pairwise(least(UNIT * (units * i // count), problem.k) for i in range(count + 1))
     return (
         Gemm(_chunk(bare, *first), config, workspace),
         *(Gemm(_chunk(replace(bare, carry=bare.out), *bounds), config) for bounds in middle),

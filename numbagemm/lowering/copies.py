@@ -9,6 +9,7 @@ from ..core.dtypes import DType
 from ..core.launch import Workspace
 from ..core.problem import Operand
 from ..core.tensor_map import TMA_ALIGNMENT
+from ..core.tracing import most, where
 from ..kernels.auxiliary.repack import Copy, Repack
 from ..tensors.tma import L2_LINE, tma_fault
 
@@ -42,9 +43,9 @@ def copied(
     lines: Lines, program: Repack, needs: OperandNeeds, purpose: str, dtype: DType, length: int
 ) -> tuple[Operand, Copy]:
     """The copy that `program` makes of `lines`, whose rows have `length` elements of `dtype`; and the step."""
-    x, size = lines.operand, max(length, 1) * dtype.itemsize
-    in_l2_lines = size > L2_LINE and size + -size % L2_LINE <= MOST_GROWTH * lines.length * x.dtype.itemsize
-    pitch = size + -size % (L2_LINE if in_l2_lines else TMA_ALIGNMENT)
+    x, size = lines.operand, most(length, 1) * dtype.itemsize
+    in_l2_lines = (size > L2_LINE) & (size + -size % L2_LINE <= MOST_GROWTH * lines.length * x.dtype.itemsize)
+    pitch = size + -size % where(in_l2_lines, L2_LINE, TMA_ALIGNMENT)
 
     batch = tuple(extent if stride else 1 for extent, stride in zip(lines.batch, x.batch_strides, strict=True))
     name = f"{x.name} {program.verb}"

@@ -1,11 +1,10 @@
 """The order of the passes."""
 
-import functools
-
 from ..collective.interface import Config, OperandNeeds
 from ..core.chip import Chip
 from ..core.cost import Steps
 from ..core.problem import Problem
+from ..core.tracing import cached
 from .chunks import chunk_k
 from .complex import complex_as_real
 from .conversion import convert, with_one_type
@@ -28,15 +27,15 @@ def lower(problem: Problem, config: Config, chip: Chip, chunks: bool = True) -> 
     ranks Configs without `chunks`, which add little to the time and may number thousands.
     """
     needs = config.needs(with_one_type(problem), chip)
-    problem, before = _prepared(problem, needs.operands)
+    problem, before = prepared(problem, needs.operands)
     steps = split_k(Gemm(problem, config), needs, chip)
     if chunks:
         steps = tuple(x for step in steps for x in (chunk_k(step, needs, chip) if type(step) is Gemm else [step]))
     return before + steps
 
 
-@functools.lru_cache(maxsize=64)
-def _prepared(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
+@cached(64)
+def prepared(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
     """Most of a kernel's Configs need the same of the operands, and so share this."""
     before: Steps = ()
     for rewrite in OPERAND_PASSES:

@@ -12,6 +12,7 @@ from ..core.chip import Chip
 from ..core.cost import Steps, nanoseconds
 from ..core.dtypes import INT32
 from ..core.problem import Problem
+from ..core.tracing import least, most
 from ..kernels.auxiliary.reduce import Reduction
 from .gemm import Gemm, into_workspace
 
@@ -23,12 +24,12 @@ def split_k(gemm: Gemm, needs: Needs, chip: Chip) -> Steps:
     problem = gemm.problem
     if needs.split_k == "never" or problem.offsets or problem.batch[:-2] != (1,) or problem.k < 2 * SHALLOWEST_PART:
         return (gemm,)
-    grid, most = gemm.config.grid(problem, chip), problem.k // SHALLOWEST_PART
+    grid, most_parts = gemm.config.grid(problem, chip), problem.k // SHALLOWEST_PART
     if needs.split_k == "if faster":  # unasked, the workspace takes no more memory than the inputs
         rows, cols = problem.out_shape
-        most = min(most, problem.input_bytes // max(rows * cols * problem.accumulator.itemsize, 1))
-    counts = {min(slots // grid.blocks, most) for slots in grid.slots if grid.blocks}
-    ways = [_in_parts(gemm, parts, needs) for parts in sorted(counts) if parts > 1]
+        most_parts = least(most_parts, problem.input_bytes // most(rows * cols * problem.accumulator.itemsize, 1))
+    counts = [least(slots // grid.blocks, most_parts) for slots in sorted(set(grid.slots)) if grid.blocks]
+    ways = [_in_parts(gemm, parts, needs) for parts in counts if parts > 1]
     if needs.split_k == "if faster" or not ways:
         ways.insert(0, (gemm,))
     return ways[0] if len(ways) == 1 else min(ways, key=lambda steps: nanoseconds(steps, chip))

@@ -7,14 +7,14 @@ from ..core.cost import Steps, copied_bytes
 from ..core.problem import Operand, Problem
 from ..lowering.conversion import with_one_type
 from ..lowering.copies import MOST_GROWTH
-from ..lowering.gemm import Gemm
 
 MOST_GIBIBYTES = 8  # of 16-bit copies, which gain too little to be worth running out of memory for
 FAST_IN_PIECES = ((8, 0), (9, 0), (10, 0), (10, 3))  # on other chips, six bfloat16 products lose to one in float32
 
 
-def objection(problem: Problem, steps: Steps, chip: Chip) -> str | None:
-    if chip.capability not in FAST_IN_PIECES and any(type(x) is Gemm and x.problem.pieces for x in steps):
+def objection(problem: Problem, lowered: Problem, steps: Steps, chip: Chip) -> str | None:
+    """`steps` make the operands of `lowered`."""
+    if chip.capability not in FAST_IN_PIECES and lowered.pieces:
         return f"the tensor cores of {chip.arch} are too slow for float32 in full precision"
     if not (copied := copied_bytes(steps)) or has_no_rival(problem):
         return None

@@ -1,22 +1,24 @@
-"""One kernel's ways to compute a Problem: whether it serves it, and its Configs in the order of their estimates."""
+"""One kernel's ways to compute a Problem: whether it serves it, its Configs, and their estimates."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..collective.interface import Config, Kernel
 from ..core.chip import Chip
-from ..core.cost import Steps, copied_bytes, nanoseconds
+from ..core.cost import nanoseconds
 from ..core.problem import Problem
+from ..core.tracing import bit_floor, least, most
 from ..lowering.conversion import with_one_type
 from ..lowering.folding import folded
 from ..lowering.orientation import stores_transposed
 from ..lowering.passes import lower
-from .shortlist import shortlist
+
+ROWS_IN_OCTAVE, COARSEST_ROWS = 8, 64  # the second divides the height of every large tile
 
 
 class Option(NamedTuple):
     config: Config
-    steps: Steps
     nanoseconds: float
 
 
@@ -41,14 +43,26 @@ def small_batch_config(kernel: Kernel, problem: Problem, chip: Chip) -> Config |
     return config_for(folded(problem)) if config.needs(problem, chip).operands.folds else config
 
 
-def options_of(kernel: Kernel, problem: Problem, chip: Chip, copying: bool = True) -> list[Option]:
-    """The kernel's ways to compute the problem, the fastest first. Unless `copying`, only those with no copies."""
-    offered = with_one_type(problem)
-    small = small_batch_config(kernel, offered, chip)
-    return ranked(problem, [small] if small else shortlist(kernel, folded(offered), chip), chip, copying)
+def candidates(kernel: Kernel, problem: Problem, chip: Chip) -> Sequence[Config]:
+    """The kernel's Configs that fit the problem."""
+    return [config for config in kernel.candidates(problem, chip) if not config.misfit(problem, chip)]
 
 
-def ranked(problem: Problem, configs: Iterable[Config], chip: Chip, copying: bool = True) -> list[Option]:
-    lowered = ((config, lower(problem, config, chip, chunks=False)) for config in configs)
-    options = [Option(x, steps, nanoseconds(steps, chip)) for x, steps in lowered if copying or not copied_bytes(steps)]
-    return sorted(options, key=lambda option: option.nanoseconds)
+def with_rounded_rows(problem: Problem) -> Problem:
+    """The problem whose estimates choose for this one. Near numbers of rows share it, so a choice can be looked up.
+
+    Where the rows set a stride, they stay as they are.
+    """
+    if problem.batch_count != 1 or problem.a.col_stride != 1 or problem.out.col_stride != 1:
+        return problem
+    unit = least(most(bit_floor(problem.m) // ROWS_IN_OCTAVE, 1), COARSEST_ROWS)
+    return replace(problem, m=problem.m + -problem.m % unit)
+
+
+def estimate(problem: Problem, config: Config, chip: Chip) -> float:
+    return nanoseconds(lower(problem, config, chip, chunks=False), chip)
+
+
+def ranked(problem: Problem, configs: Iterable[Config], chip: Chip) -> list[Option]:
+    """The fastest first, and of equals the earlier."""
+    return sorted((Option(x, estimate(problem, x, chip)) for x in configs), key=lambda option: option.nanoseconds)

@@ -1,11 +1,11 @@
 """NumPy's rules for `matmul`: checks a call's arrays, and reduces them to a Problem."""
 
-import functools
 import itertools
 from typing import Any, NamedTuple
 
 from ..core import dtypes
 from ..core.problem import BATCH_AXES, SCALE_BLOCK, EpilogueSpec, Operand, Problem, Scale
+from ..core.tracing import cached
 from ..core.views import View, dense
 
 MOST_GROUPED = 2**30  # rows, columns and tiles
@@ -24,7 +24,7 @@ class Fused(NamedTuple):
     whole: bool = False  # in place of that, whether an epilogue applies that takes and gives integers
 
 
-@functools.lru_cache(maxsize=1024)
+@cached(1024)
 def describe(
     a: View,
     b: View,
@@ -155,7 +155,7 @@ def _grouped_shape(a: View, b: View, offsets: View) -> tuple[int, ...]:
             "with the first row of each group and then the end of the last"
         )
     shape = _product_shape(a, b)[1:]
-    if max(*shape, (shape[0] // 16 + b.shape[0]) * -(-shape[1] // 16)) > MOST_GROUPED:
+    if any(count > MOST_GROUPED for count in (*shape, (shape[0] // 16 + b.shape[0]) * -(-shape[1] // 16))):
         raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, too many tiles to count; split the call")
     return shape
 
@@ -202,7 +202,7 @@ def _require_one_reading(name: str, shape: tuple[int, ...], batch: tuple[int, ..
 def _varying_strides(view: View, axes: int) -> list[int]:
     """The view's strides in elements, with 0 along each axis of length 1."""
     shape = (1,) * (axes - len(view.shape)) + view.shape
-    return [stride * (extent > 1) for extent, stride in zip(shape, element_strides(view, shape), strict=True)]
+    return [stride if extent > 1 else 0 for extent, stride in zip(shape, element_strides(view, shape), strict=True)]
 
 
 def broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

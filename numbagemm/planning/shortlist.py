@@ -1,9 +1,11 @@
 """The few Configs that one weight matrix may use, whatever the rows of `a`. Else each batch size could compile anew."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,63 +13,110 @@ from ..collective.interface import Config, Kernel
 from ..core.chip import Chip
 from ..core.cost import is_copy, nanoseconds
 from ..core.problem import Operand, Problem
-from ..kernels.registry import KERNELS
-from ..lowering.passes import lower
-from ..tensors.tma import L2_LINE
+from ..core.tensor_map import TMA_ALIGNMENT
+from ..core.tracing import bit_floor, most, where
+from ..lowering.passes import lower, prepared
+from ..tensors.tma import L2_LINE, SECTOR
+from .ranking import candidates
 
 MOST_KERNELS = 10  # compiled for one `b` and any rows of `a`, up to the last of ROWS
 ROWS = (16, 64, 128, 192, 256, 384, 512, 640, *range(768, 4097, 256))
+WIDTHS_IN_OCTAVE = 2
+# A list serves many widths, and may have no tile that fills the SMs at one of them. So the Config that is best for the
+# exact N and K joins it. Which that is depends on the rows: up to each limit, those of the anchor stand for them all.
+ANCHORS = (64, 16), (768, 512), (ROWS[-1], 1024)
+
+Sizes = tuple[int, int, int]  # M, N and K
+Shortlist = tuple[int, ...]  # places among the Configs of a Weight
 
 
-def candidates(kernel: Kernel, problem: Problem, chip: Chip) -> Sequence[Config]:
-    """The kernel's Configs that fit the problem."""
-    return [config for config in kernel.candidates(problem, chip) if not config.misfit(problem, chip)]
+class Weight(NamedTuple):
+    """Stands for all products of about one N and K, and of one alignment, as these share a shortlist."""
+
+    problem: Problem  # with no rows
+    configs: tuple[Config, ...]
+    general: tuple[bool, ...]  # whether each of them suits any rows
+    kernels: tuple[int, ...]  # that each needs, besides the copies
+    room: int  # for so many kernels
+
+    def fitted(self, estimates: Sequence[float]) -> int:
+        """From the `own_estimate` of each Config at an anchor: the fastest of those that are one kernel."""
+        return min(zip(self.kernels, estimates, itertools.count()))[-1]
+
+    def common(self, estimates: Sequence[Sequence[float]]) -> Shortlist:
+        """From the `own_estimate` of each Config for each of ROWS. Each pick in turn is the one that gains most.
+
+        The first is general, so it serves any rows.
+        """
+        times, kernels = np.log(estimates).T, np.array(self.kernels)
+        allowed, room, picks = np.array(self.general), self.room, []
+        while room > 0:
+            picks.append(pick := int(np.where(allowed, times.sum(axis=1), math.inf).argmin()))
+            times, room = np.minimum(times, times[pick]), room - self.kernels[pick]
+            allowed = kernels <= room
+        return tuple(picks)
 
 
-def shortlist(kernel: Kernel, problem: Problem, chip: Chip) -> Sequence[Config]:
+def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
+    """The Weight, if the problem's Configs must come from a shortlist."""
     if len(kernel.candidates(problem, chip)) < MOST_KERNELS or problem.batch_count != 1 or problem.m > ROWS[-1]:
-        return candidates(kernel, problem, chip)
-    return _shortlist(kernel.name, _similar(problem), chip)
-
-
-def _similar(problem: Problem) -> Problem:
-    """A list takes milliseconds to make, so all products of about this N and K, and of this alignment, share one."""
-
-    def normal(x: Operand) -> Operand:
-        line = L2_LINE // x.dtype.itemsize
-        rows, cols = (
-            max(n, -1) if n <= line else 2 * line + math.gcd(n, line) % line for n in (x.row_stride, x.col_stride)
-        )
-        return Operand(x.name, x.dtype, (0,) * len(x.batch_strides), rows, cols, x.aligned)
-
+        return None
     a = replace(problem.a, row_stride=problem.k) if problem.m == 1 and problem.a.col_stride == 1 else problem.a
     out = Operand("out", problem.out.dtype, (0,) * len(problem.batch), L2_LINE, 1)
     bare = problem.without_epilogue(out.transposed if problem.out.by_columns else out)
     scale_a, scale_b = (
-        x and x._replace(array=replace(normal(x.array), row_stride=0)) for x in (bare.scale_a, bare.scale_b)
+        x and x._replace(array=replace(_typical(x.array), row_stride=0)) for x in (bare.scale_a, bare.scale_b)
     )
-    n, k = problem.n + -problem.n % 64, 1 << problem.k.bit_length() >> 1
-    return replace(bare, m=0, n=n, k=k, a=normal(a), b=normal(problem.b), scale_a=scale_a, scale_b=scale_b, fold=None)
+    n = problem.n + -problem.n % most(bit_floor(problem.n) // WIDTHS_IN_OCTAVE, 64)
+    sizes: dict[str, Any] = {"batch": (1,) * len(problem.batch), "m": 0, "n": n, "k": bit_floor(problem.k)}
+    typical = replace(bare, **sizes, a=_typical(a), b=_typical(problem.b), scale_a=scale_a, scale_b=scale_b, fold=None)
+
+    configs = tuple(candidates(kernel, typical, chip))
+    needs = [config.needs(typical, chip) for config in configs]
+    copies = len(prepared(replace(typical, m=ROWS[-1]), needs[0].operands)[1])
+    general, kernels = tuple(x in kernel.configs for x in configs), tuple(1 + (x.split_k != "never") for x in needs)
+    return Weight(typical, configs, general, kernels, MOST_KERNELS - copies - len(ANCHORS) * min(kernels))
+
+
+def anchor_of(problem: Problem) -> Sizes:
+    rows = 0
+    for limit, anchor in reversed(ANCHORS):
+        rows = where(problem.m <= limit, anchor, rows)
+    return rows, problem.n, problem.k
+
+
+def _typical(x: Operand) -> Operand:
+    """An operand whose lines are as well aligned: to sectors of L2, to 16 bytes, or to neither."""
+    size = x.dtype.itemsize
+
+    def typical(stride: int) -> Any:
+        if stride <= 1:
+            return 1 if stride == 1 else 0 if stride == 0 else -1
+        pitch = stride * size
+        on_sectors = (pitch % SECTOR == 0) | (pitch <= L2_LINE)
+        return (2 * L2_LINE + where(pitch % TMA_ALIGNMENT, size, where(on_sectors, 0, TMA_ALIGNMENT))) // size
+
+    return Operand(
+        x.name, x.dtype, (0,) * len(x.batch_strides), typical(x.row_stride), typical(x.col_stride), x.aligned
+    )
+
+
+def own_estimate(typical: Problem, sizes: Sizes, config: Config, chip: Chip) -> float:
+    """The nanoseconds of all steps but the copies, which every Config needs."""
+    m, n, k = sizes
+    steps = lower(replace(typical, m=m, n=n, k=k), config, chip, chunks=False)
+    return nanoseconds(tuple(step for step in steps if not is_copy(step)), chip)
 
 
 @functools.lru_cache(maxsize=1024)
-def _shortlist(name: str, similar: Problem, chip: Chip) -> tuple[Config, ...]:
-    """Each Config in turn is the one that gains most over all ROWS. The first is general, so it serves any rows."""
-    configs = candidates(KERNELS[name], similar, chip)
-    costs = [[_cost(problem, config, chip) for config in configs] for problem in (replace(similar, m=m) for m in ROWS)]
-    times, launches, copies = np.array(costs).T
-    times, launches, room = np.log(times), launches.max(axis=1), MOST_KERNELS - copies.max()
-    allowed, chosen = np.array([config in KERNELS[name].configs for config in configs]), []
-    while allowed.any():
-        pick = int(np.where(allowed, times.sum(axis=1), math.inf).argmin())
-        chosen.append(configs[pick])
-        times, room = np.minimum(times, times[pick]), room - launches[pick]
-        allowed = launches <= room
-    return tuple(dict.fromkeys(chosen))
+def shortlist(weight: Weight, anchor: Sizes, chip: Chip) -> Shortlist:
+    return *_common(weight, chip), weight.fitted(_estimates(weight, anchor, chip))
 
 
-def _cost(problem: Problem, config: Config, chip: Chip) -> tuple[float, int, int]:
-    """The nanoseconds and the count of all steps but the copies, which every Config needs; and the count of those."""
-    steps = lower(problem, config, chip, chunks=False)
-    own = tuple(step for step in steps if not is_copy(step))
-    return nanoseconds(own, chip), len(own), len(steps) - len(own)
+@functools.lru_cache(maxsize=1024)
+def _common(weight: Weight, chip: Chip) -> Shortlist:
+    return weight.common([_estimates(weight, (m, weight.problem.n, weight.problem.k), chip) for m in ROWS])
+
+
+def _estimates(weight: Weight, sizes: Sizes, chip: Chip) -> list[float]:
+    return [own_estimate(weight.problem, sizes, config, chip) for config in weight.configs]

@@ -18,7 +18,8 @@ from ..jit.functions import specialise
 from ..jit.guests import Raise
 from ..jit.serial import COMPILING, apart
 from ..jit.snapshots import Snapshot
-from . import cache, nvjitlink
+from . import cache, nvjitlink, pickling
+from .builds import Build, fetch
 
 Target = Literal["ptx", "cubin"]
 TENSOR_MAP = Opaque(size=128, alignment=64)
@@ -35,8 +36,18 @@ def require_compiler() -> None:
 
 def compiled(launch: Launch, chip: Chip, target: Target) -> bytes:
     """The launch's PTX or cubin, from the disk cache if it is there."""
-    with COMPILING:  # so that threads which want one kernel compile it once
-        return cache.fetch(_key(launch, chip, target), lambda: link(launch, chip, target)[0])
+    return fetch([build(launch, chip, target)])[0]
+
+
+def build(launch: Launch, chip: Chip, target: Target) -> Build:
+    is_auxiliary = ".auxiliary." in type(launch.program).__module__  # a copy or a reduction, which is short
+    make = functools.partial(_code, launch, chip._replace(tuned=None), target)
+    return Build(_key(launch, chip, target), make, launch.program.name, 0.5 if is_auxiliary else 2.0)
+
+
+def _code(launch: Launch, chip: Chip, target: Target) -> bytes:
+    with COMPILING:
+        return link(launch, chip, target)[0]
 
 
 def registers(launch: Launch, chip: Chip) -> int:
@@ -48,11 +59,13 @@ def registers(launch: Launch, chip: Chip) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _traits(function: Snapshot, parameters: tuple[Any, ...]) -> traits.Traits | None:
-    def build() -> bytes:
+    def make() -> bytes:
         return json.dumps(apart(lambda: traits.traits(function.restore(), parameters))).encode()
 
     with COMPILING:
-        found = json.loads(cache.fetch(repr((function, parameters)), build))
+        found = json.loads(cache.fetch(repr((function, parameters)), make))
+    if not found:
+        pickling.UNCOMPILABLE.add(hash(function))
     return found and traits.Traits(found[0], tuple(found[1]), tuple(Raise(*each) for each in found[2]))
 
 

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ..core.problem import Problem
+from ..core.tracing import most
 from ..core.views import CPU, View
 from .device import Device
 
@@ -34,7 +35,7 @@ class Cpu(Device):
     way_out: str
 
     def admit(self, problem: Problem) -> None:
-        m, n, k = (-(-extent // PADDING) * PADDING for extent in (problem.mean_m, problem.n, max(problem.k, 1)))
+        m, n, k = (-(-extent // PADDING) * PADDING for extent in (problem.mean_m, problem.n, most(problem.k, 1)))
         if problem.batch_count * m * n * k > self.largest_cube**3:
             raise TooLarge(
                 f"a product of {problem} is too large for {self.chip.name}, which takes up to {self.largest_cube}**3 "
@@ -61,6 +62,6 @@ class Cpu(Device):
 def spanned(view: View, writable: bool) -> np.ndarray:
     """The host memory that `view` spans, from its first byte to its last."""
     start, end = view.span
-    data = np.frombuffer((ctypes.c_uint8 * (end - start)).from_address(start), np.uint8)
+    data = np.asarray((ctypes.c_uint8 * (end - start)).from_address(start))
     data.flags.writeable = writable
     return data

@@ -4,12 +4,13 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from ..core.chip import Chip
 from ..core.launch import Launch
 from ..core.problem import Problem
 from ..core.views import View
+from .drivers import Driver
 
 
 class Allocation(Protocol):
@@ -38,6 +39,14 @@ class Kernel(Protocol):
     def bind(self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int) -> Bound: ...
 
 
+class Function(NamedTuple):
+    """A kernel's code on one device. It serves every Launch with the same `compiler.identity`."""
+
+    handle: int
+    offsets: tuple[int, ...] | None  # of its parameters, unless they lie end to end
+    owner: object = None  # which must outlive the use of `handle`
+
+
 class Clock(Protocol):
     """Times work on a stream of its own, which waits for no other."""
 
@@ -56,6 +65,9 @@ class Device(ABC):
     chip: Chip
     ordinal: int
     reaches_host = False  # whether the device uses NumPy arrays in place
+    target: Any = None  # what the compiler makes for it, if anything: "cubin" or "ptx". It then runs scripts.
+    driver: Driver  # of a device that has a target
+    checks_bounds = False  # whether a launch must tell it where each array lies
 
     def __enter__(self) -> Self:
         return self
@@ -78,12 +90,22 @@ class Device(ABC):
     @abstractmethod
     def load(self, launch: Launch) -> Kernel: ...
 
+    def function(self, launch: Launch) -> Function:
+        raise NotImplementedError
+
+    def has_function(self, launch: Launch) -> bool:
+        """Whether `function` would need no compiled code."""
+        return False
+
+    def registers(self, launch: Launch) -> int:
+        raise NotImplementedError
+
     @abstractmethod
     def allocate(self, size: int, stream: int) -> Allocation:
         """New memory, which is allocated and later freed in the order of `stream`."""
 
     def allocate_result(self, size: int, stream: int, stream_owner: object) -> Allocation:
-        """New memory for a result, which outlasts the call."""
+        """New memory for a result, which outlasts the call. It needs no `with device:`."""
         return self.allocate(size, stream)
 
     def reclaim(self) -> None:
@@ -133,7 +155,7 @@ class Device(ABC):
         return None
 
     def keeper(self, stream: int) -> Callable[[object], bool]:
-        """A function that does what `hold` does, more cheaply, for the arrays of a repeated call.
+        """A function that does what `hold` does, more cheaply, for the arrays of many calls.
 
         Amid a capture the function keeps nothing, and returns False.
         """

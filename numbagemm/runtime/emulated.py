@@ -1,8 +1,7 @@
 """The emulator as a device. It gets the PTX and the bytes of arguments that a GPU would."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,10 @@ from .. import emulator
 from ..core.chip import Chip
 from ..core.launch import Launch
 from ..core.notices import progress, warn_once
-from ..core.tensor_map import TensorMap
-from ..core.views import View
-from . import compiler
-from .arguments import Arguments, values_of
-from .cpu import Cpu, spanned
-from .device import Bound
+from . import compiler, emulated_driver
+from .cpu import Cpu
+from .device import Function
+from .launcher import Kernel
 
 ARCHITECTURES = {
     "sm_75": (7, 5),
@@ -44,12 +41,21 @@ class EmulatedArray(np.ndarray):
 class Emulated(Cpu):
     largest_cube = 1024
     way_out = "use a GPU"
+    target, driver, checks_bounds = "ptx", emulated_driver.DRIVER, True
 
     def __init__(self, arch: str, seed: int | None = None) -> None:
         self.chip, self.seed = Chip(f"an emulated {arch}", ARCHITECTURES[arch], SM_COUNT), seed
 
-    def load(self, launch: Launch) -> "_Kernel":
-        return _Kernel(self, launch)
+    def load(self, launch: Launch) -> Kernel:
+        return Kernel(self, launch)
+
+    def function(self, launch: Launch) -> Function:
+        return emulated_driver.function(
+            functools.partial(self.run, compiler.compiled(launch, self.chip, "ptx").decode())
+        )
+
+    def registers(self, launch: Launch) -> int:
+        return compiler.registers(launch, self.chip)
 
     def upload(self, array: Any) -> Any:
         return array.copy("K").view(EmulatedArray)
@@ -87,33 +93,3 @@ class StandIn(Emulated):
 
     def announce(self) -> None:
         warn_once(f"products will run slowly, on {self.chip.name} on the CPU: {self.reason}")
-
-
-class _Kernel:
-    def __init__(self, device: Emulated, launch: Launch) -> None:
-        self.device, self.launch, self.arguments = device, launch, Arguments(launch)
-        self.ptx = compiler.compiled(launch, device.chip, "ptx").decode()
-
-    @property
-    def registers(self) -> int:
-        return compiler.registers(self.launch, self.device.chip)
-
-    def bind(self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int) -> Bound:
-        launch = self.launch
-        run = functools.partial(
-            self.device.run,
-            self.ptx,
-            (launch.blocks, 1, 1),
-            (launch.program.threads, 1, 1),
-            bytes(self.arguments.filled(values_of(views, scalars), _encode)),
-            [spanned(view, writable=name in launch.written) for name, view in views.items()],
-            launch.shared_bytes,
-            cluster=launch.cluster,
-            pdl=launch.pdl,
-        )
-        return SimpleNamespace(run=run)
-
-
-def _encode(layout: TensorMap, address: int) -> bytes:
-    axes = layout.shape, layout.strides, layout.box
-    return emulator.tensor_map(address, layout.itemsize, *axes, layout.swizzle, layout.tf32)

@@ -14,10 +14,11 @@ from numba import cuda
 
 from ..core.chip import Chip
 from ..core.launch import Launch
-from . import clock, lifetimes, pools, streams, trials, winners
+from . import clock, compiler, drivers, lifetimes, pools, streams, trials, winners
 from .context import Context
-from .device import Allocation, Clock, Device
+from .device import Allocation, Clock, Device, Function
 from .launcher import Kernel
+from .script import parameter_count
 from .status import checked, driver_version
 from .streams import DEFAULT_STREAM, beside_captures
 
@@ -47,7 +48,15 @@ def current_ordinal() -> int:
     return int(checked(driver.cuCtxGetDevice())) if int(checked(driver.cuCtxGetCurrent())) else 0
 
 
+@functools.cache
+def _count() -> int:
+    _start_driver()
+    return int(checked(driver.cuDeviceGetCount()))
+
+
 def ordinal_of(address: int) -> int:
+    if _count() == 1:
+        return 0
     if not address:  # an empty array
         return current_ordinal()
     attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -63,9 +72,12 @@ def reaches(address: int) -> bool:
 class Gpu(Context, Device):
     """The Device for a real GPU. `with gpu:` makes its primary context current."""
 
+    target = "cubin"
+
     def __init__(self, ordinal: int) -> None:
         _start_driver()
         super().__init__(ordinal)
+        self._functions: dict[Any, Function] = {}  # never unloaded, as a graph may hold one
         described = CoreDevice(ordinal)  # which makes no context
         name, (major, minor) = described.name, described.compute_capability
         chip = Chip(name, (major, minor), described.properties.multiprocessor_count)
@@ -78,7 +90,27 @@ class Gpu(Context, Device):
         return pools.memory_of(self)
 
     def load(self, launch: Launch) -> Kernel:
-        return Kernel(self, self.chip, launch)
+        return Kernel(self, launch)
+
+    def function(self, launch: Launch) -> Function:
+        if (key := (self.chip.arch, compiler.identity(launch))) not in self._functions:
+            cubin = compiler.compiled(launch, self.chip, "cubin")
+            with self, beside_captures():
+                self._functions.setdefault(key, _loaded(cubin, launch, self.device))
+        return self._functions[key]
+
+    def has_function(self, launch: Launch) -> bool:
+        return (self.chip.arch, compiler.identity(launch)) in self._functions
+
+    def registers(self, launch: Launch) -> int:
+        count = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
+        return int(checked(driver.cuFuncGetAttribute(count, self.function(launch).handle)))
+
+    @functools.cached_property
+    def driver(self) -> drivers.Driver:  # type: ignore[override]
+        with self:
+            pool = self.memory.handle
+            return drivers.cuda_driver(int(self.handle), pool, {} if pool else drivers.memory_functions(self.allocate))
 
     def allocate(self, size: int, stream: int) -> Allocation:
         return self.memory.allocate(size, stream, stream)
@@ -150,6 +182,16 @@ class Gpu(Context, Device):
 
         weakref.finalize(lease := _Lease(), lifetimes.follow, self, end()).atexit = False
         return lease
+
+
+def _loaded(cubin: bytes, launch: Launch, device: Any) -> Function:
+    library = checked(driver.cuLibraryLoadData(cubin, None, None, 0, None, None, 0))
+    kernel = checked(driver.cuLibraryGetKernel(library, compiler.entry_name(launch.program).encode()))
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    checked(driver.cuKernelSetAttribute(limit, launch.shared_bytes, kernel, device))
+    function = checked(driver.cuKernelGetFunction(kernel))
+    offsets = (checked(driver.cuFuncGetParamInfo(function, i)) for i in range(parameter_count(launch)))
+    return Function(int(function), tuple(offsets))
 
 
 @functools.cache

@@ -57,41 +57,36 @@ def _until_released(_owner: object, lock: int) -> Iterator[None]:
 
 
 class Keeper:
-    """Holds a repeated call's arrays until its latest launch is done.
+    """Holds the arrays of many calls on one stream, until their launches are done.
 
-    Every launch uses the same memory, so one set of arrays serves them all.
+    The calls of one round of the background thread share an event, which each of them records anew.
     """
 
     def __init__(self, context: AbstractContextManager[object], stream: int) -> None:
         self._context, self._stream, self._lock = context, driver.CUstream(stream), threading.Lock()
-        self._event = self._arrays = None
+        self._event, self._held = None, list[Any]()
 
     def keep(self, arrays: Any) -> bool:
         if cuStreamIsCapturing(self._stream)[1]:
             return False
         with self._lock:
-            earlier, self._arrays = self._arrays, arrays
-            if earlier is None or cuEventRecord(self._event, self._stream)[0]:  # recording fails in another context
-                self._mark(first=earlier is None)
+            if self._event is None or cuEventRecord(self._event, self._stream)[0]:  # recording fails in another context
+                self._mark()
+            self._held.append(arrays)
         return True
 
-    def _mark(self, first: bool) -> None:
+    def _mark(self) -> None:
         with self._context:
-            if first:
+            if self._event is None:
                 self._event = streams.mark(self._stream)
                 follow(self._context, self._until_done())
             else:
                 checked(cuEventRecord(self._event, self._stream))
 
     def _until_done(self) -> Iterator[None]:
-        while True:
-            with self._lock:
-                if driver.cuEventQuery(self._event)[0] != driver.CUresult.CUDA_ERROR_NOT_READY:
-                    driver.cuEventDestroy(self._event)
-                    # Dropped outside the lock, as a finalizer may call anything.
-                    _dropped, self._arrays = self._arrays, None
-                    return
-            yield
+        with self._lock:
+            held, event, self._held, self._event = self._held, self._event, [], None
+        yield from _until_event(held, event)
 
 
 def until_open(stream: int) -> Iterator[None]:

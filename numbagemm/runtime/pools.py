@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import sys
 import threading
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from cuda.bindings import driver
@@ -16,20 +17,47 @@ from .context import Context
 from .status import checked
 from .streams import DEFAULT_STREAM, beside_captures
 
-MOST_DROPPED, MOST_DROPPED_BYTES = 16, 256 * 2**20  # more dropped results are reclaimed by the next product
+MOST_DROPPED, MOST_DROPPED_BYTES = 256, 256 * 2**20  # more dropped results are reclaimed by the next product
+MOST_SPARE_BYTES = 2 * MOST_DROPPED_BYTES
 MOST_IDLE_BYTES = 2**30  # more dropped bytes are reclaimed at once, as another library may need them
 
 
 class Block:
     """Device memory whose address goes to `release` when `free` is called, or this object is collected."""
 
+    __slots__ = ("_pending", "address")
+
     def __init__(self, address: int, release: Callable[..., None], *more: Any) -> None:
-        self.address = address
-        self._end = weakref.finalize(self, release, address, *more)
-        self._end.atexit = False
+        self.address, self._pending = address, [(release, more)]
 
     def free(self) -> None:
-        self._end()
+        if self._pending:
+            release, more = self._pending.pop()
+            release(self.address, *more)
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():
+            self.free()
+
+
+class _Spares(dict[int, list[int]]):
+    """The addresses of a batch of dropped results, by size. Threads may take them at once."""
+
+    def __init__(self, batch: Iterable[tuple[int, int]] = ()) -> None:
+        self.awaited = False  # whether the default stream follows all the work that could still use them
+        for address, size in batch:
+            self.setdefault(size, []).append(address)
+
+    def take(self, size: int) -> int:
+        try:
+            return self[size].pop()
+        except LookupError:
+            return 0
+
+    def take_all(self) -> Iterator[int]:
+        for size in list(self):
+            yield from iter(functools.partial(self.take, size), 0)
+            self.pop(size, None)
 
 
 def memory_of(context: Context) -> Pooled | Unpooled:
@@ -48,37 +76,52 @@ class Pooled:
     """A stream-ordered pool, which keeps freed memory for the next result, across synchronisations too.
 
     Any stream may still be reading a result that is dropped. So results return in batches, after all the GPU's work.
+    A result of the same size takes over the memory of one in the last batch, which saves two calls of the driver.
     """
 
     def __init__(self, context: Context, pool: Any) -> None:
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(2**64 - 1)))
-        self._context, self._pool = context, pool
+        self._context, self._pool, self.handle = context, pool, int(pool)
         self._dropped: deque[tuple[int, int]] = deque()  # addresses and sizes
         self._dropped_bytes = 0
         self._reclaiming = threading.Lock()
         # Dropped results are freed on this stream.
         self._stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._freed = streams.mark(self._stream)
-        self._waiting: set[int] = set()  # the streams that wait for `_freed`, and so can reuse the memory
+        self._spares = _Spares()
         self._captured_on: Any = None  # the library's stream object on which a result was last captured
 
     def allocate(self, size: int, made_on: int, freed_on: int) -> Block:
         return Block(self._new(size, made_on), self._free, freed_on, streams.capturing(made_on))
 
     def allocate_result(self, size: int, stream: int, stream_owner: object) -> Block:
+        """The GPU's context need not be current."""
         if streams.capturing(stream):
             self._captured_on = stream_owner
-            with streams.aside() as idle:  # a graph that made memory and did not free it could run only once
-                block = Block(self._new(size, idle), self._drop, size)
-            self._context.hold(block, stream)
+            with self._context:
+                with streams.aside() as idle:  # a graph that made memory and did not free it could run only once
+                    block = Block(self._new(size, idle), self._drop, size)
+                self._context.hold(block, stream)
             return block
         if len(self._dropped) >= MOST_DROPPED or self._dropped_bytes > MOST_DROPPED_BYTES:
-            self.reclaim(blocking=not _is_alone())
-        if stream not in self._waiting:
-            self._waiting.add(stream)
+            with self._context:
+                self.reclaim(blocking=not _is_alone(), spare=True)
+        spares = self._spares
+        if stream:  # whose handle may be that of a stream which is gone, so it always waits
             checked(driver.cuStreamWaitEvent(stream, self._freed, 0))
-        return Block(self._new(size, stream), self._drop, size)
+        elif not spares.awaited:
+            with self._context:
+                checked(driver.cuStreamWaitEvent(stream, self._freed, 0))
+            spares.awaited = True
+        if not (address := spares.take(size)):
+            with self._context:
+                if spares:  # the pool must not grow while they lie idle
+                    with beside_captures():
+                        for spare in spares.take_all():
+                            checked(driver.cuMemFreeAsync(spare, stream))
+                address = self._new(size, stream)
+        return Block(address, self._drop, size)
 
     def _new(self, size: int, stream: int) -> int:
         return int(checked(driver.cuMemAllocFromPoolAsync(size, self._pool, stream))) if size else 0
@@ -107,20 +150,24 @@ class Pooled:
             with self._context:
                 self.reclaim()
 
-    def reclaim(self, blocking: bool = True) -> None:
-        """Return dropped results to the pool, or amid a capture leave them for later. A finalizer may call this."""
-        if not self._dropped or self._sees_a_capture() or not self._reclaiming.acquire(blocking=False):
+    def reclaim(self, blocking: bool = True, spare: bool = False) -> None:
+        """Return dropped results to the pool, or amid a capture leave them for later. A finalizer may call this.
+
+        With `spare`, a small batch is kept as it is for the next results.
+        """
+        if not (self._dropped or self._spares) or self._sees_a_capture() or not self._reclaiming.acquire(False):
             return
         try:
             batch = [self._dropped.popleft() for _ in range(len(self._dropped))]
             freed = sum(size for _, size in batch)  # summed first, as a finalizer may add to the total meanwhile
             self._dropped_bytes -= freed
+            kept, batch = (batch, []) if spare and freed <= MOST_SPARE_BYTES else ([], batch)
             with beside_captures():
                 self._follow_all_work(blocking)
-                for address, _ in batch:
+                for address in *self._spares.take_all(), *(address for address, _ in batch):
                     checked(driver.cuMemFreeAsync(address, self._stream))
                 checked(driver.cuEventRecord(self._freed, self._stream))
-            self._waiting = set()
+            self._spares = _Spares(kept)
         finally:
             self._reclaiming.release()
 
@@ -146,7 +193,7 @@ class Pooled:
 
 def _is_alone() -> bool:
     """Whether this is the program's only thread, so that no other can be capturing."""
-    return all(x is threading.current_thread() or x.name == lifetimes.THREAD for x in threading.enumerate())
+    return all(x is threading.current_thread() or x.name.startswith("numbagemm") for x in threading.enumerate())
 
 
 class Unpooled:
@@ -154,6 +201,8 @@ class Unpooled:
 
     A plain free waits for all the GPU's work, as Numba's does.
     """
+
+    handle = 0
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -168,7 +217,8 @@ class Unpooled:
         return Block(block.address, lambda *_: None, block)
 
     def allocate_result(self, size: int, stream: int, stream_owner: object) -> Block:
-        return self.allocate(size, stream, stream)
+        with self._context:
+            return self.allocate(size, stream, stream)
 
     def _free(self, address: int) -> None:
         def later() -> Iterator[None]:

@@ -1,6 +1,5 @@
 """The Calls of spectral elements: they check the arrays, and reduce them to a Job."""
 
-import contextlib
 import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,17 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.dtypes import FLOAT64
+from ..core.tracing import pinned
 from ..core.views import dense
-from ..dispatch.call import Call, remember
+from ..dispatch.call import Call
+from ..dispatch.dispatcher import dispatch
 from ..planning.shapes import broadcasts, element_strides
-from ..runtime.devices import EMULATED
-from ..runtime.libraries import LIBRARIES
 from ..runtime.libraries.native import untraced
-from ..runtime.streams import capturing_stream, stream_handle
-from .formulas import Formula
 from .jobs import POINTS, Contracting, Operating, Strides, checked_config
 
-_calls: dict[Any, Call] = {}
+ARRAYS = ("d", "u", "out", "c")  # which are never numbers
 
 
 class Request(NamedTuple):
@@ -30,24 +27,14 @@ class Request(NamedTuple):
     stream: Any
 
     def call(self) -> Call:
-        """The Call for these arguments: one cached for the same views and options, or else a new one."""
-        try:
-            values = [x if isinstance(x, float) else LIBRARIES[type(x)].key(x) for x in self.given.values()]
-            stream = self.stream is None or (stream_handle(self.stream),)
-            key = self.kind, *self.given, *values, *self.options, stream, EMULATED.get() or capturing_stream()
-            with contextlib.suppress(KeyError):
-                return _calls[key]
-        except (TypeError, RuntimeError):  # an array needs a copy, or an argument is bad: the Call finds out which
-            return self.kind(self.given, self.stream, *self.options)
-        remember(_calls, key, call := self.kind(self.given, self.stream, *self.options))
-        return call
+        return self.kind(self.given, self.stream, *self.options)
 
     @untraced
     def run(self) -> Any:
-        if not (call := self.call()).replay:
-            return call.run(self.given, self.stream)
-        call.replay(self.given)
-        return self.given["out"]
+        arrays = {name: x for name, x in self.given.items() if type(x) is not float or name in ARRAYS}
+        numbers = {name: x for name, x in self.given.items() if name not in arrays}
+        form = self.kind, *numbers, *self.options
+        return dispatch(form, tuple(arrays), tuple(arrays.values()), numbers or None, self.stream, self.call, ())
 
 
 def named(name: str, given: Any, stack: tuple[int, ...], into: dict[str, Any]) -> Any:
@@ -71,13 +58,27 @@ class Coefficient(NamedTuple):
 
 
 class _ElementCall(Call):
-    def __init__(self, given: Mapping[str, Any], stream: Any, numbers: Mapping[str, float]) -> None:
+    def __init__(self, given: Mapping[str, Any], stream: Any, *options: Any) -> None:
+        numbers = {name: x for name, x in given.items() if type(x) is float and name not in ARRAYS}
         super().__init__({name: x for name, x in given.items() if name not in numbers}, "u", stream)
-        self.scalars = {name: np.float64(number) for name, number in numbers.items()}
+        self.scalars, self.options = self.scalars_for(numbers), options
         for name, view in self.layouts.items():
             if view.dtype != FLOAT64:
                 raise TypeError(f"{name} is {view.dtype}, and spectral elements are float64; convert it")
-        self.u, self.d = self.layouts["u"].shape, self.layouts["d"].shape
+        self.describe()
+
+    @property
+    def u(self) -> tuple[int, ...]:
+        """The shape of `u`. All of it but the number of elements is compiled in."""
+        shape = self.layouts["u"].shape
+        return tuple(extent if axis == len(shape) - 4 else pinned(extent) for axis, extent in enumerate(shape))
+
+    @property
+    def d(self) -> tuple[int, ...]:
+        return pinned(self.layouts["d"].shape)
+
+    def scalars_for(self, numbers: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: np.float64(number) for name, number in numbers.items()}
 
     def admit(self) -> None:
         if not self.device.chip.runs_ptx:
@@ -119,9 +120,8 @@ def _require_points(name: str, shape: tuple[int, ...], sizes: tuple[int, ...]) -
 
 
 class ContractCall(_ElementCall):
-    def __init__(self, given: Mapping[str, Any], stream: Any, axis: int, transpose: bool, config: Any) -> None:
-        super().__init__(given, stream, {})
-        u, d = self.u, self.d
+    def describe(self) -> None:
+        (axis, transpose, config), u, d = self.options, self.u, self.d
         if len(u) != 4:
             raise ValueError(f"u has shape {u}; pass (elements, n, n, n)")
         _require_points("u", u, u[1:])
@@ -132,15 +132,17 @@ class ContractCall(_ElementCall):
         rows, matrix = d[transpose], self.strides("d", d)
         matrix = matrix._replace(strides=matrix.strides[:: -1 if transpose else 1])
         self.expect_result(shape := (*u[:axis], rows, *u[axis + 1 :]))
-        arrays = self.strides("u", u), self.strides("c", shape) if "c" in given else None, self.strides("out", shape)
+        arrays = (
+            self.strides("u", u),
+            self.strides("c", shape) if "c" in self.views else None,
+            self.strides("out", shape),
+        )
         self.job = Contracting(u, matrix, checked_config(config, rows, u[axis]), axis, rows, *arrays)
 
 
 class OperatorCall(_ElementCall):
-    def __init__(self, given: Mapping[str, Any], stream: Any, formula: Formula, terms: Any, config: Any) -> None:
-        numbers = {name: x for name, x in given.items() if isinstance(x, float) and name not in ("d", "u", "out")}
-        super().__init__(given, stream, numbers)
-        u = self.u
+    def describe(self) -> None:
+        (formula, terms, config), u = self.options, self.u
         stack: tuple[int, ...] = (3,) if formula.takes_vectors and len(u) == 5 else ()
         shape = u[len(stack) :]
         if len(shape) != 4 or len(set(shape[1:])) != 1 or u[: len(stack)] != stack:
@@ -155,7 +157,7 @@ class OperatorCall(_ElementCall):
         def described(term: Any) -> Any:
             if not isinstance(term, Coefficient):
                 return tuple(map(described, term))
-            return term.name if term.name in numbers else self.strides(term.name, shape, term.stack)
+            return term.name if term.name in self.scalars else self.strides(term.name, shape, term.stack)
 
         fields, out = (
             self.strides(name, shape, x) if x else (self.strides(name, shape),)

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 from ..core import checks
 from ..core.chip import Chip
 from ..core.dtypes import FLOAT64
-from ..core.launch import Fixed, Launch, LaunchList, Pointer, Scalar
-from ..jit import int64
+from ..core.launch import Launch, LaunchList, Pointer, Scalar, fixed
+from ..core.tracing import as_int64
 from . import kernels
 from .fields import Array, Field, Group, Number
 from .formulas import Formula
@@ -70,9 +70,10 @@ def _argument(x: Any, shape: tuple[int, ...]) -> Any:
         return tuple(_argument(member, shape) for member in x)
     usual = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     strides = (
-        Fixed(int64(step)) if step in (0, own) else int64(step) for step, own in zip(x.strides, usual, strict=True)
+        fixed(as_int64(step)) if step in (0, own) else as_int64(step)
+        for step, own in zip(x.strides, usual, strict=True)
     )
-    return Field(Pointer(x.name, FLOAT64), int64(x.start), tuple(strides))  # type: ignore[arg-type]
+    return Field(Pointer(x.name, FLOAT64), as_int64(x.start), tuple(strides))
 
 
 def _reader(x: Any) -> Any:
@@ -137,7 +138,7 @@ class Contracting(_Job):
         contraction = Contraction(cube, self.axis, self.rows, bool(self.old), config.warps, config.packed)
         result = (*self.shape[: self.axis], self.rows, *self.shape[self.axis + 1 :])
         arrays = _argument(self.u, self.shape), *_argument((self.old or self.out, self.out), result)
-        arguments = _argument(self.d, self.matrix), *arrays, int64(self.shape[0])
+        arguments = _argument(self.d, self.matrix), *arrays, as_int64(self.shape[0])
         return Launch(kernels.Contract(contraction), arguments, self.blocks, pdl=chip.capability >= (9, 0))
 
 
@@ -162,7 +163,7 @@ class Operating(_Job):
                 f"{chip.arch} has {chip.shared_bytes}; use a lower order"
             )
         u, coefficients, out = _argument((self.fields, self.coefficients, self.out), self.shape)
-        params = kernels.OperatorParams(_argument(self.d, self.matrix), u, coefficients, out, int64(self.shape[0]))
+        params = kernels.OperatorParams(_argument(self.d, self.matrix), u, coefficients, out, as_int64(self.shape[0]))
         resident = min(program.resident, chip.shared_bytes // program.shared_bytes)
         return Launch(
             program,

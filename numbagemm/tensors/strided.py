@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..core.launch import Pointer
 from ..core.problem import Operand
+from ..core.tracing import as_int64
 from ..jit import device, int64, uint32
 from .codecs import codec
 
@@ -20,8 +21,8 @@ class Strided(NamedTuple):
 
 def strided(operand: Operand) -> Strided:
     data = Pointer(operand.name, codec(operand.dtype).storage, offset=operand.offset)
-    batch_strides = tuple(map(int64, operand.batch_strides))
-    return Strided(data, batch_strides, int64(operand.row_stride), int64(operand.col_stride))
+    batch_strides = tuple(map(as_int64, operand.batch_strides))
+    return Strided(data, batch_strides, as_int64(operand.row_stride), as_int64(operand.col_stride))
 
 
 @device

@@ -7,7 +7,7 @@ from ..core.launch import Mapped
 from ..core.problem import Operand
 from ..core.tensor_map import SWIZZLES, TMA_ALIGNMENT, TensorMap, addressing_fault
 
-L2_LINE = 128
+L2_LINE, SECTOR = 128, 32  # bytes. L2 fetches the sectors of a line apart.
 
 
 def _tensor(operand: Operand, batch: tuple[int, ...], rows: int, cols: int) -> tuple[tuple[int, ...], ...]:

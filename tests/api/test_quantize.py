@@ -3,13 +3,14 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, fenced, marked, placed, rounded, wide
+from support import BF16, E4M3, E5M2, F16, F32, F64, GPU, fenced, marked, placed, poison, rounded, wide
 
 import numbagemm as ng
 
 pytestmark = pytest.mark.usefixtures("device")
 
 BLOCKS = [None, (1, 128), (128, 128), (None, 1), (1, None), (128, 1), (3, 5), (1, 1), (None, None)]
+OUT_BLOCKS = [((1, 128), (136, 3)), ((128, 128), (2, 3)), ((None, 1), (1, 272)), (None, (1, 1))]
 ARRAYS = [
     (BF16, E4M3, "N", (2, 136, 272)),
     (F32, E5M2, "T", (144, 264)),
@@ -18,8 +19,8 @@ ARRAYS = [
 ]
 
 
-def check_quantized(x, dtype, block):
-    values, scales = map(ng.to_host, ng.quantize(placed(x), dtype, block))
+def check_quantized(x, dtype, block, out=None):
+    values, scales = map(ng.to_host, ng.quantize(placed(x), dtype, block, out=out and tuple(map(placed, out))))
     peaks, sizes = (
         abs(x.astype(F32)),
         [size or extent for size, extent in zip(block or (0, 0), x.shape[-2:], strict=True)],
@@ -55,6 +56,34 @@ def test_every_kind_of_block(block, case):
 @pytest.mark.parametrize("block", BLOCKS[:6], ids=str)
 def test_a_large_array(block):
     check_quantized(fenced(np.random.default_rng(0).standard_normal((3000, 9000), F32).astype(BF16)), E4M3, block)
+
+
+@pytest.mark.parametrize(
+    ("orders", "block", "scales"),
+    marked(
+        [(orders, *case) for orders in ("NNN", "NTT", "TNS", "TTR", "NSN", "NRT") for case in OUT_BLOCKS],
+        [("NNN", *OUT_BLOCKS[0]), ("NTT", *OUT_BLOCKS[0])],
+    ),
+    ids=str,
+)
+def test_out_may_have_any_strides(orders, block, scales):
+    x = fenced(np.random.default_rng(0).standard_normal((136, 272), F32).astype(BF16), orders[0])
+    check_quantized(x, E4M3, block, (fenced(poison(x.shape, E4M3), orders[1]), fenced(poison(scales, F32), orders[2])))
+
+
+@pytest.mark.parametrize(
+    ("out", "error", "message"),
+    [
+        (np.empty((4, 8), E4M3), TypeError, r"out is a ndarray, not a pair of arrays; pass `\(values, scales\)`"),
+        ((np.empty((4, 8), F16), np.empty((4, 1), F32)), TypeError, r"out\[0\] is float16; pass .* float8_e4m3fn"),
+        ((np.empty((4, 8), E4M3), np.empty(4, F32)), ValueError, r"out\[1\] has shape \(4,\); pass .* \(4, 1\)"),
+        (((both := np.empty((4, 2), F32)).view(E4M3), both[:, :1]), ValueError, "values and scales overlap"),
+    ],
+    ids=["one array", "type", "shape", "overlap"],
+)
+def test_a_bad_out_is_refused(out, error, message):
+    with pytest.raises(error, match=message):
+        ng.quantize(np.ones((4, 8), F32), E4M3, (1, None), out=out)
 
 
 def test_what_is_not_finite_spoils_only_its_block():

@@ -69,6 +69,7 @@ def clock(monkeypatch, planned_afresh):
 
     clock.timer = timer
     monkeypatch.setattr(Emulated, "load", loaded)
+    monkeypatch.setattr(Emulated, "has_function", lambda *_: not clock.real)
     monkeypatch.setattr(Emulated, "clock", lambda _: contextlib.nullcontext(clock))
     with ng.emulate():
         yield clock
@@ -106,6 +107,8 @@ def test_what_cannot_be_timed_is_refused():
             ng.tune(contract, D, U[:0], 1)
         with pytest.raises(TypeError, match=r"function=.* has no Configs"):
             ng.tune(np.matmul, D, D)
+        with pytest.raises(TypeError, match=r"function=.* has no Configs"):
+            ng.tune(ng.quantize, D, "float8_e4m3fn")
 
 
 @pytest.mark.gpu

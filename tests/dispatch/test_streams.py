@@ -214,10 +214,10 @@ def test_a_dropped_result_is_not_reused_while_another_stream_reads_it(torch, sid
         with torch.cuda.stream(stream):
             copy.copy_(torch.as_tensor(result, device="cuda"))
         del result
-        for _ in range(100):
+        for _ in range(3 * pools.MOST_DROPPED if side == 64 else 100):
             addresses.add(ng.matmul(a, a, transpose_b=True, alpha=3).device_ctypes_pointer.value)
         torch.cuda.synchronize()
-    assert (copy == 16).all() and len(addresses) <= (50 if side == 64 else 4)
+    assert (copy == 16).all() and len(addresses) <= (2 * pools.MOST_DROPPED if side == 64 else 4)
 
 
 def test_a_large_dropped_result_is_free_for_other_libraries(torch):

@@ -4,14 +4,13 @@ import re
 
 import numpy as np
 import pytest
-from support import F16, F64, check, operands
+from support import F16, F64, check, forget_routes, operands
 from wgmma_cases import SHARED
 
 import numbagemm as ng
 from numbagemm import emulator
 from numbagemm.kernels import fp64, sm75, sm80
 from numbagemm.kernels.sm90 import Config
-from numbagemm.runtime import emulated
 
 pytestmark = pytest.mark.xdist_group("broken")  # so that the kernel is compiled once
 WAIT = r"\{ \.reg \.pred done;.*\n"
@@ -117,11 +116,12 @@ def test_a_mistake_changes_the_result(name, mutate):
     ids=["no swizzle", "a short stride", "a long stride", "an odd stride"],
 )
 def test_a_wrong_tensor_map(change, error, report, monkeypatch):
-    def encode(layout, address):
-        strides, swizzle = change(layout.strides, layout.swizzle)
-        return emulator.tensor_map(address, layout.itemsize, layout.shape, strides, layout.box, swizzle)
+    def encode(address, itemsize, shape, strides, box, swizzle, tf32, right=emulator.tensor_map):
+        strides, swizzle = change(strides, swizzle)
+        return right(address, itemsize, shape, strides, box, swizzle, tf32)
 
-    monkeypatch.setattr(emulated, "_encode", encode)
+    monkeypatch.setattr(emulator, "tensor_map", encode)
+    forget_routes()
     with pytest.raises(error, match=report):
         multiply()
 

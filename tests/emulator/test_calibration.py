@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from raw_ptx import applied, dtype_of, emulated, on_the_gpu
+from recording import encoded
 from support import (
     BF16,
     E4M3,
@@ -27,8 +28,8 @@ import numbagemm as ng
 from numbagemm.core import dtypes
 from numbagemm.core.tensor_map import TensorMap
 from numbagemm.kernels import fp64, register_tile, simt, sm75, sm80
-from numbagemm.runtime import emulated as emulated_device
-from numbagemm.runtime import gpu, launcher
+from numbagemm.runtime import gpu
+from numbagemm.runtime.emulated_driver import DRIVER as EMULATED_DRIVER
 
 pytestmark = [pytest.mark.gpu, pytest.mark.hopper]
 
@@ -238,7 +239,7 @@ def test_tma_swizzles_fills_and_clips(width, corner):
         cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [map_at, {{64, 15}}], [tile];
         cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
     data = np.arange(1, 4097, dtype=np.uint16)
-    imitated = emulated(body, data, 1, lambda address: emulated_device._encode(layout, address))
+    imitated = emulated(body, data, 1, lambda address: encoded(layout, address, EMULATED_DRIVER))
     with gpu.get(0):
-        real = on_the_gpu(body, data, 1, lambda address: launcher.encode(layout, address))
+        real = on_the_gpu(body, data, 1, lambda address: encoded(layout, address, gpu.get(0).driver))
     np.testing.assert_array_equal(imitated, real)

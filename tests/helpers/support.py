@@ -16,6 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 import numbagemm as ng
 from numbagemm.core import dtypes
 from numbagemm.core.chip import Chip
+from numbagemm.dispatch import dispatcher
 from numbagemm.planning.selection import choose, requested
 from numbagemm.planning.shapes import describe
 from numbagemm.runtime import devices
@@ -245,3 +246,8 @@ def eventually(condition, seconds=10):
     while not condition() and time.monotonic() < end:
         time.sleep(0.01)
     return condition()
+
+
+def forget_routes():
+    dispatcher.ROUTES.clear()
+    dispatcher.SIZED.clear()

@@ -1,7 +1,8 @@
 import pytest
+from recording import encoded
 
 from numbagemm.collective.tma_operands import OperandTile
-from numbagemm.core.tensor_map import TensorMap, corrected
+from numbagemm.core.tensor_map import TensorMap
 from numbagemm.isa.descriptors import InstructionDescriptor
 
 
@@ -83,6 +84,5 @@ def test_a_tensor_map_past_tmas_limits_is_refused(shape, strides, box, complaint
 )
 def test_an_old_drivers_map_of_a_small_tensor_is_corrected(rows, stride, driver, cleared):
     """Bit 21 of its second 64-bit word."""
-    expected = bytearray(encoded := b"\xff" * 128)
-    expected[10] = 0xDF if cleared else 0xFF
-    assert corrected(encoded, TensorMap(2, (64, rows), (stride,), (64, 8)), driver) == expected
+    word = encoded(TensorMap(2, (64, rows), (stride,), (64, 8)), 256, version=driver)[8:16]
+    assert int.from_bytes(word, "little") == 2**64 - 1 - cleared * 2**21

@@ -23,7 +23,7 @@ def test_all_of_them_compose_into_one_flat_list():
     problem, _ = describe(dense((2, 8, k), F32), dense((k, 5), C64), out, None, terms=Fused(fast=True))
     choice = pinned(problem, IN_PARTS)
     launches, workspaces = choice.launches
-    assert [x.program.name for x in launches] == ["repack"] * 3 + ["wgmma"] * 3 + ["split"]
+    assert [x.program.name for x in launches] == ["repack"] * 2 + ["wgmma"] * 3 + ["split"]
     lowered = choice.steps[-2].problem
     assert lowered.fold and lowered.swapped and lowered.complex_as_real and lowered.carry
     assert (lowered.m, lowered.n, lowered.k_parts, lowered.a.dtype) == (10, 32, H100.sm_count, F32)

@@ -1,4 +1,6 @@
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support import BF16, F16, F32, H100, operands, pinned, problem_of
@@ -32,10 +34,11 @@ def test_a_cache_that_cannot_be_written_costs_only_the_build(folder):
 
 
 def test_a_changed_ptx_module_is_a_miss(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "PTX_DIRECTORY", tmp_path)
+    monkeypatch.setattr(cache, "PACKAGE", tmp_path / "numbagemm")
+    (tmp_path / "ptx").mkdir()
     monkeypatch.setattr(cache, "toolchain", cache.toolchain.__wrapped__)
     for text in b"one", b"two":
-        (tmp_path / "module.ptx").write_bytes(text)
+        (tmp_path / "ptx/module.ptx").write_bytes(text)
         assert cache.fetch("key", lambda text=text: text) == text
 
 
@@ -58,3 +61,39 @@ def test_the_key_holds_all_that_shapes_the_code_and_no_size(monkeypatch):
     compiler.compiled(launches[0], H100, "ptx")
     compiler.compiled(launches[0], H100._replace(capability=(10, 0)), "cubin")
     assert len(built) == len(launches) + 2
+
+
+def test_the_entries_used_last_are_kept(folder, monkeypatch):
+    for age, key in enumerate("abc"):
+        cache.write(key, os.urandom(1000))
+        os.utime(cache._path(key), (age, age))
+    cache.read("a")
+    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
+    monkeypatch.setattr(cache, "WRITES_PER_TRIM", 1)
+    cache.write("d", os.urandom(1000))
+    assert [key for key in "abcd" if cache.has(key)] == ["a", "d"]
+
+
+def test_what_the_disk_refuses_is_held_within_a_bound(folder, monkeypatch):
+    folder.write_text("a file, which stops root too")
+    monkeypatch.setattr(cache, "MOST_UNWRITTEN", 2)
+    for key in "abc":
+        cache.keep(key, key.encode())
+    assert [cache.read(key) for key in "abc"] == [None, b"b", b"c"]
+
+
+def test_ctrl_c_amid_a_write_leaves_nothing(folder, monkeypatch):
+    def interrupted(path, data):
+        path.write_text("a part")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "write_bytes", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cache.keep("key", b"code")
+    assert not any(path.is_file() for path in folder.rglob("*"))
+
+
+def test_other_users_may_read_an_entry_as_the_umask_allows(folder):
+    cache.write("key", b"code")
+    (plain := folder / "plain").touch()
+    assert cache._path("key").stat().st_mode == plain.stat().st_mode

@@ -65,17 +65,19 @@ threading.Thread(target=late).start()
     assert run.stdout == "4.0\n", run.stderr
 
 
-def test_a_child_can_compile_after_a_fork_amid_a_compile(tmp_path):
-    script = """
-import os, signal, threading, numpy as np, numbagemm as ng
+@pytest.mark.parametrize("step", ["compiler._objects", "bridge.host"], ids=["of a kernel", "of the host code"])
+def test_a_child_can_compile_after_a_fork_amid_a_compile(tmp_path, step):
+    script = f"""
+import os, signal, threading, time, numpy as np, numbagemm as ng
 from numbagemm.kernels.fp64.small import ByThread
 from numbagemm.runtime import compiler
+from numbagemm.runtime.host_code import bridge
 
 def dot(size):
     return ng.matmul(np.ones(size), np.ones(size), config=ByThread())
 
-started, objects = threading.Event(), compiler._objects
-compiler._objects = lambda *what: started.set() or objects(*what)
+started, step = threading.Event(), {step}
+{step} = lambda *what: started.set() or time.sleep(0.1) or step(*what)
 threading.Thread(target=dot, args=(3,)).start()
 started.wait()
 if not os.fork():

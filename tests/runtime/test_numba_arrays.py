@@ -1,6 +1,7 @@
 """Numba's device arrays and streams."""
 
 import gc
+import itertools
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from numba import cuda
 from support import F16, F32, assert_equal, integers, poison
 
 import numbagemm as ng
+from numbagemm.runtime import pools
 
 pytestmark = pytest.mark.gpu
 A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
@@ -38,6 +40,30 @@ def test_the_result_is_an_ordinary_numba_array():
 @pytest.mark.parametrize("cut", [np.s_[8:], np.s_[::2], np.s_[::-1], np.s_[5:30:3, ::-1], np.s_[7]], ids=str)
 def test_numbas_own_slices(cut):
     assert_equal(ng.matmul(cuda.to_device(A)[cut], cuda.to_device(B)), A[cut] @ B)
+
+
+def test_a_result_has_the_attributes_that_numba_would_give_it():
+    result, like = ng.matmul(cuda.to_device(A), cuda.to_device(B)), cuda.to_device(A @ B)
+    assert vars(result).keys() >= vars(like).keys()
+    for name in "ndim", "shape", "strides", "dtype", "size", "alloc_size", "nbytes", "stream", "flags":
+        assert getattr(result, name) == getattr(like, name)
+    np.testing.assert_array_equal(result.reshape(40, 48)[3:, 2].copy_to_host(), (A @ B).reshape(40, 48)[3:, 2])
+
+
+@pytest.mark.parametrize("named", [False, True], ids=["default stream", "own streams"])
+def test_threads_that_drop_most_results_keep_the_rest_whole(named):
+    def work(step):
+        stream = cuda.stream() if named else 0
+        a, b = cuda.to_device(A + step, stream), cuda.to_device(B, stream)
+        results = (ng.matmul(a[: 16 * (1 + i % 3)], b) for i in range(3 * pools.MOST_DROPPED))
+        return list(itertools.islice(results, 0, None, 7))
+
+    with ThreadPoolExecutor(4) as pool:
+        kept = list(pool.map(work, range(4)))
+    cuda.synchronize()
+    for step, results in enumerate(kept):
+        for result in results:
+            assert_equal(result, ((A + step) @ B)[: len(result)])
 
 
 def test_a_numba_stream_is_used_and_kept_alive():

@@ -8,6 +8,7 @@ from ...core.chip import Chip
 from ...core.cost import Estimate, TileRates, tile_estimate
 from ...core.dtypes import BFLOAT16, FLOAT32, FLOAT64, FP8, SINGLES, DType
 from ...core.problem import Problem
+from ...core.tracing import most
 from ...tiles import RegisterTile, Warps
 from ..interface import Grid, Needs, OperandNeeds
 from ..requirements import require, tensor_core_refusal
@@ -110,5 +111,5 @@ def unpromoted_refusal(problem: Problem, chip: Chip) -> str | None:
 
 def is_small_batch(problem: Problem, chip: Chip, side: int, fewest: int = FEWEST_SMALL) -> bool:
     """Whether the problem is many matrices of up to `side` squared, each too little work to fill a pipeline."""
-    small = max(problem.m, problem.n) <= side and problem.k <= DEEPEST_SMALL and not problem.offsets
-    return small and problem.batch_count >= fewest * chip.sm_count
+    many = problem.batch_count >= fewest * chip.sm_count and not problem.offsets
+    return many and most(problem.m, problem.n) <= side and problem.k <= DEEPEST_SMALL

@@ -10,6 +10,7 @@ from ...core.chip import Chip
 from ...core.dtypes import FLOAT16, INT8, PTX_BYTES
 from ...core.launch import Launch, Program
 from ...core.problem import Operand, Problem
+from ...core.tracing import as_int32
 from ...epilogue.direct_store import DirectStore
 from ...epilogue.fusion import PAIR, Epilogue
 from ...jit import device, int32, registers, reinterpret, uint32, unroll
@@ -86,8 +87,8 @@ class Frame:
         m, n, k = moved.m, moved.n, moved.k
         arrays = _strided(moved.a, m, k), _strided(moved.b, k, n), _strided(moved.out, m, n)
         fused = self.epilogue.arguments(problem), block_scales(problem), originals(problem)
-        params = MmaParams(*arrays, int32(n), int32(k), tiling, *fused)
-        blocks = -(-int(tiling.cluster_tiles) // self.config.tiles_in_block)
+        params = MmaParams(*arrays, as_int32(n), as_int32(k), tiling, *fused)
+        blocks = -(-tiling.cluster_tiles // self.config.tiles_in_block)
         guarded: Program = Guarded(self, program) if problem.offsets or self.config.tiles_in_block > 1 else program
         return Launch(guarded, (params,), blocks, shared_bytes=self.config.shared_bytes)
 

@@ -52,6 +52,14 @@ def tensor_map(
     return _LAYOUT.pack(_MAGIC, len(shape), itemsize, swizzle, tf32, address, *axes)
 
 
+def with_address(encoded: bytes, address: int) -> bytes:
+    """The tensor map for another address, as cuTensorMapReplaceAddress makes it."""
+    if address % UNIT:
+        raise Fault(f"a tensor map needs a start in whole 16-byte units: {address=:#x}")
+    fields = _LAYOUT.unpack(encoded)
+    return _LAYOUT.pack(*fields[:5], address, *fields[6:])
+
+
 class Box(NamedTuple):
     """The box that one instruction copies. Its shape is in NumPy's order, and counts bytes along the last axis."""
 

@@ -1,4 +1,4 @@
-"""Device functions through Numba's extension API, and every use of llvmlite, so that a port changes little else."""
+"""Device functions through Numba's extension API, and all their uses of llvmlite, so a port changes little else."""
 
 import numpy as np
 from numba.cuda.core import config

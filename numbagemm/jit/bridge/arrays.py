@@ -10,7 +10,8 @@ from numba.cuda.datamodel import models
 from numba.cuda.extending import make_attribute_wrapper, register_model
 from numba.cuda.typing.templates import infer_global
 
-from .calls import Codegen, DeviceFunction, subroutine
+from .calls import Codegen, DeviceFunction
+from .subroutines import Subroutine
 
 
 class Coded(types.Type):
@@ -52,7 +53,7 @@ def _writer(codec: Any) -> Callable[..., Any]:
 def _serve(operation: Callable[..., Any], accessor: Callable[[Any], Callable[..., Any]]) -> None:
     @functools.cache
     def access(codec: Any) -> DeviceFunction:
-        return subroutine(operation, lambda: accessor(codec))
+        return Subroutine(operation, lambda: accessor(codec))
 
     def typer(array: Any, *others: Any) -> tuple[Any, Codegen] | None:
         if not isinstance(array, Coded):

@@ -3,12 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.cuda import compiler, types
 from numba.cuda.core.errors import TypingError
-from numba.cuda.core.imputils import fix_returning_optional
+from numba.cuda.core.imputils import fix_returning_optional, lower_builtin
 from numba.cuda.datamodel import models
 from numba.cuda.extending import register_model
 from numba.cuda.typing.templates import make_intrinsic_template
@@ -24,68 +24,70 @@ class DeviceFunction:
     """
 
     def __init__(self, python: Callable[..., Any], typer: Typer, literals: bool = False) -> None:
-        self.python, self.typer, self._literals = python, typer, literals
+        self.python, self.typer, self.literals = python, typer, literals
         self.__name__, self.__doc__ = python.__name__, python.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.python(*args, **kwargs)
 
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.python)
+
+    def typed(self, *args: Any, **kwargs: Any) -> tuple[Any, Codegen] | None:
+        """What `typer` gives for a call with these Numba types."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypingError(f"{self.__name__} takes ({', '.join(self.signature.parameters)}): {error}") from None
+        bound.apply_defaults()
+        return self.typer(*bound.arguments.values())
+
     def template(self, key: Any) -> Any:
         """A typing template that makes Numba use this function for calls of `key`."""
-        signature = inspect.signature(self.python)
 
         def definition(context: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Codegen] | None:
-            try:
-                bound = signature.bind(*args, **kwargs)
-            except TypeError as error:
-                raise TypingError(f"{self.__name__} takes ({', '.join(signature.parameters)}): {error}") from None
-            bound.apply_defaults()
-            return self.typer(*bound.arguments.values())
+            return self.typed(*args, **kwargs)
 
         context = inspect.Parameter("_context", inspect.Parameter.POSITIONAL_ONLY)
-        vars(definition)["__signature__"] = inspect.Signature([context, *signature.parameters.values()])
+        vars(definition)["__signature__"] = inspect.Signature([context, *self.signature.parameters.values()])
         definition.__name__ = definition.__qualname__ = self.__name__
         return make_intrinsic_template(
-            key, definition, self.__name__, prefer_literal=self._literals, kwargs={"target": "cuda"}
+            key, definition, self.__name__, prefer_literal=self.literals, kwargs={"target": "cuda"}
         )
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        return _Function(self.template(self))
+        return FunctionType(self)
 
 
-class _Function(types.Function):
-    """The Numba type of a DeviceFunction. It has one template, so its errors need no list of candidates."""
+class _Key(NamedTuple):
+    """All that Numba reads of a FunctionType's template."""
+
+    key: DeviceFunction
+
+
+class FunctionType(types.Function):
+    """The Numba type of a DeviceFunction. It has no overloads, so its errors need no list of candidates."""
+
+    def __init__(self, function: DeviceFunction) -> None:
+        super().__init__([_Key(function)])
+        self._signature = functools.cache(self._resolve)
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        template = self.templates[0](context)
-        if not template.prefer_literal:
-            args, kws = tuple(map(types.unliteral, args)), {name: types.unliteral(kws[name]) for name in kws}
-        signature = template.apply(args, kws)
-        self._impl_keys[signature.args] = template.get_impl_key(signature)
+        if not self.typing_key.literals:
+            args, kws = map(types.unliteral, args), {name: types.unliteral(kws[name]) for name in kws}
+        signature, codegen = self._signature(*args, **kws)
+        self._impl_keys[signature.args] = codegen
         return signature
 
+    def _resolve(self, /, *args: Any, **kws: Any) -> tuple[Any, Codegen]:
+        signature, codegen = self.typing_key.typed(*args, **kws)
+        lower_builtin(codegen, *signature.args)(codegen)
+        return signature.replace(pysig=self.typing_key.signature), codegen
 
-register_model(_Function)(models.OpaqueModel)
 
-
-def subroutine(python: Callable[..., Any], source: Callable[[], Callable[..., Any]]) -> DeviceFunction:
-    """A device function compiled from `source()`. Unlike `cuda.jit`'s, it asks for no GPU."""
-
-    @functools.cache
-    def compiled_for(arguments: tuple[Any, ...]) -> Any:
-        return compiled_to_ir(source(), arguments)
-
-    def typer(*arguments: Any) -> tuple[Any, Codegen]:
-        compiled = compiled_for(tuple(map(types.unliteral, arguments)))
-
-        def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-            context.add_linking_libs([compiled.library])
-            return context.call_internal(builder, compiled.fndesc, signature, values)
-
-        return compiled.signature, codegen
-
-    return DeviceFunction(python, typer)
+register_model(FunctionType)(models.OpaqueModel)
 
 
 def compiled_to_ir(function: Callable[..., Any], arguments: tuple[Any, ...], result: Any = None) -> Any:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import cuda
 from numba.cuda import types
+from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.np.numpy_support import from_dtype
 
@@ -74,12 +74,17 @@ def compile_kernel(
     `parameters` are dtypes, `PointerTo`s, `ArrayOf`s, `Opaque`s and `Constant`s, in (Named)tuples to any depth.
     The entry point takes them in order, flattened, and a complex number as two.
     """
+    from numba.cuda.cudadrv import nvrtc
+
+    from .pipeline import collector_paused, compile_function  # this import fails under Numba's simulator
+
     leaves: list[Any] = []
-    signature = types.void(*(numba_type(parameter, leaves) for parameter in parameters))
-    code, _ = cuda.compile(
-        body, signature, abi="c", abi_info={"abi_name": "body"}, output="ltoir",
-        cc=cc, forceinline=True, debug=False, opt=True,
-    )  # fmt: skip
+    with global_compiler_lock, collector_paused():
+        library = compile_function(
+            body, tuple(numba_type(parameter, leaves) for parameter in parameters), "body"
+        ).library
+        modules = [str(module) for module in dict.fromkeys(library.modules)]  # Numba lists one for each way to reach it
+    code = nvvm.compile_ir(modules, arch=nvrtc.get_arch_option(*cc), opt=3, gen_lto=None)
     entry = _entry_point(name, leaves, threads, resident)
     # Before Blackwell NVVM reads LLVM 7, where `byval` has no type.
     return code, entry if cc >= (10,) else re.sub(r"byval\(.*?\)", "byval", entry)

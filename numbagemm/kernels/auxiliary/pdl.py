@@ -6,20 +6,11 @@ from typing import Any
 from ...core.launch import Launch
 from ...isa import clusters
 from ...jit import device
+from .wrapper import Wrapper
 
 
 @dataclass(frozen=True)
-class WithPdl:
-    program: Any
-
-    @property
-    def name(self) -> str:
-        return self.program.name
-
-    @property
-    def threads(self) -> int:
-        return int(self.program.threads)
-
+class WithPdl(Wrapper):
     @device
     def main(self, params: Any) -> None:
         clusters.launch_dependents()

@@ -15,6 +15,7 @@ from ...core.chip import Chip
 from ...core.dtypes import FLOAT16, FLOAT32, DType
 from ...core.launch import Launch, LaunchList, Pointer, Workspace
 from ...core.problem import Operand
+from ...core.tracing import as_int32, as_int64, bit_floor, least, most, pinned, where
 from ...isa import conversions, moves
 from ...jit import device, float32, int32, int64, registers, reinterpret, uint32, unroll
 from ...tensors.codecs import Codec, codec
@@ -126,13 +127,17 @@ class Teams:
         batch[0] = rest
         return Block(
             matrix_start(params.x, batch) + top * params.x.row_stride + left * params.x.col_stride,
-            matrix_start(params.out, batch) + top * params.out.row_stride + left,
+            matrix_start(params.out, batch) + top * params.out.row_stride + self.along(params.out, left),
             matrix_start(params.scales, batch)
             + row * params.scales.row_stride
             + col * self.amaxes * params.scales.col_stride,
             int32(min(params.height, params.rows - top) if number < params.blocks else 0),
             int32(min(params.width, params.cols - left)),
         )
+
+    @device
+    def along(self, out: Strided, col: int) -> int:
+        return col * out.col_stride if self.run == 1 else col
 
     @device
     def following(self, block: Block, row: int, col: int) -> tuple[int, int]:
@@ -184,7 +189,7 @@ class Teams:
         while row < block.rows and col < block.cols:
             values = self.read(params.x, block.x, (row, col))
             quotients = tuple(quotient(values[i], scales[i % self.amaxes]) for i in unroll(self.run))
-            self.write(params.out, block.out + row * params.out.row_stride + col, quotients)
+            self.write(params.out, block.out + row * params.out.row_stride + self.along(params.out, col), quotients)
             row, col = self.following(block, row, col)
 
     @device
@@ -275,7 +280,7 @@ class Quotients:
 
 
 class Quantizing(NamedTuple):
-    """The Job of `quantize`. `out` is row-major, and `x` is read fastest if it is too."""
+    """The Job of `quantize`. It is fastest if `x` and `out` are row-major."""
 
     x: Operand
     out: Operand
@@ -285,26 +290,27 @@ class Quantizing(NamedTuple):
     block: tuple[int, int] | None
 
     def launches(self, chip: Chip) -> LaunchList:
-        (rows, cols), x = self.shape, self.x
-        height, width = map(min, self.block or SHARE, self.shape)
+        (rows, cols), x, out = self.shape, self.x, self.out
+        height, width = map(least, self.block or SHARE, self.shape)
         run, by_columns = VECTOR_BYTES // x.dtype.itemsize, width == 1
         sizes = (*x.batch_strides, x.row_stride * (rows > 1), cols, 0 if by_columns else width)
-        if run < 4 or not x.aligned or x.col_stride != 1 or any(size % run for size in sizes):
+        sizes += *out.batch_strides, out.row_stride * (rows > 1)
+        if run < 4 or not all(y.aligned and y.col_stride == 1 for y in (x, out)) or any(size % run for size in sizes):
             run = 1
         width = run if by_columns else width
-        lanes = min(_power_of_two(width // run // (RUNS if height == 1 else 1)), THREADS)
-        depth = min(_power_of_two(height // RUNS), THREADS // max(lanes, NARROWEST // run))
-        teams = Teams(x.dtype, Packer(self.out.dtype), run, run if by_columns else 1, lanes, depth, len(self.batch))
+        lanes = pinned(least(_power_of_two(width // run // where(height == 1, RUNS, 1)), THREADS))
+        depth = pinned(least(_power_of_two(height // RUNS), THREADS // max(lanes, NARROWEST // run)))
+        teams = Teams(x.dtype, Packer(out.dtype), run, run if by_columns else 1, lanes, depth, len(self.batch))
 
         down, across = -(-rows // height), -(-cols // width)
         blocks = math.prod(self.batch) * down * across
         scales = strided(self.scales)._replace(data=Pointer(self.scales.name, FLOAT32, written=True))
-        sizes = *map(int64, (rows, cols, height, width)), *map(int32, (down, across, blocks))
-        params = QuantizeParams(strided(x), strided(self.out), scales, tuple(map(int32, self.batch)), *sizes)
+        sizes = *map(as_int64, (rows, cols, height, width)), *map(as_int32, (down, across, blocks))
+        params = QuantizeParams(strided(x), strided(out), scales, tuple(map(as_int32, self.batch)), *sizes)
         grid = -(-blocks // teams.count)
         if self.block:
             return LaunchList.of(Launch(teams, (params,), grid))
-        arguments, grid = (params, Pointer(AMAXES, np.dtype(np.uint32))), min(grid, 8 * chip.sm_count)
+        arguments, grid = (params, Pointer(AMAXES, np.dtype(np.uint32))), least(grid, 8 * chip.sm_count)
         passes = Launch(FindAmax(teams), arguments, grid, output=AMAXES), Launch(Quotients(teams), arguments, grid)
         return LaunchList.of(*passes, workspaces=[Workspace(AMAXES, 4 * grid)])
 
@@ -312,5 +318,5 @@ class Quantizing(NamedTuple):
         return {None: self}
 
 
-def _power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
+def _power_of_two(limit: int) -> int:
+    return bit_floor(most(limit, 1))

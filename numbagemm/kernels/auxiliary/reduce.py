@@ -10,6 +10,7 @@ from ...core.cost import LAUNCH, Estimate
 from ...core.dtypes import FLOAT64, DType, promote
 from ...core.launch import Launch, Pointer
 from ...core.problem import Operand, Problem
+from ...core.tracing import as_int32, where
 from ...epilogue.direct_store import ElementParams, ElementStore
 from ...isa import clusters
 from ...jit import device, int32, int64, unroll
@@ -94,8 +95,9 @@ class Reduction(NamedTuple):
 
     def launch(self, chip: Chip) -> Launch:
         store, size, sharers, number = ElementStore.of(self.problem), self.size, 1, self.partials.dtype
-        while sharers < 32 and sharers * IN_FLIGHT < self.parts and 2 * sharers * size <= chip.sm_count * THREADS_IN_SM:
-            sharers *= 2
+        for half in 1, 2, 4, 8, 16:
+            pays = (half * IN_FLIGHT < self.parts) & (2 * half * size <= chip.sm_count * THREADS_IN_SM)
+            sharers = where(pays, 2 * half, sharers)
         partials, out = Pointer(self.partials.name, number), store.parameters(self.problem)
-        params = ReduceParams(partials, int32(self.parts), int32(sharers), out)
+        params = ReduceParams(partials, as_int32(self.parts), as_int32(sharers), out)
         return Launch(Reduce(store, number, self.pdl), (params,), -(-size * sharers // THREADS), pdl=self.pdl)

@@ -16,6 +16,7 @@ from ...core.cost import BYTE, LAUNCH, Estimate
 from ...core.dtypes import BFLOAT16, FLOAT16, INT8, DType
 from ...core.launch import Launch, Pointer, Workspace
 from ...core.problem import Operand
+from ...core.tracing import as_int32
 from ...isa import conversions, moves
 from ...jit import device, float32, int32, int64, pointer, registers, reinterpret, uint32, unroll
 from ...tensors.codecs import Codec
@@ -35,6 +36,7 @@ class RepackParams(NamedTuple):
     rows: int
     k: int
     words: int  # in a row of the target, which ends in zeros
+    first_block: int  # those before it make another copy
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Repack:
     def locate(self, params: RepackParams) -> tuple[int, int, int]:
         """This block's matrix, and the number of its tile down that and across it."""
         tiles_across = divide(int32(params.words + (self.written - 1)), int32(self.written))[0]
-        rest, across = divide(int32(cuda.blockIdx.x), tiles_across)
+        rest, across = divide(int32(cuda.blockIdx.x - params.first_block), tiles_across)
         matrix, down = divide(rest, divide(int32(params.rows + (SIDE - 1)), int32(SIDE))[0])
         return matrix, down, across
 
@@ -267,6 +269,7 @@ class Copy(NamedTuple):
 
     def launch(self, chip: Chip) -> Launch:
         source, target = strided(self.program.as_read(self.source)), Pointer(self.workspace.name, self.program.unit)
-        sizes = tuple(map(int32, self.batch)), int32(self.rows), int32(self.k), int32(self.words)
-        launch = Launch(self.program, (RepackParams(source, target, *sizes),), self.blocks, output=target.name)
+        sizes = tuple(map(as_int32, self.batch)), as_int32(self.rows), as_int32(self.k), as_int32(self.words)
+        params = RepackParams(source, target, *sizes, first_block=as_int32(0))
+        launch = Launch(self.program, (params,), self.blocks, output=target.name)
         return with_pdl(launch) if self.pdl else launch

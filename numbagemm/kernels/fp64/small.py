@@ -17,6 +17,7 @@ from ...core.cost import Estimate, TileRates, tile_estimate
 from ...core.dtypes import FLOAT64, DType
 from ...core.launch import Launch, fixed
 from ...core.problem import Problem
+from ...core.tracing import as_int32, most
 from ...epilogue.direct_store import ElementParams, ElementStore
 from ...jit import device, int32
 from ...tensors.strided import Strided, matrix_start, strided
@@ -68,7 +69,7 @@ class ByThread:
     tag = "ByThread"
 
     def misfit(self, problem: Problem, chip: Chip) -> str | None:
-        if max(_size(problem), problem.k) > MOST_ELEMENTS:
+        if most(_size(problem), problem.k) > MOST_ELEMENTS:
             return f"counts elements in 32 bits, and {problem} has too many; leave it out"
         return _complex_misfit(problem)
 
@@ -83,7 +84,7 @@ class ByThread:
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         store = ElementStore.of(problem)
-        inputs, out = (strided(problem.a), strided(problem.b), int32(problem.k)), store.parameters(problem)
+        inputs, out = (strided(problem.a), strided(problem.b), as_int32(problem.k)), store.parameters(problem)
         arguments = *fixed(inputs), fixed(out)._replace(size=out.size, batch=out.batch)
         return Launch(Threads(store), arguments, self.grid(problem, chip).blocks)
 

@@ -1,5 +1,6 @@
 """`kernel="simt"`, on CUDA cores: its Configs, their cost, and its launch. `kernel.py` is the kernel."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...core.chip import Chip
 from ...core.cost import Estimate
 from ...core.launch import Launch
 from ...core.problem import Operand, Problem
+from ...core.tracing import least, most, typed, where
 from ...epilogue.fusion import Epilogue
 from ...jit import int32, int64
 from ...tensors.codecs import codec
@@ -67,12 +69,14 @@ class Config:
         return Grid(problem.tiles(self.tile, self.tile), slots)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
-        return min(_estimate(problem, block, chip) for block in self.blocks(problem, chip))
+        fastest = functools.reduce(least, [_estimate(problem, x, chip).nanoseconds for x in self.blocks(problem, chip)])
+        return Estimate(fastest, lambda: _estimate(problem, self._block(problem, chip), chip).explain())
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
-        return _launch(
-            problem, min(self.blocks(problem, chip), key=lambda block: _estimate(problem, block, chip)), chip
-        )
+        return _launch(problem, self._block(problem, chip), chip)
+
+    def _block(self, problem: Problem, chip: Chip) -> Block:
+        return min(self.blocks(problem, chip), key=lambda block: _estimate(problem, block, chip).nanoseconds)
 
 
 def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
@@ -83,10 +87,14 @@ def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
     )
     in_l2 = problem.batch_count // problem.k_parts * problem.input_bytes <= CACHED_BYTES
     waves = -(-blocks // _resident(problem, block))
-    latency = COMPLEX128_LATENCY if number == dtypes.COMPLEX128 else STEP_LATENCY * (1 if in_l2 else 2)
+    latency = COMPLEX128_LATENCY if number == dtypes.COMPLEX128 else STEP_LATENCY * where(in_l2, 1, 2)
     working, waiting = blocks * (steps * step + tile), waves * steps * latency
-    limit = "the launch" if max(working, waiting) < LAUNCH else "the SMs" if working > waiting else "latency"
-    return Estimate(LAUNCH + max(working, waiting), limit, f"{tiles} tile(s) in {waves} wave(s)")
+
+    def explain() -> tuple[str, str]:
+        limit = "the launch" if max(working, waiting) < LAUNCH else "the SMs" if working > waiting else "latency"
+        return limit, f"{tiles} tile(s) in {waves} wave(s)"
+
+    return Estimate(LAUNCH + most(working, waiting), explain)
 
 
 def _resident(problem: Problem, block: Block) -> int:
@@ -107,11 +115,11 @@ def _integer(problem: Problem, tiles: int) -> Any:
 
     def reach(x: Operand, rows: int, cols: int) -> int:
         axes = zip((*problem.batch, rows, cols), (*x.batch_strides, x.row_stride, x.col_stride), strict=True)
-        return sum(extent * max(abs(stride), 1) for extent, stride in axes)
+        return sum(extent * most(abs(stride), 1) for extent, stride in axes)
 
     m, n, k = problem.m, problem.n, problem.k
-    longest = max(tiles, reach(problem.a, m, k), reach(problem.b, k, n), reach(problem.out, m, n))
-    return int32 if longest <= LONGEST_NARROW else int64
+    counts = tiles, reach(problem.a, m, k), reach(problem.b, k, n), reach(problem.out, m, n)
+    return int32 if all(count <= LONGEST_NARROW for count in counts) else int64
 
 
 def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
@@ -119,7 +127,7 @@ def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
     epilogue = Epilogue.of(problem, width=1, uses_ptx=False)
     groups = GroupScheduler(block.tile, block.tile, 1, 1) if problem.offsets else None
     tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
-    tiles = int(tiling.cluster_tiles) if groups else problem.tiles(block.tile, block.tile)
+    tiles = tiling.cluster_tiles if groups else problem.tiles(block.tile, block.tile)
     integer, (scale_a, scale_b) = _integer(problem, tiles), block_factors(problem, number)
     program = Simt(
         block,
@@ -134,9 +142,10 @@ def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
         problem.k_parts > 1,
     )
     arrays = strided(a), strided(b.transposed), strided(problem.out)
-    sizes = tuple(map(integer, problem.batch)), *map(integer, (problem.m, problem.n, problem.k, tiles))
+    counted = functools.partial(typed, kind=integer)
+    sizes = tuple(map(counted, problem.batch)), *map(counted, (problem.m, problem.n, problem.k, tiles))
     params = SimtParams._make((*arrays, *sizes, epilogue.arguments(problem), block_scales(problem), tiling))
-    return Launch(program, (params,), blocks=min(tiles, MAX_BLOCKS), resident=_resident(problem, block))
+    return Launch(program, (params,), blocks=least(tiles, MAX_BLOCKS), resident=_resident(problem, block))
 
 
 CONFIGS = (Config(), Config(32), Config(16))

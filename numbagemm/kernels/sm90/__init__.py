@@ -15,7 +15,7 @@ from ...core.cost import Estimate
 from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tensor_map import SWIZZLES
-from ...jit import int32
+from ...core.tracing import as_int32, least, where
 from .builder import build
 from .config import ACROSS, DOWN, HopperConfig
 from .cost import estimate, sizes_of
@@ -47,7 +47,7 @@ class Config(HopperConfig):
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         whole, shared, sharers, _ = sizes_of(problem).schedule(self, chip.sm_count)
-        return Grid((whole + shared) * self.split, (slots(self, self.split, chip.sm_count),), 1 if whole else sharers)
+        return Grid((whole + shared) * self.split, (slots(self, self.split, chip.sm_count),), where(whole, 1, sharers))
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         return estimate(problem, self, chip.sm_count)
@@ -58,9 +58,9 @@ class Config(HopperConfig):
             return launch
         # Each share of a tile counts as a cluster tile, so that the shares fall to the blocks of one cluster.
         (params,), schedule = launch.arguments, sizes_of(problem).schedule(self, chip.sm_count)
-        shares = Shares(int32(schedule.whole), int32(schedule.sharers))
-        tiling = params.tiling._replace(cluster_tiles=int32(schedule.jobs), shares=shares)
-        blocks = min(schedule.jobs, schedule.slots) if self.persistent else schedule.jobs
+        shares = Shares(as_int32(schedule.whole), as_int32(schedule.sharers))
+        tiling = params.tiling._replace(cluster_tiles=as_int32(schedule.jobs), shares=shares)
+        blocks = least(schedule.jobs, schedule.slots) if self.persistent else schedule.jobs
         return replace(launch, arguments=(params._replace(tiling=tiling),), blocks=blocks, cluster=schedule.sharers)
 
 

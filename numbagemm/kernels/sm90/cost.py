@@ -1,19 +1,17 @@
 """The time of one launch of the Hopper kernel: its waves, each a soft maximum of the SMs' time and of memory's."""
 
-import functools
 import math
 from typing import NamedTuple
 
 from ...collective.pieces import PIECES
 from ...collective.tma_operands import DEPTH_BYTES
-from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max
+from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max, total
 from ...core.problem import Operand, Problem
-from ...tensors.tma import L2_LINE, is_k_major, widest_swizzle
+from ...core.tracing import cached, least, may_hold, most, where
+from ...tensors.tma import L2_LINE, SECTOR, is_k_major, widest_swizzle
 from .config import DOWN, HopperConfig
 from .promotion import instruction_width, k_granule, promotion_interval, scale_band
 from .schedule import Schedule
-
-SECTOR = 32  # bytes, of a line of L2
 
 # Nanoseconds, fitted on an H100. A step is one stage along K, and a row 128 bytes of one.
 PRODUCT = 0.0157  # for each accumulator of a tile, in a step
@@ -40,26 +38,25 @@ class Lines(NamedTuple):
 
     length: int
     k_major: bool
-    alignment: int  # of its lines in memory, in bytes
+    alignment: int  # of its lines in memory: to a line of L2, to a sector, or to less
 
     @classmethod
     def of(cls, x: Operand, problem: Problem, length: int) -> "Lines":
-        pitch = (max(x.row_stride, x.col_stride) if length > 1 else problem.k) * x.dtype.itemsize
-        alignment = math.gcd(pitch, L2_LINE) if pitch > L2_LINE else L2_LINE
+        pitch = (most(x.row_stride, x.col_stride) if length > 1 else problem.k) * x.dtype.itemsize
+        alignment = where((pitch <= L2_LINE) | (pitch % L2_LINE == 0), L2_LINE, where(pitch % SECTOR == 0, SECTOR, 1))
         return cls(length, is_k_major(x, problem.batch, length, problem.k), alignment)
 
     def tiles(self, extent: int) -> int:
-        return max(-(-self.length // extent), 1)
+        return most(-(-self.length // extent), 1)
 
     def rows(self, extent: int, clustered: bool) -> float:
         """The rows that a tile fetches in a step. A narrow one costs as much as a whole one, and more out of line."""
         rows = self.length / self.tiles(extent)
         if not self.k_major:
             box = widest_swizzle(2 * extent) // 2
-            rows = max(rows / box, 1) * DEPTH_BYTES / 2
-        if self.alignment < SECTOR:
-            return rows * (OFF_SECTOR_IN_CLUSTER if clustered else OFF_SECTOR)
-        return rows * (OFF_LINE if self.alignment < L2_LINE else 1)
+            rows = most(rows / box, 1) * DEPTH_BYTES / 2
+        off_sector = OFF_SECTOR_IN_CLUSTER if clustered else OFF_SECTOR
+        return rows * where(self.alignment < SECTOR, off_sector, where(self.alignment < L2_LINE, OFF_LINE, 1))
 
 
 class Sizes(NamedTuple):
@@ -82,13 +79,12 @@ class Sizes(NamedTuple):
         return Schedule.of(config, tiles, self.granules, sm_count)
 
 
-@functools.lru_cache(maxsize=16)
+@cached(16)
 def sizes_of(problem: Problem) -> Sizes:
     a, b = Lines.of(problem.a, problem, problem.mean_m), Lines.of(problem.b.transposed, problem, problem.n)
     count, parts, steps = problem.batch_count, problem.k_parts, -(-problem.k * problem.a.dtype.itemsize // DEPTH_BYTES)
-    read = (
-        count // parts * problem.input_bytes * (OFF_SECTOR_IN_MEMORY if min(a.alignment, b.alignment) < SECTOR else 1)
-    )
+    off_sector = least(a.alignment, b.alignment) < SECTOR
+    read = count // parts * problem.input_bytes * where(off_sector, OFF_SECTOR_IN_MEMORY, 1)
     written = count * a.length * b.length * problem.out.dtype.itemsize if parts == 1 else 0
     granules = -(-steps // k_granule(problem)) // parts
     return Sizes(a, b, count, steps / parts, granules, read, written, bool(problem.offsets))
@@ -98,35 +94,38 @@ def estimate(problem: Problem, config: HopperConfig, sm_count: int) -> Estimate:
     """A Config that would split K, and cannot here, has an infinite one: a plain Config would do the same."""
     sizes = sizes_of(problem)
     whole, shared, sharers, slots = schedule = sizes.schedule(config, sm_count)
-    if config.splits and problem.k_parts == sharers == 1:
+    needless = config.splits and problem.k_parts == 1 and sharers == 1
+    if needless is True:
         return Estimate(math.inf)
     area, row_bytes = config.tile_m * config.tile_n, config.tile_n * problem.out.dtype.itemsize
     memory = BYTE * (sizes.read + sizes.written * (1 if config.multicasts else WRITTEN_ALONE))
     ends = TILE + CHUNK * row_bytes / widest_swizzle(row_bytes) * config.tile_m / 128
 
-    def wave(tiles: int, blocks: int) -> float:
+    def wave(tiles: int, sharing: bool) -> float:
+        blocks = sharers if sharing else 1
         busy = tiles * blocks / sm_count
-        step = _step(problem, config, _fetched(sizes.a, sizes.b, config, blocks), busy)
+        step = _step(problem, config, _fetched(sizes.a, sizes.b, config, sharing), busy)
         step += SHARING_STEP * (blocks < sharers)
         waiting = memory * tiles / (whole + shared) * (1 + IDLE_SMS * (1 - busy))
         return soft_max(OVERLAP, sizes.steps / blocks * step + ends, waiting)
 
-    waves = (whole // slots, slots, 1), (1, whole % slots, 1), (1, shared, sharers)
-    working = sum([count * wave(tiles, blocks) for count, tiles, blocks in waves if count * tiles])
+    last = whole % slots
+    waves = (whole // slots, slots, False), (last > 0, last, False), (shared > 0, shared, True)
+    working = total([count * wave(tiles, sharing) for count, tiles, sharing in waves if may_hold(count)])
     fixed = LAUNCH + FIRST_SUM * area + (EXCHANGE + SENT_SUM * area * (1 - 1 / sharers)) * (shared > 0)
-    return Estimate(fixed + working, limit(fixed, memory, working), schedule)
+    return Estimate(where(needless, math.inf, fixed + working), lambda: (limit(fixed, memory, working), schedule))
 
 
-def _fetched(a: Lines, b: Lines, config: HopperConfig, sharers: int) -> float:
+def _fetched(a: Lines, b: Lines, config: HopperConfig, sharing: bool) -> float:
     """The rows that a step costs an SM. The next block has the next tile down, if there is one."""
     from_a, from_b = a.rows(config.tile_m, config.multicasts), b.rows(config.tile_n, config.multicasts)
-    if sharers > 1:
+    if sharing:
         return UNSHARED * (from_a + from_b)
     if config.multicasts:
         return from_a + MULTICAST * from_b if config.cluster == DOWN else MULTICAST * from_a + from_b
-    if (rows := a.tiles(config.tile_m)) > 1:
-        return from_a + (SOMETIMES_BESIDE if rows % 2 else BESIDE) * from_b
-    return (BESIDE if b.tiles(config.tile_n) > 1 else 1) * from_a + from_b
+    rows, cols = a.tiles(config.tile_m), b.tiles(config.tile_n)
+    down, across = where(rows % 2, SOMETIMES_BESIDE, BESIDE), where(cols > 1, BESIDE, 1)
+    return where(rows > 1, from_a + down * from_b, across * from_a + from_b)
 
 
 def _step(problem: Problem, config: HopperConfig, fetched: float, busy: float) -> float:

@@ -17,6 +17,7 @@ from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
 from ...core.chip import Chip
 from ...core.dtypes import FLOAT32, FP8, INT8, PTX_BYTES, PTX_TYPES, DType
 from ...core.problem import Problem
+from ...core.tracing import as_int32
 from ...epilogue.tma_store import STRIP_ROWS
 from ...isa import barriers, clusters, conversions, wgmma
 from ...jit import device, float32, int32, int64, registers, uint32, unroll
@@ -54,7 +55,7 @@ class Hopper(TmaMainloop):
 
     def parameters(self, problem: Problem, chip: Chip) -> TmaParams:
         params = super().parameters(problem, chip)
-        return params._replace(spacing=int32((params.steps - 1) // max(self.store.held, 1)))
+        return params._replace(spacing=as_int32((params.steps - 1) // max(self.store.held, 1)))
 
     @device
     def main(self, params: TmaParams) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ...core.tracing import where
 from .config import HopperConfig
 
 # Clusters of more than two leave some SMs over, as each must fit in one GPC: 12 of an H100's 132.
@@ -23,16 +24,16 @@ class Schedule(NamedTuple):
     @classmethod
     def of(cls, config: HopperConfig, tiles: int, steps: int, sm_count: int) -> "Schedule":
         """With as many sharers as the last wave has room for, and as a tile has `steps` along K."""
-        sharers = config.split
-        while sharers > 1:
-            places = slots(config, sharers, sm_count)
-            shared = tiles % places if config.persistent else tiles
+        shared, sharers, places = 0, 1, slots(config, 1, sm_count)
+        for count in (count for count in (2, 4, 8) if count <= config.split):
+            room = slots(config, count, sm_count)
+            last = tiles % room if config.persistent else tiles
             # Whole waves are not worth the SMs that large clusters leave over.
-            fits = shared * sharers <= places and (sharers == 2 or shared == tiles)
-            if shared and sharers <= steps and (fits or not config.persistent):
-                return cls(tiles - shared, shared, sharers, places)
-            sharers //= 2
-        return cls(tiles, 0, 1, slots(config, 1, sm_count))
+            fits = (last * count <= room) & (count == 2 or last == tiles)
+            suits = (last > 0) & (count <= steps) & (not config.persistent or fits)
+            shared, sharers = where(suits, last, shared), where(suits, count, sharers)
+            places = where(suits, room, places)
+        return cls(tiles - shared, shared, sharers, places)
 
     @property
     def jobs(self) -> int:

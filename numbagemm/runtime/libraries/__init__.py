@@ -4,12 +4,14 @@ No optional library is imported before one of its arrays turns up.
 """
 
 import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ...jit.bridge import SIMULATING
 from ..emulated import EmulatedArray
-from .base import Library
+from .base import Library, Reading
 from .exporters import Borrowed, Borrowing, Exporters, Jax
 from .native import CuPy, Emulator, NumPy, Torch
 from .numba_arrays import Numba, NumbaSimulator, NumbaUnified
@@ -40,3 +42,18 @@ class _Libraries(dict[type, Library]):
 
 LIBRARIES = _Libraries()
 """The library of each type of array."""
+
+
+class _Readers(dict[tuple[type, ...], Callable[[Sequence[Any]], Reading]]):
+    def __missing__(self, kinds: tuple[type, ...]) -> Callable[[Sequence[Any]], Reading]:
+        libraries = [LIBRARIES[kind] for kind in kinds]
+
+        def read(arrays: Sequence[Any]) -> Reading:
+            each = [library.read((x,)) for library, x in zip(libraries, arrays, strict=True)]
+            return tuple([x[0] for x in each]), sum([x[1] for x in each], ()), [x[2][0] for x in each]
+
+        return self.setdefault(kinds, libraries[0].read if len(set(map(type, libraries))) == 1 else read)
+
+
+READERS = _Readers()
+"""What reads arrays of these types at once."""

@@ -1,11 +1,16 @@
 """What a call needs of an array library."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from ...core.dtypes import DType
 from ...core.views import View
 from ..device import Device
-from ..streams import capturing_stream
+
+Reading = tuple[Hashable, tuple[tuple[int, ...], ...], list[int]]
+"""The arrays' kinds (types, ranks, alignments, streams, any capture); each one's shape and strides; the addresses."""
+Allocator = Callable[[tuple[int, ...], tuple[int, ...], int, Any], tuple[Any, int]]
+"""From a shape, strides, a size in bytes and the stream's owner to a new array and its address."""
 
 
 class NotViewable(TypeError):
@@ -14,6 +19,8 @@ class NotViewable(TypeError):
 
 class Library:
     count_writes: Callable[[Any], None] | None = None  # tells the library of each array that a call writes
+    counts_elements = False  # whether the strides of its Readings and Allocators count elements, and not bytes
+    keeps_its_stream = False  # whether a new array keeps its stream alive
 
     def settled(self, name: str, array: Any, written: bool) -> Any:
         """`array`, or an equal one that `view` can describe. Raises if the call cannot use it."""
@@ -22,22 +29,15 @@ class Library:
     def view(self, array: Any) -> View:
         raise NotViewable
 
-    def key(self, array: Any) -> Hashable:
-        """A key that is as quick to make as can be, and equal only for arrays with equal views.
+    def read(self, arrays: Sequence[Any]) -> Reading:
+        """All that a call depends on of these arrays, which are of this library, as quickly as can be.
 
-        Making the key may raise TypeError or RuntimeError.
+        That is most of what a product costs the host. It may raise TypeError or RuntimeError.
         """
         raise NotViewable
 
-    def keys(self, a: Any, b: Any, out: Any) -> Hashable:
-        """One key for three arrays of this library, and for any capture in progress.
-
-        Making this key is most of what a repeated product costs the host.
-        """
-        return self.key(a), self.key(b), self.key(out), capturing_stream()
-
     def is_tracked(self, array: Any) -> bool:
-        """Whether autograd must record a call that takes `array`. The answer is part of the array's key."""
+        """Whether autograd must record a call that takes `array`. The answer is part of its kind."""
         return False
 
     def stream_owner(self, array: Any) -> Any:
@@ -46,6 +46,11 @@ class Library:
 
     def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
         """A new array for use on `stream`, and its address."""
+        strides = tuple(stride // (layout.dtype.itemsize if self.counts_elements else 1) for stride in layout.strides)
+        return self.allocator(layout.dtype, device, stream)(layout.shape, strides, layout.span[1], stream_owner)
+
+    def allocator(self, dtype: DType, device: Device, stream: int) -> Allocator:
+        """It holds while the library's current stream is the same."""
         raise NotImplementedError
 
     def finished(self, result: Any, model: Any) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..devices import EMULATED
 from ..emulated import EmulatedArray
 from ..memory import host_view
 from ..streams import cupy_capture, torch_capture
-from .base import Library, NotViewable, read_only
+from .base import Allocator, Library, NotViewable, Reading, read_only
 
 P = ParamSpec("P")
 
@@ -38,12 +38,17 @@ class Emulator(NumPy):
     def view(self, array: Any) -> View:
         return host_view(array, CPU)
 
-    def key(self, array: Any) -> tuple[Any, ...]:
-        return self.view(array), array.flags.writeable
+    def read(self, arrays: Sequence[Any]) -> Reading:
+        addresses = [x.ctypes.data for x in arrays]
+        kinds = tuple((x.dtype, x.ndim, x.flags.writeable, x.ctypes.data & 15) for x in arrays)
+        return kinds, tuple(part for x in arrays for part in (x.shape, x.strides)), addresses
 
-    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
-        poison = np.full(layout.span[1] + layout.dtype.itemsize, 0xFF, np.uint8)
-        return EmulatedArray(layout.shape, layout.dtype, poison, 0, layout.strides), poison.ctypes.data
+    def allocator(self, dtype: dtypes.DType, device: Device, stream: int) -> Allocator:
+        def allocate(shape: tuple[int, ...], strides: tuple[int, ...], size: int, _: Any) -> tuple[Any, int]:
+            poison = np.full(size + dtype.itemsize, 0xFF, np.uint8)
+            return EmulatedArray(shape, dtype, poison, 0, strides), poison.ctypes.data
+
+        return allocate
 
 
 class CuPy(Library):
@@ -52,35 +57,43 @@ class CuPy(Library):
         self._current_stream = self._cupy.cuda.get_current_stream
 
     def view(self, array: Any) -> View:
-        return View(*self.key(array))
-
-    def key(self, array: Any) -> tuple[Any, ...]:
         memory = array.data
         device = memory.device_id
-        return memory.ptr, array.shape, array.strides, array.dtype, device, self._current_stream(device).ptr
+        return View(memory.ptr, array.shape, array.strides, array.dtype, device, self._current_stream(device).ptr)
 
-    def keys(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
-        """The key of three CuPy arrays. It leaves out their GPUs, which their addresses imply."""
-        memory = out.data
-        return (
-            a.data.ptr, a.shape, a.strides, a.dtype,
-            b.data.ptr, b.shape, b.strides, b.dtype,
-            memory.ptr, out.shape, out.strides, out.dtype,
-            self._current_stream(memory.device_id).ptr, torch_capture(),
-        )  # fmt: skip
+    def read(self, arrays: Sequence[Any]) -> Reading:
+        sizes: Any = ()
+        addresses = []
+        kinds: Any = self._current_stream(arrays[0].data.device_id).ptr, torch_capture()
+        for x in arrays:
+            memory = x.data
+            addresses.append(address := memory.ptr)
+            sizes += (shape := x.shape), x.strides
+            kinds += x.dtype, memory.device_id, len(shape), address & 15 if address else None
+        return kinds, sizes, addresses
 
     def stream_owner(self, array: Any) -> Any:
         return self._current_stream(array.data.device_id)
 
-    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
-        cupy = self._cupy
-        with cupy.cuda.Device(device.ordinal), contextlib.ExitStack() as scope:
-            if stream != self._current_stream().ptr:  # CuPy's pool keeps memory by stream
-                # ExternalStream is for CuPy before 14.
-                external = getattr(cupy.cuda.Stream, "from_external", None) or cupy.cuda.ExternalStream
-                scope.enter_context(external(_Handle(stream)))
-            array = cupy.ndarray(layout.shape, layout.dtype, cupy.cuda.alloc(layout.span[1]), layout.strides)
-        return array, array.data.ptr
+    def allocator(self, dtype: dtypes.DType, device: Device, stream: int) -> Allocator:
+        cupy, ordinal = self._cupy, device.ordinal
+        new, alloc, current_device = cupy.ndarray, cupy.cuda.alloc, cupy.cuda.runtime.getDevice
+        is_current = stream == self._current_stream(ordinal).ptr
+
+        def allocate(shape: tuple[int, ...], strides: tuple[int, ...], size: int, _: Any) -> tuple[Any, int]:
+            if is_current and current_device() == ordinal:
+                memory = alloc(size)
+            else:
+                with cupy.cuda.Device(ordinal), contextlib.nullcontext() if is_current else self._external(stream):
+                    memory = alloc(size)  # CuPy's pool keeps memory by stream
+            return new(shape, dtype, memory, strides), memory.ptr
+
+        return allocate
+
+    def _external(self, stream: int) -> Any:
+        """ExternalStream is for CuPy before 14."""
+        cuda = self._cupy.cuda
+        return (getattr(cuda.Stream, "from_external", None) or cuda.ExternalStream)(_Handle(stream))
 
     def release(self) -> None:
         self._cupy.get_default_memory_pool().free_all_blocks()
@@ -92,12 +105,15 @@ class _Handle(int):
 
 
 class Torch(Library):
+    counts_elements = True
+
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         # The public `current_stream` builds an object, which takes longer than our launch.
         # A PyTorch built for CPUs lacks the raw getter.
         self._current_stream: Any = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
-        self._traced = self._torch.compiler.is_dynamo_compiling
+        self._current_device: Any = getattr(self._torch._C, "_cuda_getDevice", None)
+        self._empty_on_current_device = self._torch._C._dynamo.guards._empty_strided_cuda  # as compiled graphs call it
         self._grad_enabled, self._forward_ad = self._torch.is_grad_enabled, self._torch.autograd.forward_ad
         self.count_writes = self._torch.autograd.graph.increment_version  # so backward knows a saved tensor is stale
 
@@ -127,52 +143,46 @@ class Torch(Library):
         place = (CPU, 0) if device < 0 else (device, self._current_stream(device))
         return View(array.data_ptr(), tuple(array.shape), strides, dtype, *place)
 
-    def key(self, array: Any) -> tuple[Any, ...]:
+    def read(self, arrays: Sequence[Any]) -> Reading:
         if self._forward_ad._current_level >= 0:
             raise NotViewable
-        device = array.get_device()
-        return (
-            array.data_ptr(),
-            array.shape,
-            array.stride(),
-            array.dtype,
-            array.is_conj(),
-            array.is_neg(),
-            array.requires_grad and self._grad_enabled(),
-            device,
-            device < 0 or self._current_stream(device),
-        )
+        sizes: Any = ()
+        addresses, device = [], arrays[0].get_device()
+        kinds: Any = (None,) if device < 0 else (self._current_stream(device), cupy_capture())
+        for x in arrays:
+            addresses.append(address := x.data_ptr())
+            sizes += (shape := x.shape), x.stride()
+            kinds += (
+                dtype := x.dtype, x.get_device(), len(shape), address & 15 if address else None,
+                x.requires_grad and self._grad_enabled(), x.is_neg(), dtype.is_complex and x.is_conj(),
+            )  # fmt: skip
+        return kinds, sizes, addresses
 
-    def keys(self, a: Any, b: Any, out: Any) -> tuple[Any, ...]:
-        """The key of three tensors. It leaves out the inputs' GPUs, which their addresses imply.
+    def allocator(self, dtype: dtypes.DType, device: Device, stream: int) -> Allocator:
+        torch, kind = self._torch, getattr(self._torch, dtype.name)
+        place = "cpu" if device.ordinal == CPU else device.ordinal
+        is_current = place == "cpu" or stream == self._current_stream(place)
 
-        It has the conjugation flags only if `out` is complex, as no other `out` can take complex inputs.
-        """
-        # A plan's quickest path comes here before any `untraced` function.
-        if self._traced() or self._forward_ad._current_level >= 0:
-            raise NotViewable
-        dtype = out.dtype
-        return (
-            a.data_ptr(), a.shape, a.stride(), a.dtype, a.is_neg(),
-            b.data_ptr(), b.shape, b.stride(), b.dtype, b.is_neg(),
-            out.data_ptr(), out.shape, out.stride(), dtype, out.is_neg(),
-            dtype.is_complex and (a.is_conj(), b.is_conj(), out.is_conj()),
-            (a.requires_grad or b.requires_grad or out.requires_grad) and self._grad_enabled(),
-            (device := out.get_device()) < 0 or (self._current_stream(device), cupy_capture()),
-        )  # fmt: skip
+        def allocate(shape: tuple[int, ...], strides: tuple[int, ...], size: int, _: Any) -> tuple[Any, int]:
+            if not is_current:  # PyTorch's pool keeps memory by stream
+                with torch.cuda.stream(torch.cuda.get_stream_from_external(stream, place)):
+                    array = torch.empty_strided(shape, strides, dtype=kind, device=place)
+            elif place != "cpu" and self._current_device() == place:
+                array = self._empty_on_current_device(shape, strides, kind)
+            else:
+                array = torch.empty_strided(shape, strides, dtype=kind, device=place)
+            return array, array.data_ptr()
 
-    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
-        torch, place = self._torch, "cpu" if device.ordinal == CPU else device.ordinal
-        strides, dtype = _in_elements(layout.strides, layout.dtype)
-        if place == "cpu" or stream == self._current_stream(place):
-            array = torch.empty_strided(layout.shape, strides, dtype=dtype, device=place)
-        else:  # PyTorch's pool keeps memory by stream
-            with torch.cuda.stream(torch.cuda.get_stream_from_external(stream, place)):
-                array = torch.empty_strided(layout.shape, strides, dtype=dtype, device=place)
-        return array, array.data_ptr()
+        return allocate
 
     def release(self) -> None:
         self._torch.cuda.empty_cache()
+
+
+def is_traced() -> bool:
+    """Whether `torch.compile` is tracing this code."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
 def untraced(function: Callable[P, Any]) -> Callable[P, Any]:
@@ -199,8 +209,3 @@ def _has_memory(tensor: Any) -> bool:
 def _in_bytes(strides: tuple[int, ...], torch_dtype: Any) -> tuple[tuple[int, ...], dtypes.DType]:
     dtype = dtypes.checked("a tensor", torch_dtype)
     return tuple(stride * dtype.itemsize for stride in strides), dtype
-
-
-@functools.lru_cache(maxsize=1024)
-def _in_elements(strides: tuple[int, ...], dtype: dtypes.DType) -> tuple[tuple[int, ...], Any]:
-    return tuple(stride // dtype.itemsize for stride in strides), getattr(sys.modules["torch"], dtype.name)

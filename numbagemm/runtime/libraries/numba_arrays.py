@@ -1,19 +1,22 @@
 """Numba's device arrays. The ones that we make offer DLPack too, as the CUDA array interface lacks bfloat16 and FP8."""
 
 import functools
-import weakref
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from cuda.bindings.driver import CUdeviceptr
 from numba import cuda
 
+from ...core.dtypes import DType
 from ...core.views import CPU, View
 from .. import dlpack, gpu
 from ..device import Device
 from ..devices import EMULATED
 from ..memory import host_view
-from ..streams import DEFAULT_STREAM, LEGACY_STREAM, stream_handle
-from .base import Library, read_only
+from ..streams import DEFAULT_STREAM, LEGACY_STREAM, capturing_stream, stream_handle
+from .base import Allocator, Library, Reading, read_only
 
 NO_STREAM = -1  # the stream of a DLPack consumer that orders its work itself
 
@@ -73,31 +76,65 @@ def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
     return exporting(array, view)
 
 
+class _Indexer:
+    """Stands in for the object with which a Numba array is indexed, as that takes longer to make than a product."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    @functools.cached_property
+    def _real(self) -> Any:
+        view = self._view
+        return cuda.devicearray.dummyarray.Array.from_desc(0, view.shape, view.strides, view.dtype.itemsize)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name) if not name.startswith("_") else object.__getattribute__(self, name)
+
+    def __getitem__(self, item: Any) -> Any:
+        return self._real[item]
+
+
 class MakesNumbaArrays(Library):
-    def empty(self, layout: View, device: Device, stream: int, stream_owner: Any) -> tuple[Any, int]:
-        memory = device.allocate_result(layout.span[1], stream, stream_owner)
-        # Another library replays its graph on the default stream as a rule, and never on the stream of the capture.
-        home = DEFAULT_STREAM if stream_owner is None and device.capturing(stream) else stream
-        view = View(memory.address, layout.shape, layout.strides, layout.dtype, device.ordinal, home)
-        return numba_array(view, memory, stream_owner), memory.address
+    keeps_its_stream = True
+
+    def allocator(self, dtype: DType, device: Device, stream: int) -> Allocator:
+        """It sets the attributes that Numba's constructor would."""
+        with device:
+            context = cuda.current_context()
+        kind, pointer, ordinal = cuda.devicearray.DeviceNDArray, cuda.cudadrv.driver.MemoryPointer, device.ordinal
+
+        def allocate(shape: tuple[int, ...], strides: tuple[int, ...], size: int, owner: Any) -> tuple[Any, int]:
+            block = device.allocate_result(size, stream, owner)
+            # Another library replays its graph on the default stream as a rule, and never on that of the capture.
+            home = DEFAULT_STREAM if stream and owner is None and device.capturing(stream) else stream
+            view = View(block.address, shape, strides, dtype, ordinal, home)
+            if not size or (home and not isinstance(owner, cuda.cudadrv.driver.Stream)):
+                with device:
+                    return numba_array(view, block, owner), block.address
+            array = kind.__new__(kind)
+            array.ndim, array._dummy, array.shape, array.strides = len(shape), _Indexer(view), shape, strides
+            array.dtype, array.size, array.alloc_size = dtype, math.prod(shape), size
+            array.gpu_data, array.stream = pointer(context, CUdeviceptr(block.address), size, block), home and owner
+            return exporting(array, view), block.address
+
+        return allocate
 
 
 class Numba(MakesNumbaArrays):
-    def __init__(self) -> None:
-        self._views: dict[int, View] = {}  # by each live array's `id`, as reading its address is slow
-
     def view(self, array: Any) -> View:
-        view = self._views.get(id(array))
-        if view is None:
-            address = array.device_ctypes_pointer.value or 0
-            view = View(address, array.shape, array.strides, array.dtype, gpu.ordinal_of(address))
-            self._views[id(array)] = view
-            weakref.finalize(array, self._views.pop, id(array), None).atexit = False
-        return view._replace(stream=stream_handle(array.stream)) if array.stream else view
+        address, stream = array.device_ctypes_pointer.value or 0, stream_handle(array.stream or 0)
+        return View(address, array.shape, array.strides, array.dtype, gpu.ordinal_of(address), stream)
 
-    def key(self, array: Any) -> Any:
-        view = self._views.get(id(array)) or self.view(array)._replace(stream=DEFAULT_STREAM)
-        return (view, stream_handle(array.stream)) if array.stream else view
+    def read(self, arrays: Sequence[Any]) -> Reading:
+        sizes: Any = ()
+        kinds: Any = (capturing_stream(),)
+        addresses, ordinal_of = [], gpu.ordinal_of
+        for x in arrays:
+            addresses.append(address := int(x.gpu_data.device_pointer))
+            sizes += x.shape, x.strides
+            stream = x.stream and stream_handle(x.stream)
+            kinds += x.dtype, ordinal_of(address), stream, x.ndim, address & 15 if address else None
+        return kinds, sizes, addresses
 
     def stream_owner(self, array: Any) -> Any:
         return array.stream

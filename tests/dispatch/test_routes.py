@@ -1,26 +1,16 @@
-"""The quick path of a repeated call, which only launches."""
+"""The quick path of a call whose signature has come before."""
 
 import numpy as np
 import pytest
-from support import E4M3, F32, F64, assert_equal, integers, overwrite, poison
+from support import BF16, E4M3, F32, F64, assert_equal, integers, overwrite, poison
 
 import numbagemm as ng
 from numbagemm.dispatch import dispatcher
-from numbagemm.dispatch.call import Call
 from numbagemm.kernels.fp64.small import ByThread
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
 A, B = integers((4, 4), F64, 1), integers((4, 4), F64, 2)
 QUICK = {"config": ByThread()}
-
-
-@pytest.fixture
-def runs(monkeypatch):
-    """Each call that does not take the quick path."""
-    runs, run = [], Call.run
-    monkeypatch.setattr(Call, "run", lambda call, *arguments: runs.append(call) or run(call, *arguments))
-    dispatcher._cached.cache_clear()
-    return runs
 
 
 def repeat(call, a, out, expected, runs):
@@ -57,7 +47,7 @@ def test_amax_is_set_afresh(runs):
 def test_a_workspace_is_taken_anew(runs):
     a, b, out = map(ng.to_device, (A.astype(E4M3), B.astype(E4M3), A.astype(F32)))
     repeat(lambda: ng.matmul(a, b, out), a, out, lambda a: a @ B, runs)
-    assert len(runs[0].loaded.kernels) > 1
+    assert len(runs[0].load().kernels) > 1
 
 
 @pytest.mark.wide
@@ -71,24 +61,64 @@ def test_a_spectral_operator(runs):
     repeat(lambda: ng.spectral.contract(d, u, 3, out), u, out, lambda u: (u @ B.T).reshape(out.shape), runs)
 
 
-def test_a_call_that_differs_is_not_replayed(runs):
+def test_addresses_and_numbers_are_in_no_key(runs):
     a, b, out, other = map(ng.to_device, (A, B, A, B))
     calls = [
         ((a, b, out), 2, 2 * A @ B),
         ((a, b, out), 3, 3 * A @ B),
         ((b, a, out), 2, 2 * B @ A),
-        ((a, b, other), 2, 2 * A @ B),
+        ((a, b, other), -0.5, -0.5 * A @ B),
     ]
     for arrays, alpha, expected in calls * 2:
         assert_equal(ng.matmul(*arrays, alpha=alpha, **QUICK), expected)
-    assert len(runs) == len(calls)
+    assert len(runs) == len(dispatcher.SIZED) == 1
 
 
-def test_a_call_that_needs_a_copy_is_never_replayed(runs):
-    a, b = map(ng.to_device, (A, B))
+def test_tensor_maps_follow_new_addresses_and_sizes(runs):
+    products = [
+        (integers((m, 64), BF16, i), integers((48, 64), BF16, i).T, poison((m, 48), BF16))
+        for i, m in enumerate([40, 40, 40, 56, 56, 40])
+    ]
+    for (a, b, _), (x, w, out) in zip(products, [list(map(ng.to_device, each)) for each in products], strict=True):
+        assert_equal(ng.matmul(x, w, out, kernel="wgmma"), a.astype(F64) @ b.astype(F64))
+    assert len(runs) == 1
+
+
+def test_a_bad_number_is_refused_as_in_a_first_call(runs):
+    a, b, out = map(ng.to_device, (A, B, A))
+    ng.matmul(a, b, out, alpha=2, **QUICK)
+    with pytest.raises(ValueError, match="alpha=1j cannot scale"):
+        ng.matmul(a, b, out, alpha=1j, **QUICK)
+    assert_equal(out, 2 * A @ B)
+
+
+def test_each_new_result_is_its_own(runs):
+    b = ng.to_device(B)
+    results = [ng.matmul(ng.to_device(A + step), b, alpha=2, **QUICK) for step in range(3)]
+    for step, result in enumerate(results):
+        assert_equal(result, 2 * (A + step) @ B)
+    assert len(runs) == 1
+
+
+def test_an_overlap_leaves_the_route(runs):
+    a, b, out = map(ng.to_device, (A, B, A))
+    ng.matmul(a, b, out, alpha=2, **QUICK)
     for _ in range(2):
         overwrite(a, A)
         assert_equal(ng.matmul(a, b, a, alpha=2, **QUICK), 2 * A @ B)
+    assert len(runs) == 3
+
+
+def test_quantize_with_and_without_out(runs):
+    x = ng.to_device(A.astype(F32))
+    out = ng.to_device(poison((4, 4), E4M3)), ng.to_device(poison((4, 1), F32))
+    for step in range(3):
+        overwrite(x, (A + step).astype(F32))
+        made, given = ng.quantize(x, E4M3, (1, None)), ng.quantize(x, E4M3, (1, None), out=out)
+        assert given[0] is out[0] and given[1] is out[1]
+        np.testing.assert_allclose(ng.to_host(made[1]), abs(A + step).max(1, keepdims=True) / 448, rtol=1e-6)
+        for ours, theirs in zip(made, given, strict=True):
+            assert_equal(theirs, ng.to_host(ours))
     assert len(runs) == 2
 
 

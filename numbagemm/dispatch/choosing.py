@@ -1,0 +1,108 @@
+"""Makes `planning.selection.choose`'s choice of a Config for new sizes, from traces of the same estimates."""
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from ..core.bounded import Bounded
+from ..core.chip import Chip
+from ..core.tracing import Slot, filled, skeleton_of
+from ..planning.ranking import estimate, with_rounded_rows
+from ..planning.selection import MatmulJob
+from ..planning.shortlist import ROWS, Shortlist, own_estimate
+from ..runtime.traces import Estimates, Record, Traces
+
+Contest = tuple[Estimates, list[Any]]  # of the Configs that compete: their estimates, and their outcomes
+
+_CHOICES: Bounded[Any, Any] = Bounded(8192)
+_BY_WEIGHTS: Bounded[Any, Contest] = Bounded(4096)
+_BY_SHORTLISTS: Bounded[Any, Contest] = Bounded(4096)
+_COMMON: Bounded[Any, Shortlist] = Bounded(4096)
+
+
+class Chooser:
+    """Chooses for the Problems that have one skeleton and the same offers."""
+
+    def __init__(self, problem: Any, offers: Sequence[Any], counts: Sequence[int], chip: Chip, outcome: Any) -> None:
+        """`problem` and `offers` are skeletons, with so many slots. A choice gives `outcome(config)`."""
+        self._problem, self._offers, self._chip, self._outcome = problem, offers, chip, outcome
+        self._layouts = [struct.Struct(f"<{8 * sum(counts[:i])}x{count}q") for i, count in enumerate(counts)]
+        self._sizes = self._layouts[0].unpack_from
+        self._weights = struct.Struct(f"<{8 * counts[0]}x{sum(counts[1:])}q").unpack_from
+        configs = [config for offer in offers for config in offer.configs] or [None]
+        self._only = outcome(configs[0]) if len(configs) == 1 else None
+
+    @classmethod
+    def of(cls, job: Any, chip: Chip, outcome: Callable[[Any], Any]) -> tuple[Self, Record]:
+        """For a job with traced sizes: its Chooser, and the record that `choose` takes."""
+        offers = job.offers(chip) if isinstance(job, MatmulJob) else ()
+        parts = [skeleton_of(part) for part in (with_rounded_rows(job.problem) if offers else (), *offers)]
+        record = Record()
+        record.append(*(size for _, sizes in parts for size in sizes))
+        (problem, *others), counts = (skeleton for skeleton, _ in parts), [len(sizes) for _, sizes in parts]
+        return cls(problem, others, counts, chip, outcome), record
+
+    def choose(self, record: bytearray) -> Any:
+        key = self, bytes(record)
+        return self._only or _CHOICES.get(key) or _CHOICES.add(key, self._fastest(record))
+
+    def _fastest(self, record: bytearray) -> Any:
+        key = self, self._weights(record)
+        estimates, outcomes = _BY_WEIGHTS.get(key) or _BY_WEIGHTS.add(key, self._contest(record))
+        times = estimates((self._sizes(record),))
+        return outcomes[times.index(min(times))]
+
+    def _contest(self, record: bytearray) -> Contest:
+        listed = zip(self._shortlists, self._layouts[1:], strict=True)
+        key = (
+            self,
+            tuple([shortlists(layout.unpack_from(record)) if shortlists else () for shortlists, layout in listed]),
+        )
+        return _BY_SHORTLISTS.get(key) or _BY_SHORTLISTS.add(key, self._contest_among(key[1]))
+
+    def _contest_among(self, shortlists: Sequence[Shortlist]) -> Contest:
+        listed = zip(self._offers, shortlists, strict=True)
+        entries = [self._entry(config) for offer, shortlist in listed for config in offer.among(shortlist)]
+        return Estimates([traces for traces, _ in entries]), [outcome for _, outcome in entries]
+
+    @functools.cached_property
+    def _entry(self) -> Callable[[Any], tuple[Traces, Any]]:
+        traces = _estimators(self._problem, self._chip)
+        return functools.cache(lambda config: (traces(config), self._outcome(config)))
+
+    @functools.cached_property
+    def _shortlists(self) -> list[Any]:
+        return [offer.weight and _Shortlists(offer, self._chip) for offer in self._offers]
+
+
+class _Shortlists:
+    """`planning.shortlist.shortlist` for the skeleton of an Offer."""
+
+    def __init__(self, offer: Any, chip: Chip) -> None:
+        self._offer, self._estimates = offer, _own_estimates(offer.weight, chip)
+        self._anchor_slots = sum(type(size) is Slot for size in offer.anchor)  # which come last
+
+    def __call__(self, sizes: tuple[int, ...]) -> Shortlist:
+        weight, own = self._offer.weight, sizes[: len(sizes) - self._anchor_slots]
+        if not (common := _COMMON.get(key := (self._estimates, own))):
+            n, k = filled((weight.problem.n, weight.problem.k), own)
+            common = _COMMON.add(key, weight.common([self._estimates((own, (m, n, k))) for m in ROWS]))
+        anchor = tuple([sizes[size.place] if type(size) is Slot else size for size in self._offer.anchor])
+        return *common, weight.fitted(self._estimates((own, anchor)))
+
+
+@functools.lru_cache(maxsize=256)
+def _estimators(problem: Any, chip: Chip) -> Callable[[Any], Traces]:
+    """The traces of each Config's estimate, which all Routes with this skeleton of a Problem share."""
+    return functools.cache(
+        lambda config: Traces(lambda sizes: (True, estimate(filled(problem, sizes[0]), config, chip)))
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _own_estimates(weight: Any, chip: Chip) -> Estimates:
+    def function(config: Any, sizes: Any) -> tuple[bool, float]:
+        return True, own_estimate(filled(weight.problem, sizes[0]), sizes[1], config, chip)
+
+    return Estimates([Traces(functools.partial(function, config)) for config in weight.configs])

@@ -1,0 +1,223 @@
+"""For new sizes, a Route must ask of the driver exactly what a Call that is planned in Python would."""
+
+import contextlib
+import itertools
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+
+import numpy as np
+import pytest
+from recording import Phantom, recording
+from support import BF16, E4M3, F16, F32, F64, H100
+
+import numbagemm as ng
+from numbagemm.core.chip import Tuned, Winner, Workload
+from numbagemm.core.views import dense
+from numbagemm.dispatch import dispatcher
+from numbagemm.runtime import traces
+
+I8, I32, C64, C128 = map(np.dtype, ("i1", "i4", "c8", "c16"))
+CHIPS = {
+    "H100": H100,
+    "T4": H100._replace(capability=(7, 5), sm_count=40),
+    "A100": H100._replace(capability=(8, 0), sm_count=108),
+    "B200": H100._replace(capability=(10, 0), sm_count=148, passed=frozenset({"tcgen05"})),
+}
+ADDRESSES = itertools.count(2**40, 2**40)
+
+
+def size(draw, most=5000):
+    extent = round(most ** draw.random())
+    return draw.choice([extent, extent + -extent % 8, extent + -extent % 8, extent + -extent % 128])
+
+
+def array(draw, dtype, *shape, order="C"):
+    padding = draw.choice([0, 0, 0, 8, 1])
+    shape = (*shape[:-2], *shape[-2:][:: -1 if order == "F" else 1])
+    view = dense((*shape[:-1], shape[-1] + padding), np.dtype(dtype))._replace(shape=shape)
+    view = view.transposed if order == "F" else view
+    return Phantom(next(ADDRESSES) % 2**49 + 256 * draw.randrange(1, 99), view.shape, view.strides, dtype)
+
+
+def product(draw, dtype, other=None, batch=(), out=None, most=5000, deepest=5000):
+    m, n, k, batch = size(draw, most), size(draw, most), size(draw, deepest), [size(draw, each) for each in batch]
+    a = array(draw, dtype, *batch, m, k, order=draw.choice("CCCF"))
+    b = array(draw, other or dtype, *draw.choice([batch, []]), k, n, order=draw.choice("CF"))
+    return partial(ng.matmul, a, b, out and array(draw, out, *batch, m, n, order=draw.choice("CCF")))
+
+
+def fused(draw):
+    call = product(draw, BF16, out=BF16)
+    bias, amax = array(draw, F32, call.args[1].shape[1]), array(draw, F32, 1)
+    return partial(call, bias=bias, alpha=draw.random(), beta=draw.random(), epilogue="gelu", amax=amax)
+
+
+def own_function(draw):
+    call = product(draw, F16, batch=[8], most=500)
+    rows = array(draw, F32, call.args[0].shape[1])
+    return partial(call, epilogue=lambda x, at, rows, y: x * rows[at.row] + y, epilogue_args=(rows, draw.random()))
+
+
+def block_scales(draw):
+    m, n, k = (size(draw) for _ in range(3))
+    scales = array(draw, F32, m, -(-k // 128)), array(draw, F32, -(-k // 128), -(-n // 128))
+    a, b = array(draw, E4M3, m, k), array(draw, E4M3, k, n, order="F")
+    return partial(ng.matmul, a, b, scale_a=scales[0], scale_b=scales[1], scale_out=draw.random())
+
+
+def groups(draw):
+    m, n, k, count = size(draw), size(draw), size(draw), size(draw, 64)
+    arrays = array(draw, BF16, m, k), array(draw, BF16, count, k, n), array(draw, I32, count + 1)
+    return partial(ng.grouped_matmul, *arrays)
+
+
+def quantize(draw):
+    x, block = (
+        array(draw, BF16, size(draw), size(draw), order=draw.choice("CF")),
+        draw.choice([None, (1, 128), (1, None)]),
+    )
+    return partial(ng.quantize, x, E4M3, block)
+
+
+def helmholtz(draw):
+    shape = size(draw), *[draw.choice([4, 8])] * 3
+    d, u, g = array(draw, F64, *shape[2:]), array(draw, F64, *shape), array(draw, F64, 6, *shape)
+    return partial(ng.spectral.helmholtz, d, u, g, h1=draw.random())
+
+
+FAMILIES = {
+    "bfloat16": partial(product, dtype=BF16),
+    "float16 into float32": partial(product, dtype=F16, out=F32),
+    "deep": partial(product, dtype=F16, most=500, deepest=500_000),
+    "batch": partial(product, dtype=F16, batch=[3000], most=300, deepest=300),
+    "float32": partial(product, dtype=F32),
+    "TF32": lambda draw: partial(product(draw, F32), precision="fast"),
+    "float64": partial(product, dtype=F64, out=F64),
+    "float64 batch": partial(product, dtype=F64, batch=[4, 3000], most=80, deepest=80),
+    "complex64": partial(product, dtype=C64),
+    "complex128": partial(product, dtype=C128),
+    "int8": partial(product, dtype=I8),
+    "int32": partial(product, dtype=I32),
+    "mixed": partial(product, dtype=E4M3, other=BF16),
+    "named": lambda draw: partial(product(draw, F16), kernel="mma_turing"),
+    "fused": fused,
+    "own function": own_function,
+    "block scales": block_scales,
+    "groups": groups,
+    "quantize": quantize,
+    "spectral": helmholtz,
+}
+
+
+@contextlib.contextmanager
+def no_routes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dispatcher, "READERS", None)
+        yield
+
+
+def outcome(device, call):
+    result = call()
+    layouts = [(x.shape, x.strides, x.dtype) for x in (result if type(result) is tuple else [result])]
+    return layouts, device.take()
+
+
+def compare(device, runs, drawn):
+    for call in drawn:
+        with no_routes():
+            expected = outcome(device, call)
+        outcome(device, call), runs.clear()
+        assert outcome(device, call) == expected, [vars(x) for x in call.args if type(x) is Phantom]
+        assert not runs
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("count", [25, pytest.param(300, marks=pytest.mark.wide)])
+def test_on_hopper(family, count, runs):
+    draw = random.Random(count)
+    with recording(H100) as device:
+        compare(device, runs, (FAMILIES[family](draw) for _ in range(count)))
+
+
+@pytest.mark.parametrize("chip", list(CHIPS)[1:])
+@pytest.mark.parametrize("count", [3, pytest.param(30, marks=pytest.mark.wide)])
+def test_on_other_chips(chip, count, runs):
+    draw = random.Random(count)
+    with recording(CHIPS[chip]) as device:
+        compare(device, runs, (family(draw) for family in FAMILIES.values() for _ in range(count)))
+
+
+def linear(m, n, k, dtype=BF16):
+    x, w = (Phantom(next(ADDRESSES) % 2**49 + 256, *dense((rows, k), dtype)[1:4]) for rows in (m, n))
+    return partial(ng.matmul, x, w, transpose_b=True)
+
+
+def test_a_stored_winner_serves_only_its_own_sizes(runs):
+    key = Workload(("bfloat16",) * 3, "NT", "full", (1, 300, 512, 512))
+    chip = H100._replace(tuned=Tuned("a file", {key: Winner("simt", ("Config", {"tile": 32}))}))
+    with recording(chip) as device:
+        compare(device, runs, (linear(m, 512, 512) for m in (299, 300, 301, 300)))
+        names = [outcome(device, linear(m, 512, 512))[1][-1].identity[0].name for m in (299, 300)]
+    assert names == ["wgmma", "simt"]
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32, F64], ids=str)
+def test_new_sizes_seldom_run_python(dtype, monkeypatch):
+    learnt, learn, draw = [], traces.Traces._learn, random.Random(0)
+    monkeypatch.setattr(traces.Traces, "_learn", lambda *arguments: learnt.append(1) or learn(*arguments))
+    with recording(H100):
+        for _ in range(2):
+            learnt.clear()
+            for _ in range(500):
+                linear(*(8 * draw.randrange(1, 512) for _ in range(3)), dtype)()
+    assert len(learnt) < 25
+
+
+def test_threads_that_share_a_route_each_launch_their_own(runs):
+    drawn = [linear(m, 512, 512) for m in [*range(1, 400, 7), *[64] * 200]]
+    with recording(H100) as device:
+        with no_routes():
+            expected = [repr(x[1:]) for call in drawn for x in outcome(device, call)[1]]
+        with ThreadPoolExecutor(4) as pool:
+            for future in [pool.submit(copy_context().run, call) for call in drawn]:
+                future.result()
+        assert sorted(repr(x[1:]) for x in device.take()) == sorted(expected)
+
+
+def test_sizes_too_large_for_a_trace_are_planned_in_python(runs):
+    with recording(H100) as device:
+        for call in linear(64, 64, 64, I32), linear(2**30, 2**24, 2, I32):
+            with no_routes():
+                expected = outcome(device, call)
+            runs.clear()
+            assert outcome(device, call) == expected and len(runs) == 1
+
+
+def test_bad_sizes_raise_each_time_with_their_own_values():
+    with recording(H100) as device:
+        outcome(device, linear(64, 64, 64))
+        for k in 72, 80, 72:
+            with pytest.raises(ValueError, match=f"64 columns must match b's {k} rows"):
+                ng.matmul(linear(64, 64, 64).args[0], linear(64, 64, k).args[1], transpose_b=True)
+        assert not device.take()
+
+
+def test_blocks_of_one_matrix_are_copied_exactly_if_they_overlap(runs):
+    draw, whole, quick = random.Random(1), np.empty((12, 12)), 0
+
+    def block(rows, cols, base):
+        top, left = draw.randrange(13 - rows), draw.randrange(13 - cols)
+        return base[top : top + rows, left : left + cols][:: draw.choice([1, 1, -1]), :: draw.choice([1, 1, -1])]
+
+    with recording(H100) as device:
+        for _ in range(300):
+            (m, n, k), base = (draw.randrange(2, 6) for _ in range(3)), draw.choice([whole, whole.T])
+            a, b, out = blocks = block(m, k, base), block(k, n, base), block(m, n, base)
+            call = partial(ng.matmul, *(Phantom.like(x, whole, 2**40) for x in blocks), beta=1, kernel="simt")
+            outcome(device, call), runs.clear()
+            overlaps = np.shares_memory(a, out) or np.shares_memory(b, out)
+            assert any(x[0] == "copy" for x in outcome(device, call)[1]) == overlaps == bool(runs)
+            quick += not overlaps
+    assert 50 < quick < 250
