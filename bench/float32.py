@@ -8,7 +8,7 @@ import sys
 from dataclasses import asdict
 
 import torch
-from common import accuracy, command, harness, host_time
+from common import accuracy, command, harness
 from common.workloads import Workload
 from rich.progress import track
 
@@ -41,9 +41,7 @@ def raced(work: Workload) -> dict[str, object]:
 
 
 def main() -> None:
-    arguments = command.parse(
-        argparse.ArgumentParser(description=__doc__.splitlines()[0]), (*SUITES, "accuracy", "overheads")
-    )
+    arguments = command.parse(argparse.ArgumentParser(description=__doc__.splitlines()[0]), (*SUITES, "accuracy"))
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         sys.exit("this benchmark needs a Hopper GPU")
 
@@ -52,8 +50,6 @@ def main() -> None:
     results["float32"] = [raced(work) for work in track(works, "racing", auto_refresh=False)]
     if "accuracy" in arguments.parts:
         results["accuracy"] = accuracy.study()
-    if "overheads" in arguments.parts:
-        results |= {"copying call": host_time.copying_call(), "first float32 call": host_time.first_call("float32")}
     command.publish(results, arguments.json)
 
 

@@ -17,7 +17,7 @@ from numbagemm.kernels.sm90 import Config
 
 PARTS = (*SUITES, "ladder")
 # The parts that run only when named, each with the title of a run of that part alone.
-OPTIONAL = {"model": "model run", "overheads": "host run", "straddling": "straddling run"}
+OPTIONAL = {"model": "model run", "straddling": "straddling run"}
 # Dense operations a second on the tensor cores of an H100 SXM, by NVIDIA. Full float32 is six bfloat16 products.
 PEAKS = dict.fromkeys(SUITES_16_BIT, 989.4e12) | {
     "fp8": 1978.9e12,
@@ -67,10 +67,6 @@ def main() -> None:
     if "model" in parts:
         results["seed"] = arguments.seed
         command.collect(results, cost_model.study(arguments.seed), "model", path)
-    if "overheads" in parts:
-        from common import host_time  # imported late, as only this part needs CuPy
-
-        results |= {"repeated call": host_time.repeated_call(), "first call": host_time.first_call()}
     command.publish(results, path)
 
 

@@ -4,16 +4,14 @@ python bench/soak.py [--calls N]
 """
 
 import argparse
-import gc
 import random
-import resource
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import cupy
 import torch
+from common.harness import memory
 
 import numbagemm as ng
 
@@ -50,14 +48,6 @@ def work(made: list[tuple], stream: torch.cuda.Stream, calls: range) -> int:
             result = ng.matmul(kind(a), kind(b), out, out_dtype=expected.dtype, stream=None if call % 11 else stream)
             wrong += (torch.from_dlpack(result) != expected).any()
         return int(wrong)
-
-
-def memory() -> tuple[int, int]:
-    """The bytes in use on the host and the GPU."""
-    torch.cuda.synchronize()
-    gc.collect()
-    free, total = torch.cuda.mem_get_info()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize(), total - free
 
 
 def main() -> None:

@@ -1,14 +1,20 @@
 """What the benchmark scripts share: their command line, and how they save and show results."""
 
 import argparse
+import contextlib
 import json
 import re
-from collections.abc import Iterable
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from . import metrics
-from .tables import tables
+from .tables import RECORDS, tables
+
+Job = Callable[[], metrics.Row]
+"""Measures one row."""
 
 
 def parse(
@@ -35,12 +41,31 @@ def collect(results: dict[str, Any], rows: Iterable[metrics.Row], section: str, 
     for row in rows:
         results.setdefault(section, []).append(row)
         _save(results, path)
-        print(metrics.line(row), flush=True)
+        print(_line(row, section), flush=True)
+
+
+def attempt(results: dict[str, Any], jobs: Iterable[Job], section: str, path: Path) -> None:
+    """Collects each job's row. A job that fails costs only its own row, and `publish` then fails the run."""
+
+    @contextlib.contextmanager
+    def noting_failure() -> Iterator[None]:
+        try:
+            yield
+        except Exception as failure:
+            traceback.print_exc()
+            results.setdefault("failures", []).append(f"{section}: {failure!r}")
+
+    with noting_failure():  # of what sets up the jobs
+        for job in jobs:
+            with noting_failure():
+                collect(results, [job()], section, path)
 
 
 def publish(results: dict[str, Any], path: Path) -> None:
     _save(results, path)
     show(path)
+    if failures := results.get("failures"):
+        sys.exit("\n".join(["the run failed:", *failures]))
 
 
 def show(path: Path, page: Path | None = None) -> None:
@@ -57,6 +82,12 @@ def show(path: Path, page: Path | None = None) -> None:
     for name, content in tables(results).items():
         text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{content}\n\2", text)
     page.write_text(text, encoding="utf-8")
+
+
+def _line(row: metrics.Row, section: str) -> str:
+    if section not in RECORDS:
+        return metrics.line(row)
+    return "; ".join(f"{key}: {cell}" for key, cell in RECORDS[section](row).items() if cell)
 
 
 def _save(results: dict[str, Any], path: Path) -> None:

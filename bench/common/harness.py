@@ -3,11 +3,13 @@
 import gc
 import itertools
 import math
+import os
+import resource
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
@@ -145,13 +147,18 @@ def timed(
         modes["sustained"] = (SUSTAINED_ROUNDS, math.ceil(SUSTAINED_SECONDS / (calls * once)), 0)
     for mode, (rounds, replays, rest) in modes.items():
         times: dict[str, list[float]] = {name: [] for name in graphs if name != TRITON or mode == "burst"}
-        for turn in range(rounds):  # a different contender goes first in each round
-            for name in itertools.islice(itertools.cycle(times), turn, turn + len(times)):
+        for turn in range(rounds):
+            for name in in_turn(times, turn):
                 time.sleep(rest)
                 times[name].append(_elapsed(graphs[name], replays) / (replays * calls))
         for name, samples in times.items():
             results[name][mode] = statistics.median(samples)
     return results
+
+
+def in_turn(names: Collection[str], turn: int) -> list[str]:
+    """The order of the contenders in a round. A different one goes first in each round."""
+    return list(itertools.islice(itertools.cycle(names), turn, turn + len(names)))
 
 
 def fastest(candidates: dict[Any, Contender], sets: list[Operands]) -> Any:
@@ -217,6 +224,20 @@ def error(name: str, work: Workload, out: Any, exact: Any) -> float | None:
     return float(difference.norm() / exact.norm())
 
 
+def difference(ours: Any, theirs: Any) -> float:
+    """The relative difference in norm of two real results, of any library."""
+    ours, theirs = (x.double() if torch.is_tensor(x) else torch.from_dlpack(x).double() for x in (ours, theirs))
+    return float((ours - theirs).norm() / theirs.norm()) if ours.shape == theirs.shape else math.inf
+
+
+def memory() -> tuple[int, int]:
+    """The bytes in use on the host and the GPU."""
+    torch.cuda.synchronize()
+    gc.collect()
+    free, total = torch.cuda.mem_get_info()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize(), total - free
+
+
 def copy_bandwidth() -> float:
     """Bytes read and written in a second, by the faster of the driver's copy and a kernel's copy."""
     source, target = normal((2, 2**27), torch.float64)
@@ -229,10 +250,21 @@ def health() -> float:
     """cuBLAS's TFLOP/s at 8192 cubed. The run ends if a Hopper falls short of HEALTHY_HOPPER."""
     capability = torch.cuda.get_device_capability()
     work = Workload("health", "", "bfloat16" if capability >= (8, 0) else "float16", "NT", 1, 8192, 8192, 8192)
+    library = torch.backends.cuda.preferred_blas_library()
     speed = work.flop / min(result["burst"] for result in race(work, rivals()).values()) / 1e12
+    torch.backends.cuda.preferred_blas_library(library)  # the race leaves cuBLASLt, which a program would not have
     if capability == (9, 0) and speed < HEALTHY_HOPPER:
         sys.exit(f"cuBLAS reaches {speed:.0f} TFLOP/s, and a healthy card {HEALTHY_HOPPER}; use another card")
     return speed
+
+
+def host_run(title: str, commit: str | None, **versions: str) -> dict[str, Any]:
+    """The first results of a run whose times depend on the CPU too, with the `versions` of any more packages."""
+    if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
+        sys.exit("this benchmark needs a Hopper GPU")
+    results = {"title": title} | provenance(commit) | {"health": health(), "cores": len(os.sched_getaffinity(0))}
+    results["versions"] |= versions
+    return results
 
 
 def provenance(commit: str | None) -> dict[str, Any]:

@@ -4,7 +4,9 @@ from itertools import groupby
 from typing import Any
 
 OURS, RIVALS, TRITON = "numbagemm", ("cublas", "cublaslt"), "triton"
+RIVAL = "rival"  # the library's own product, in a race of host times or of whole programs
 PLAIN = "plain"  # our product with no epilogue, in a race of fused products
+STALL_SECONDS = 0.25  # a request that takes this much longer cold than warm has stalled
 ERRORS = {"norm": "In norm", "worst": "Worst element, over |a| @ |b|"}
 Row = dict[str, Any]
 
@@ -22,6 +24,17 @@ def speed(row: Row, mode: str = "burst", name: str = OURS) -> float:
 def floor(row: Row, results: Row) -> float:
     """The seconds to move each array once at the speed of a copy, or for the arithmetic at its peak, if longer."""
     return max(row["bytes"] / results["copy"], row["flop"] / results["peaks"][row["suite"]])
+
+
+def stalled(program: Row) -> float:
+    """The seconds by which a program's first requests took longer than the same requests once warm."""
+    return max(0.0, sum(program["cold"]) - sum(program["again"]))
+
+
+def last_stall(program: Row) -> int:
+    """The number, from 1, of the last of a program's first requests that stalled, or 0 if none did."""
+    times = enumerate(zip(program["cold"], program["again"], strict=True), 1)
+    return max((number for number, (cold, again) in times if cold - again > STALL_SECONDS), default=0)
 
 
 def microseconds(row: Row, name: str | None = None) -> str:

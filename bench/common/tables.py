@@ -1,21 +1,24 @@
 """The Markdown tables of a benchmark's results, each under the name of its marker in the docs."""
 
 from collections.abc import Iterable
-from statistics import fmean, geometric_mean
+from statistics import fmean, geometric_mean, median
 
 from .metrics import (
     ERRORS,
     OURS,
     PLAIN,
+    RIVAL,
     RIVALS,
     TRITON,
     Row,
     floor,
     grouped,
+    last_stall,
     microseconds,
     seconds,
     shape,
     speed,
+    stalled,
     tflops,
 )
 
@@ -41,6 +44,7 @@ def tables(results: Row) -> dict[str, str]:
         title: f"{results['card']}, driver {results['driver']}, commit {results['commit']}; {versions}. "
         f"cuBLAS reached {results['health']:.0f} TFLOP/s in the health check."
         + (f" A copy moved {results['copy'] / 1e9:.0f} GB/s." if "copy" in results else "")
+        + (f" The host had {results['cores']} cores." if "cores" in results else "")
     }
     if rows := results.get("shapes"):
         made |= {"suites": _summary(rows, results), "shapes": _records(_shape(row, results) for row in rows)}
@@ -50,12 +54,6 @@ def tables(results: Row) -> dict[str, str]:
         made |= {"model": _model(rows, results["seed"]), "model shapes": _records(map(_model_shape, rows))}
     if rows := results.get("float32"):
         made |= {"float32 suites": _summary(rows, results), "float32 shapes": _float32(rows)}
-    if "copying call" in results:
-        made["float32 host"] = (
-            "A repeated `matmul(a, b, out)` that splits float32 into bfloat16 pieces costs the host "
-            f"{results['copying call'] * 1e6:.0f} us. The first float32 call at 4096³ takes "
-            f"{results['first float32 call']['empty cache']:.1f} s with an empty cache."
-        )
     if rows := results.get("accuracy"):
         made["accuracy"] = _accuracy(rows)
     if rows := results.get("operators"):
@@ -85,10 +83,9 @@ def tables(results: Row) -> dict[str, str]:
                 for name, run in runs.items()
             ),
         )
-    if "first call" in results:
-        rows = [[name, f"{time * 1e6:.1f} us"] for name, time in results["repeated call"].items()]
-        rows += [[f"First call, {state}", f"{time:.2f} s"] for state, time in results["first call"].items()]
-        made["overheads"] = table(["Call", "Host time"], rows)
+    for section, record in RECORDS.items():
+        if rows := results.get(section):
+            made[section] = _records(map(record, rows))
     return made
 
 
@@ -223,3 +220,80 @@ def _side_by_side(rows: list[Row]) -> str:
         ["TFLOP/s", *(name or "cuBLAS" for name in names)],
         ([row["name"], *(tflops(row, x) if (x or RIVALS[0]) in row["times"] else "" for x in names)] for row in rows),
     )
+
+
+def _host_times(row: Row) -> Row:
+    def cell(name: str, statistic: str) -> str:
+        return f"{row['times'][name][statistic] * 1e6:.1f}" if name in row["times"] else ""
+
+    return {
+        "Ours, us": cell(OURS, "median"),
+        "Rival, us": cell(RIVAL, "median"),
+        "Our mean": cell(OURS, "mean"),
+        "Rival's mean": cell(RIVAL, "mean"),
+        "Our longest, ms": f"{row['times'][OURS]['longest'] * 1e3:.2f}",
+    }
+
+
+def _host_product(row: Row) -> Row:
+    product = f"{row['dtype']} {row['size']}³, `{row['kernel']}`"
+    return {"Product": product, "Call": row["call"], "Arrays": row["library"]} | _host_times(row)
+
+
+def _host_option(row: Row) -> Row:
+    return {"Call": row["call"], "Arrays": row["library"], "Rival": row["rival"]} | _host_times(row)
+
+
+def _host_views(row: Row) -> Row:
+    times = {name: f"{time * 1e6:.1f}" for name, time in row["seconds"].items()}
+    host, device = (" to ".join(f"{x / 2**20:.0f}" for x in row[key]) for key in ("host bytes", "device bytes"))
+    return {
+        "Views": f"{row['many']:,} {row['kind']}",
+        "Threads": row["threads"],
+        "Ours, us": times["many"],
+        f"Ours on {row['few']}": times["few"],
+        f"`torch.mm` on {row['few']}": times["rival"],
+        "RSS, MiB": host,
+        "GPU, MiB": device,
+    }
+
+
+def _first_calls(row: Row) -> Row:
+    return {
+        "Product": f"{row['dtype']} {row['size']}³",
+        "Cache": row["cache"],
+        "Import, s": f"{row['import']:.2f}",
+        "First call, s": f"{row['first']:.2f}",
+        "A further kernel, s": f"{row['further']:.2f}" if "further" in row else "",
+    }
+
+
+def _program(row: Row) -> Row:
+    ours, rival = row["warm"][OURS], row["warm"][RIVAL]
+    return {
+        "Program": row["name"],
+        "Ours, ms": f"{fmean(ours) * 1e3:.1f}",
+        "Rival, ms": f"{fmean(rival) * 1e3:.1f}",
+        "Speed": f"{sum(rival) / sum(ours):.2f}",
+        "Median speed": f"{median(x / y for x, y in zip(rival, ours, strict=True)):.2f}",
+    } | _stalls(row)
+
+
+def _stalls(row: Row) -> Row:
+    return {
+        "Program": row["name"],
+        "Stalled, s": f"{stalled(row):.1f}",
+        "Last stall": f"{last_stall(row) or 'none'} of {len(row['cold'])}",
+        "Difference": f"{row['difference']:.0e}",
+    }
+
+
+RECORDS = {
+    "host products": _host_product,
+    "host options": _host_option,
+    "host views": _host_views,
+    "host first": _first_calls,
+    "programs": _program,
+    "programs in turn": _stalls,
+}
+"""For the sections that the host's clock times, what makes the cells of a row."""

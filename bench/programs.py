@@ -1,0 +1,56 @@
+"""Times whole programs by the wall clock, from an empty cache and warm, beside the library's own product.
+
+python bench/programs.py [part ...] [--json results.json]
+"""
+
+import argparse
+from collections.abc import Iterator
+from functools import partial
+from importlib import metadata
+
+import cupy
+from common import command, harness, processes
+from common.metrics import Row
+from common.programs import clock, linear_algebra, llama
+
+PROGRAMS = {
+    "generate": llama.generate,
+    "prefill": llama.prefill,
+    "training": llama.training,
+    "trailing": linear_algebra.trailing,
+    "power": linear_algebra.power,
+    "subspace": linear_algebra.subspace,
+}
+IN_TURN = "in-turn"
+
+
+def measured(name: str) -> Row:
+    with processes.empty_folder() as cache:
+        return processes.in_new_process(cache, clock.measured, PROGRAMS[name])
+
+
+def in_turn() -> Iterator[command.Job]:
+    with processes.empty_folder() as cache:
+        rows = processes.in_new_process(cache, clock.in_turn, list(PROGRAMS.values()))
+    for row in rows:
+        yield row.copy
+
+
+def main() -> None:
+    arguments = command.parse(argparse.ArgumentParser(description=__doc__.splitlines()[0]), (*PROGRAMS, IN_TURN))
+    versions = {"cupy": cupy.__version__, "transformers": metadata.version("transformers")}
+    results = harness.host_run("programs run", arguments.commit, **versions)
+    alone = (partial(measured, name) for name in arguments.parts if name != IN_TURN)
+    command.attempt(results, alone, "programs", arguments.json)
+    if IN_TURN in arguments.parts:
+        command.attempt(results, in_turn(), "programs in turn", arguments.json)
+    for row in *results.get("programs", ()), *results.get("programs in turn", ()):
+        if not row["difference"] <= row["allowed"]:
+            results.setdefault("failures", []).append(
+                f"{row['name']} differs from its rival by {row['difference']:.2g}"
+            )
+    command.publish(results, arguments.json)
+
+
+if __name__ == "__main__":
+    main()
