@@ -66,7 +66,7 @@ class Call(Staging, ABC):
         capture = named is None and self.device.ordinal != CPU and capturing_stream()
         if capture and not self.device.capturing(self.stream) and self.device.owns(capture):
             self.stream = capture  # on the arrays' own, it would run once and be missing from the graph
-        self._stream_array = homes.get(self.stream)
+        self.stream_array = homes.get(self.stream) if named is None else None  # whose library keeps the stream alive
         self.other_streams = {view.stream for view in on_device.values()} - {self.stream}
         self.keep = None if named is None else self.device.keeper(self.stream)
 
@@ -251,14 +251,9 @@ class Call(Staging, ABC):
 
         return launches
 
-    def stream_owner(self, given: Mapping[str, Any], stream: Any) -> Any:
-        """The object that keeps the call's stream alive."""
-        if stream is None and self._stream_array:
-            return LIBRARIES[type(given[self._stream_array])].stream_owner(given[self._stream_array])
-        return stream
-
     def _new(self, layout: View, given: Mapping[str, Any], stream: Any) -> tuple[Any, View]:
-        owner = self.stream_owner(given, stream)
+        name = self.stream_array
+        owner = LIBRARIES[type(given[name])].stream_owner(given[name]) if name else stream
         array, address = LIBRARIES[type(given[self.model])].empty(layout, self.device, self.stream, owner)
         return array, View(address, *layout[1:])
 

@@ -44,8 +44,7 @@ class Chooser:
         return cls(problem, others, counts, chip, outcome), record
 
     def choose(self, record: bytearray) -> Any:
-        key = self, bytes(record)
-        return self._only or _CHOICES.get(key) or _CHOICES.add(key, self._fastest(record))
+        return self._only or _CHOICES.get(key := (self, bytes(record))) or _CHOICES.add(key, self._fastest(record))
 
     def _fastest(self, record: bytearray) -> Any:
         key = self, self._weights(record)

@@ -46,7 +46,8 @@ class Route:
         self._given = [names.index(name) for name in call.results if name in names]
         self._fault = [faults.shared_word(call.device).address] if call.may_fault else []
         self._counted = [(names.index(name), count) for name, count in call.counted]
-        self._owns = bool(self._new) and self._libraries[call.model].keeps_its_stream
+        home = call.stream_array if self._new and self._libraries[call.model].keeps_its_stream else None
+        self._home = (self._libraries[home].stream_owner, names.index(home)) if home else None
         self._plain = not (call.other_streams or call.keep or call.tracked or call.may_fault or call.by_products)
 
     def sized(self, sizes: Sizes) -> Sized | None:
@@ -63,8 +64,8 @@ class Route:
             weights.met((self, *sizes[weight : weight + 2]), sizes[rows], self._device, self._job, sizes)
         blanks = []
         for allocate, at, layout in leaf.results:
-            *axes, size = layout.unpack_from(script, at)
-            blanks.append((allocate, tuple(axes[::2]), tuple(axes[1::2]), size))
+            stored = layout.unpack_from(script, at)
+            blanks.append((allocate, stored[:-1:2], stored[1::2], stored[-1]))
         return self, script, blanks, leaf
 
     def run(
@@ -81,7 +82,7 @@ class Route:
         call, made = self._call, []
         try:
             packed = self._numbers if numbers is None else b"".join(call.scalars_for(numbers).values())
-            owner = call.stream_owner(dict(zip(self._names, arrays, strict=True)), stream) if self._owns else None
+            owner = self._home[0](arrays[self._home[1]]) if self._home else stream
             for allocate, shape, strides, size in sized[2]:
                 array, address = allocate(shape, strides, size, owner)
                 made.append(array)

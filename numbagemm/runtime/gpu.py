@@ -49,13 +49,13 @@ def current_ordinal() -> int:
 
 
 @functools.cache
-def _count() -> int:
+def count() -> int:
     _start_driver()
     return int(checked(driver.cuDeviceGetCount()))
 
 
 def ordinal_of(address: int) -> int:
-    if _count() == 1:
+    if count() == 1:
         return 0
     if not address:  # an empty array
         return current_ordinal()

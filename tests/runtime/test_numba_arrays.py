@@ -77,6 +77,17 @@ def test_a_numba_stream_is_used_and_kept_alive():
     assert_equal(result, A @ B)
 
 
+@pytest.mark.parametrize("named", [False, True], ids=["the stream of b", "a named stream"])
+def test_every_result_of_a_route_keeps_its_stream(named, runs):
+    stream = cuda.stream()
+    a, b = cuda.to_device(A), cuda.to_device(B, 0 if named else stream)
+    for rows in 48, 48, 32:
+        result = ng.matmul(a[:rows], b, stream=stream if named else None)
+        assert result.stream is stream
+        assert_equal(result, A[:rows] @ B)
+    assert len(runs) == 1
+
+
 def test_threads_need_no_context_of_their_own():
     a, b = ng.to_device(A), ng.to_device(B)
     outs = [ng.to_device(poison((48, 40), F16)) for _ in range(8)]

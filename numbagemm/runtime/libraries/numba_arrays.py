@@ -121,6 +121,9 @@ class MakesNumbaArrays(Library):
 
 
 class Numba(MakesNumbaArrays):
+    def __init__(self) -> None:
+        self._proxy = cuda.cudadrv.driver.OwnedPointer  # which is slow for every attribute but its ctypes pointer
+
     def view(self, array: Any) -> View:
         address, stream = array.device_ctypes_pointer.value or 0, stream_handle(array.stream or 0)
         return View(address, array.shape, array.strides, array.dtype, gpu.ordinal_of(address), stream)
@@ -128,12 +131,14 @@ class Numba(MakesNumbaArrays):
     def read(self, arrays: Sequence[Any]) -> Reading:
         sizes: Any = ()
         kinds: Any = (capturing_stream(),)
-        addresses, ordinal_of = [], gpu.ordinal_of
+        addresses, several_gpus = [], gpu.count() > 1
         for x in arrays:
-            addresses.append(address := int(x.gpu_data.device_pointer))
+            memory = x.gpu_data
+            address = memory.device_ctypes_pointer.value if type(memory) is self._proxy else int(memory.device_pointer)
+            addresses.append(address)
             sizes += x.shape, x.strides
-            stream = x.stream and stream_handle(x.stream)
-            kinds += x.dtype, ordinal_of(address), stream, x.ndim, address & 15 if address else None
+            ordinal, stream = several_gpus and gpu.ordinal_of(address), x.stream and stream_handle(x.stream)
+            kinds += x.dtype, ordinal, stream, x.ndim, address & 15 if address else None
         return kinds, sizes, addresses
 
     def stream_owner(self, array: Any) -> Any:
