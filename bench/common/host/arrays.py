@@ -6,8 +6,12 @@ import cupy
 
 import numbagemm as ng
 
-LIBRARIES = {"PyTorch": lambda tensor: tensor, "CuPy": cupy.from_dlpack, "Numba": ng.to_device}
-"""How to view a tensor as each library's array."""
+LIBRARIES = {
+    "PyTorch": lambda tensor: tensor,
+    "CuPy": cupy.from_dlpack,
+    "Numba": lambda tensor: ng.to_device(ng.to_host(tensor)),  # a copy, as a user's is in memory that Numba owns
+}
+"""How to make each library's array from a tensor."""
 
 STEP = 128  # elements from one address to the next, which keeps the alignment of a new array
 
