@@ -186,7 +186,7 @@ def test_a_stall_starts_the_other_configs(links, monkeypatch, planned_afresh, wo
 def test_a_weights_second_number_of_rows_starts_the_others_and_its_third_awaits_them(monkeypatch, planned_afresh):
     events = []
     monkeypatch.setattr(ahead, "compile_other_rows", lambda job, *_: events.append(job.problem.m))
-    monkeypatch.setattr(ahead, "await_other_rows", lambda: events.append("wait"))
+    monkeypatch.setattr(builds, "finish_background", lambda: events.append("wait"))
     with recording(H100):
         for m in 100, 100, 200, 100, 200, 300, 400:
             ng.matmul(Phantom(2**40, (m, 520), (1040, 2), BF16), Phantom(2**41, (520, 72), (2, 1040), BF16))

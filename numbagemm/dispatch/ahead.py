@@ -39,15 +39,6 @@ def compile_other_rows(job: MatmulJob, chip: Chip, target: Target) -> None:
         _start_once(job, chip, target)
 
 
-def await_other_rows() -> None:
-    """Amid the stalls of a cold start, let the workers finish, if they can do so soon. Else it returns at once.
-
-    Call it when a weight meets a third number of rows. By then every weight of a model has met its second, so
-    one wait serves them all, and no later request stalls.
-    """
-    builds.finish_background()
-
-
 @functools.lru_cache(maxsize=1024)
 def _start_once(job: MatmulJob, chip: Chip, target: Target) -> None:
     builds.start_found(functools.partial(builds_for_any_rows, job, chip, target))

@@ -25,7 +25,8 @@ class Loaded(NamedTuple):
         self, views: Mapping[str, View], scalars: Mapping[str, Any], stream: int, workspace_at: int
     ) -> list[Bound]:
         own = {name: view._replace(address=workspace_at + view.address) for name, view in self.workspaces.items()}
-        return [kernel.bind({**views, **own}, scalars, stream) for kernel in self.kernels]
+        views = {**views, **own}
+        return [kernel.bind(views, scalars, stream) for kernel in self.kernels]
 
 
 NOTHING = Loaded((), {}, 0)

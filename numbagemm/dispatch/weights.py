@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..core.bounded import Bounded
+from ..runtime import builds
 from ..runtime.device import Device
 from . import ahead
 
@@ -19,4 +20,5 @@ def met(weight: Hashable, rows: Hashable, device: Device, job: Callable[[Any], A
         if len(earlier) == 1:
             ahead.compile_other_rows(job(argument), device.chip, device.target)
         elif not job(argument).problem.a.by_columns:  # else `b` is apt to be an activation, in a weight's gradient
-            ahead.await_other_rows()
+            # By now every weight of a model has met its second number of rows, so one wait serves them all.
+            builds.finish_background()

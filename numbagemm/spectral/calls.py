@@ -31,10 +31,14 @@ class Request(NamedTuple):
 
     @untraced
     def run(self) -> Any:
-        arrays = {name: x for name, x in self.given.items() if type(x) is not float or name in ARRAYS}
-        numbers = {name: x for name, x in self.given.items() if name not in arrays}
+        arrays, numbers = _arrays_and_numbers(self.given)
         form = self.kind, *numbers, *self.options
         return dispatch(form, tuple(arrays), tuple(arrays.values()), numbers or None, self.stream, self.call, ())
+
+
+def _arrays_and_numbers(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, float]]:
+    arrays = {name: x for name, x in given.items() if type(x) is not float or name in ARRAYS}
+    return arrays, {name: x for name, x in given.items() if name not in arrays}
 
 
 def named(name: str, given: Any, stack: tuple[int, ...], into: dict[str, Any]) -> Any:
@@ -59,8 +63,8 @@ class Coefficient(NamedTuple):
 
 class _ElementCall(Call):
     def __init__(self, given: Mapping[str, Any], stream: Any, *options: Any) -> None:
-        numbers = {name: x for name, x in given.items() if type(x) is float and name not in ARRAYS}
-        super().__init__({name: x for name, x in given.items() if name not in numbers}, "u", stream)
+        arrays, numbers = _arrays_and_numbers(given)
+        super().__init__(arrays, "u", stream)
         self.scalars, self.options = self.scalars_for(numbers), options
         for name, view in self.layouts.items():
             if view.dtype != FLOAT64:
