@@ -11,11 +11,12 @@ from ..core.bounded import Bounded
 from ..runtime.devices import EMULATED
 from ..runtime.libraries import READERS
 from ..runtime.streams import stream_handle
+from ..runtime.traces import Sizes
 from .call import Call
 from .route import Route, Sized
 
 ROUTES: Bounded[Any, Route] = Bounded(1024)
-SIZED: Bounded[Any, Sized] = Bounded(4096)
+SIZED: Bounded[tuple[Route, Sizes], Sized] = Bounded(4096)
 
 
 def dispatch(
@@ -37,18 +38,19 @@ def dispatch(
     try:
         kinds, sizes, addresses = READERS[types := tuple(map(type, arrays))](arrays)
         signature: Any = form, names, types, kinds, EMULATED.get(), stream is None or (stream_handle(stream),)
-        sized = SIZED.get((signature, sizes))
+        route = ROUTES.get(signature)
     except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: the Call finds out which
-        signature = sized = None
-    if sized is None and (route := ROUTES.get(signature)) and (sized := route.sized(sizes)):
-        SIZED.add((signature, sizes), sized)
-    if sized and (result := sized[0].run(sized, arrays, addresses, numbers, stream)) is not None:
+        signature = route = None
+    sized = route and (SIZED.get((route, sizes)) or _sized(route, sizes))
+    if route and sized and (result := route.run(sized, arrays, addresses, numbers, stream)) is not None:
         return result
 
     call = make(*arguments)
     result = call.run(dict(zip(names, arrays, strict=True)), stream)
     if signature and signature not in ROUTES and call.only_launches:
-        route = ROUTES.add(signature, Route(call, names, arrays))
-        if sized := route.sized(sizes):  # now, while the GPU is busy
-            SIZED.add((signature, sizes), sized)
+        _sized(ROUTES.add(signature, Route(call, names, arrays)), sizes)  # now, while the GPU is busy
     return result
+
+
+def _sized(route: Route, sizes: Sizes) -> Sized | None:
+    return (sized := route.sized(sizes)) and SIZED.add((route, sizes), sized)

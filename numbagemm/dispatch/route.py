@@ -20,8 +20,8 @@ from .choosing import Chooser
 from .loading import functions, placed
 
 Blank = tuple[Callable[..., tuple[Any, int]], tuple[int, ...], tuple[int, ...], int]
-Sized = tuple["Route", bytearray, list[Blank], Any]
-"""A Route; its script for some sizes; each new result's allocator, shape, strides and bytes; what the script needs."""
+Sized = tuple[bytearray, list[Blank], Any]
+"""A Route's script for some sizes; each new result's allocator, shape, strides and bytes; what the script needs."""
 
 
 class Leaf(NamedTuple):
@@ -66,7 +66,7 @@ class Route:
         for allocate, at, layout in leaf.results:
             stored = layout.unpack_from(script, at)
             blanks.append((allocate, stored[:-1:2], stored[1::2], stored[-1]))
-        return self, script, blanks, leaf
+        return script, blanks, leaf
 
     def run(
         self,
@@ -79,19 +79,19 @@ class Route:
         """The call's result; or None, with nothing written, if these addresses or numbers need a Call of their own."""
         if faults.WATCHED:
             faults.check()
-        call, made = self._call, []
+        call, made, (script, blanks, _) = self._call, [], sized
         try:
             packed = self._numbers if numbers is None else b"".join(call.scalars_for(numbers).values())
             owner = self._home[0](arrays[self._home[1]]) if self._home else stream
-            for allocate, shape, strides, size in sized[2]:
+            for allocate, shape, strides, size in blanks:
                 array, address = allocate(shape, strides, size, owner)
                 made.append(array)
                 addresses.append(address)
         except (Untraceable, ValueError, TypeError, OverflowError, MemoryError, RuntimeError):
             return None
         if not self._plain:
-            return self._run_with_more(sized[1], packed, arrays, addresses, numbers, made)
-        if status := self._launch(sized[1], call.stream, packed, addresses):
+            return self._run_with_more(script, packed, arrays, addresses, numbers, made)
+        if status := self._launch(script, call.stream, packed, addresses):
             return _refused(status)
         for place, count in self._counted:
             count(arrays[place])
