@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import math
 import sys
 import threading
 from collections import deque
@@ -19,25 +19,24 @@ from .streams import DEFAULT_STREAM, beside_captures
 
 MOST_DROPPED, MOST_DROPPED_BYTES = 256, 256 * 2**20  # more dropped results are reclaimed by the next product
 MOST_SPARE_BYTES = 2 * MOST_DROPPED_BYTES
+MOST_ROUNDED_BYTES = 32 * 2**20  # a larger result takes the GPU much longer to fill than the host to allocate
 MOST_IDLE_BYTES = 2**30  # more dropped bytes are reclaimed at once, as another library may need them
 
 
 class Block:
     """Device memory whose address goes to `release` when `free` is called, or this object is collected."""
 
-    __slots__ = ("_pending", "address")
+    __slots__ = ("_more", "_release", "address")
 
-    def __init__(self, address: int, release: Callable[..., None], *more: Any) -> None:
-        self.address, self._pending = address, [(release, more)]
+    def __init__(self, address: int, release: Callable[..., None] | None, *more: Any) -> None:
+        self.address, self._release, self._more = address, release, more
 
-    def free(self) -> None:
-        if self._pending:
-            release, more = self._pending.pop()
-            release(self.address, *more)
+    def free(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        release, self._release = self._release, None
+        if release and not exiting():
+            release(self.address, *self._more)
 
-    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not exiting():
-            self.free()
+    __del__ = free
 
 
 class _Spares(dict[int, list[int]]):
@@ -54,9 +53,13 @@ class _Spares(dict[int, list[int]]):
         except LookupError:
             return 0
 
-    def take_all(self) -> Iterator[int]:
+    def take_any(self, wanted: float = math.inf) -> Iterator[int]:
+        """Addresses, until they hold the `wanted` bytes or none is left."""
         for size in list(self):
-            yield from iter(functools.partial(self.take, size), 0)
+            while address := self.take(size):
+                yield address
+                if (wanted := wanted - size) <= 0:
+                    return
             self.pop(size, None)
 
 
@@ -76,7 +79,7 @@ class Pooled:
     """A stream-ordered pool, which keeps freed memory for the next result, across synchronisations too.
 
     Any stream may still be reading a result that is dropped. So results return in batches, after all the GPU's work.
-    A result of the same size takes over the memory of one in the last batch, which saves two calls of the driver.
+    A result of the same size class takes over the memory of one in the last batch, saving two calls of the driver.
     """
 
     def __init__(self, context: Context, pool: Any) -> None:
@@ -97,7 +100,7 @@ class Pooled:
 
     def allocate_result(self, size: int, stream: int, stream_owner: object) -> Block:
         """The GPU's context need not be current."""
-        if streams.capturing(stream):
+        if stream and streams.capturing(stream):
             self._captured_on = stream_owner
             with self._context:
                 with streams.aside() as idle:  # a graph that made memory and did not free it could run only once
@@ -108,6 +111,8 @@ class Pooled:
             with self._context:
                 self.reclaim(blocking=not _is_alone(), spare=True)
         spares = self._spares
+        if 16 < size < MOST_ROUNDED_BYTES:  # 8 size classes to an octave
+            size += -size % (1 << size.bit_length() - 4)
         if stream:  # whose handle may be that of a stream which is gone, so it always waits
             checked(driver.cuStreamWaitEvent(stream, self._freed, 0))
         elif not spares.awaited:
@@ -118,7 +123,7 @@ class Pooled:
             with self._context:
                 if spares:  # the pool must not grow while they lie idle
                     with beside_captures():
-                        for spare in spares.take_all():
+                        for spare in spares.take_any(size):
                             checked(driver.cuMemFreeAsync(spare, stream))
                 address = self._new(size, stream)
         return Block(address, self._drop, size)
@@ -164,7 +169,7 @@ class Pooled:
             kept, batch = (batch, []) if spare and freed <= MOST_SPARE_BYTES else ([], batch)
             with beside_captures():
                 self._follow_all_work(blocking)
-                for address in *self._spares.take_all(), *(address for address, _ in batch):
+                for address in *self._spares.take_any(), *(address for address, _ in batch):
                     checked(driver.cuMemFreeAsync(address, self._stream))
                 checked(driver.cuEventRecord(self._freed, self._stream))
             self._spares = _Spares(kept)
@@ -214,7 +219,7 @@ class Unpooled:
             return block
         self._context.hold(block, freed_on)
         # The graph keeps `block`, even if this handle is freed first.
-        return Block(block.address, lambda *_: None, block)
+        return Block(block.address, None, block)
 
     def allocate_result(self, size: int, stream: int, stream_owner: object) -> Block:
         with self._context:

@@ -11,7 +11,7 @@ from numba import cuda
 from support import F16, F32, assert_equal, integers, poison
 
 import numbagemm as ng
-from numbagemm.runtime import pools
+from numbagemm.runtime import gpu, pools
 
 pytestmark = pytest.mark.gpu
 A, B = integers((48, 64), F16, 1), integers((64, 40), F16, 2)
@@ -55,7 +55,7 @@ def test_threads_that_drop_most_results_keep_the_rest_whole(named):
     def work(step):
         stream = cuda.stream() if named else 0
         a, b = cuda.to_device(A + step, stream), cuda.to_device(B, stream)
-        results = (ng.matmul(a[: 16 * (1 + i % 3)], b) for i in range(3 * pools.MOST_DROPPED))
+        results = (ng.matmul(a[: 48 - i % 32], b) for i in range(3 * pools.MOST_DROPPED))
         return list(itertools.islice(results, 0, None, 7))
 
     with ThreadPoolExecutor(4) as pool:
@@ -64,6 +64,20 @@ def test_threads_that_drop_most_results_keep_the_rest_whole(named):
     for step, results in enumerate(kept):
         for result in results:
             assert_equal(result, ((A + step) @ B)[: len(result)])
+
+
+def test_a_result_takes_over_the_memory_of_one_of_about_its_size(monkeypatch):
+    a, b = cuda.to_device(A), cuda.to_device(B)
+    with gpu.get(0) as device:
+        monkeypatch.setattr(device, "memory", pools.memory_of(device))
+    dropped = {ng.matmul(a[:46], b).device_ctypes_pointer.value for _ in range(pools.MOST_DROPPED)}
+    larger = ng.matmul(a, b)
+    assert larger.device_ctypes_pointer.value in dropped
+    assert len(device.memory._spares[larger.nbytes]) == len(dropped) - 1
+    smaller = ng.matmul(a[:20], b)  # which frees one spare, and no more
+    assert len(device.memory._spares[larger.nbytes]) == len(dropped) - 2
+    assert_equal(larger, A @ B)
+    assert_equal(smaller, A[:20] @ B)
 
 
 def test_a_numba_stream_is_used_and_kept_alive():

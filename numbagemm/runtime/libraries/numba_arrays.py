@@ -42,20 +42,23 @@ class Export:
         return dlpack.written(self.view, self.owner, max_version=max_version)
 
 
+class _NumbaExport(Export):
+    """Its owner is a Numba array's memory and stream, and not the array, as a cycle would delay its collection."""
+
+    owner: tuple[Any, Any]
+
+    def bind(self, stream: Any = 0) -> Any:
+        """Stands in for Numba's `bind`, which would copy the old stream's export."""
+        view = self.view
+        array = cuda.devicearray.DeviceNDArray(view.shape, view.strides, view.dtype, stream, self.owner[0])
+        return exporting(array, view._replace(stream=stream_handle(stream or 0)))
+
+
 def exporting(array: Any, view: View) -> Any:
-    """Add DLPack's methods to `array` in place, so that its type stays Numba's own.
-
-    The methods do not refer back to the array, as a cycle would delay its collection.
-    """
-    export = Export(view, (array.gpu_data, array.stream))
-    array.__dlpack__, array.__dlpack_device__ = export.__dlpack__, export.__dlpack_device__
-    array.bind = functools.partial(_rebound, view, array.gpu_data)  # Numba's `bind` would copy the old stream's export
+    """Add DLPack's methods to `array` in place, so that its type stays Numba's own."""
+    export = _NumbaExport(view, (array.gpu_data, array.stream))
+    array.__dlpack__, array.__dlpack_device__, array.bind = export.__dlpack__, export.__dlpack_device__, export.bind
     return array
-
-
-def _rebound(view: View, memory: Any, stream: Any = 0) -> Any:
-    array = cuda.devicearray.DeviceNDArray(view.shape, view.strides, view.dtype, stream, memory)
-    return exporting(array, view._replace(stream=stream_handle(stream or 0)))
 
 
 def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
