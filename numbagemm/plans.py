@@ -52,8 +52,8 @@ class Plan:
         self._launch = choose(self._problem, planned.chip, self.kernel, self.config).launch
         self._usual_alpha = ONE if self._alpha is None else self._alpha
         self._is_bare = not (self._has_c or self._more)
-        yields = can_do_without_copies(self._problem) and not planned.named
-        self._run = _PlannedProduct(options, self._problem, yields, self._usual_alpha, self._beta).run
+        self._yields = can_do_without_copies(self._problem) and not planned.named
+        self._run = _PlannedProduct(options, self._problem, self._yields, self._usual_alpha, self._beta).run
 
     def __getstate__(self) -> dict[str, Any]:
         return self._planned.stored()

@@ -9,7 +9,6 @@ from .core.launch import Job
 from .core.notices import progress
 from .dispatch.ahead import builds_for_any_rows
 from .dispatch.call import CALL_MAKERS
-from .planning.limits import can_do_without_copies
 from .planning.selection import MatmulJob
 from .plans import Plan
 from .runtime import builds, cache, compiler, devices, gpu_models, host_code
@@ -50,7 +49,7 @@ def _work(given: Any, named: Chip | None) -> Iterator[tuple[Job, Chip, Target]]:
     jobs: list[Job]
     if isinstance(given, Plan):
         jobs, device = [MatmulJob(given._problem, given.kernel, given.config)], devices.current()
-        if can_do_without_copies(given._problem) and not given._planned.named:  # such a plan may yield to any kernel
+        if given._yields:  # to any kernel
             jobs.append(MatmulJob(given._problem, None, None))
         if isinstance(device, StandIn):
             named = named or given._planned.chip

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from .chip import Chip
-from .launch import Launch, LaunchList, Workspace
+from .launch import Launch, Workspace
 from .problem import Problem
 from .tracing import most
 
@@ -51,10 +51,6 @@ def copied_bytes(steps: Steps) -> int:
 
 def nanoseconds(steps: Steps, chip: Chip) -> float:
     return total([step.estimate(chip).nanoseconds for step in steps]) + COPIES * (copied_bytes(steps) > 0)
-
-
-def launch_list(steps: Steps, launches: Iterable[Launch]) -> LaunchList:
-    return LaunchList.of(*launches, workspaces=(step.workspace for step in steps if step.workspace))
 
 
 def total(times: Iterable[float]) -> float:

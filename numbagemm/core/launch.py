@@ -27,6 +27,21 @@ class Program(Hashable, Protocol):
 
 
 @dataclass(frozen=True)
+class Wrapper:
+    """The base of a Program that runs another."""
+
+    program: Any
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
+    def threads(self) -> int:
+        return int(self.program.threads)
+
+
+@dataclass(frozen=True)
 class Pointer:
     """An address `offset` bytes into the array or workspace `name`, from which the kernel indexes a flat array."""
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..collective.interface import Config
 from ..core.chip import Chip
-from ..core.cost import Steps, launch_list
+from ..core.cost import Steps
 from ..core.launch import Launch, LaunchList
 from ..core.problem import Problem
 from ..kernels.auxiliary.pairs import paired
@@ -80,7 +80,11 @@ def _choice(problem: Problem, chip: Chip, kernel: str, config: Config, reasons: 
     gemm, launch = [(step, launch) for step, launch in zip(steps, launches, strict=True) if type(step) is Gemm][-1]
     if gemm.problem.fold:
         reasons[-1] = f"the stack folds into {folded(with_one_type(problem))}; {reasons[-1]}"
-    return Choice(kernel, config, tuple(reasons), steps, launch_list(steps, paired(launches)), launch)
+    return Choice(kernel, config, tuple(reasons), steps, _launch_list(steps, launches), launch)
+
+
+def _launch_list(steps: Steps, launches: list[Launch]) -> LaunchList:
+    return LaunchList.of(*paired(launches), workspaces=(step.workspace for step in steps if step.workspace))
 
 
 class MatmulJob(NamedTuple):
@@ -100,7 +104,7 @@ class MatmulJob(NamedTuple):
     def launches_with(self, config: Config, chip: Chip) -> LaunchList:
         """The launches under one of the Configs that are on offer."""
         steps = lower(self.problem, config, chip)
-        return launch_list(steps, paired(step.launch(chip) for step in steps))
+        return _launch_list(steps, [step.launch(chip) for step in steps])
 
     def variants(self, chip: Chip) -> dict[Any, "MatmulJob"]:
         name, own, *_ = self.choice(chip)

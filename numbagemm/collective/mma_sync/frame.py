@@ -8,7 +8,7 @@ from numba import cuda
 from ... import tiles
 from ...core.chip import Chip
 from ...core.dtypes import FLOAT16, INT8, PTX_BYTES
-from ...core.launch import Launch, Program
+from ...core.launch import Launch, Program, Wrapper
 from ...core.problem import Operand, Problem
 from ...core.tracing import as_int32
 from ...epilogue.direct_store import DirectStore
@@ -89,7 +89,7 @@ class Frame:
         fused = self.epilogue.arguments(problem), block_scales(problem), originals(problem)
         params = MmaParams(*arrays, as_int32(n), as_int32(k), tiling, *fused)
         blocks = -(-tiling.cluster_tiles // self.config.tiles_in_block)
-        guarded: Program = Guarded(self, program) if problem.offsets or self.config.tiles_in_block > 1 else program
+        guarded: Program = Guarded(program, self) if problem.offsets or self.config.tiles_in_block > 1 else program
         return Launch(guarded, (params,), blocks, shared_bytes=self.config.shared_bytes)
 
     @device
@@ -189,15 +189,10 @@ def place(params: MmaParams, tile: Tile, row: int, col: int) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Guarded:
+class Guarded(Wrapper):
     """Wraps a program whose grid may have room for more tiles than there are."""
 
     frame: Frame
-    program: Any
-
-    @property
-    def name(self) -> str:
-        return self.program.name
 
     @property
     def threads(self) -> int:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 from numba import cuda
 
-from ...core.launch import Launch
+from ...core.launch import Launch, Wrapper
 from ...core.tracing import as_int32
 from ...jit import device
 from .repack import RepackParams
-from .wrapper import Wrapper
 
 
 @dataclass(frozen=True)
