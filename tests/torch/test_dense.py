@@ -4,7 +4,7 @@ import pytest
 from support import GPU, without_gpu
 
 torch = pytest.importorskip("torch")
-import numbagemm.torch as operators  # noqa: E402
+import numbagemm.torch.dense as operators  # noqa: E402
 from numbagemm.torch import linear, matmul  # noqa: E402
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.xdist_group("torch")]

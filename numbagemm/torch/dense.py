@@ -1,21 +1,19 @@
-"""`matmul` and `linear` as PyTorch operators, for autograd and `torch.compile`. Nothing else imports this module."""
+"""`matmul` and `linear` as PyTorch operators, for autograd and `torch.compile`."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from .api.matmul import matmul as _matmul
-from .core import dtypes
-from .dispatch.autograd.gradients import operand_gradients, projected, save, unbroadcast
-
-__all__ = ["linear", "matmul"]
+from ..api.matmul import matmul as _matmul
+from ..core import dtypes
+from ..dispatch.autograd.gradients import operand_gradients, projected, save, unbroadcast
+from .definitions import define, operand
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, as `numbagemm.matmul` computes it. Its gradients are computed in the same way."""
-    return torch.ops.numbagemm.matmul(_operand("a", a), _operand("b", b))
+    return torch.ops.numbagemm.matmul(operand("a", a), operand("b", b))
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -26,20 +24,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         weight: Of shape (N, K).
         bias: Of shape (N,).
     """
-    tensors = _operand("input", input), _operand("weight", weight), None if bias is None else _operand("bias", bias)
+    tensors = operand("input", input), operand("weight", weight), None if bias is None else operand("bias", bias)
     return torch.ops.numbagemm.linear(*tensors)
-
-
-def _operand(name: str, x: Tensor) -> Tensor:
-    """The operand `x`, checked, and cast as `torch.autocast` would cast it."""
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name} is a {type(x).__name__}; pass a tensor, or use `numbagemm.matmul`")
-    if forward_ad.unpack_dual(x).tangent is not None:  # PyTorch would take the result's tangent to be zero
-        raise NotImplementedError(f"{name} has a forward-mode tangent, which numbagemm lacks; use backward mode")
-    place = "cuda" if x.is_cuda else "cpu"
-    if torch.is_autocast_enabled(place) and x.is_floating_point() and x.dtype != torch.float64:
-        return x.to(torch.get_autocast_dtype(place))
-    return x
 
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool = False) -> Tensor:
@@ -101,19 +87,12 @@ def _rows(x: Tensor) -> Tensor:
     return x[None].flatten(0, -2)
 
 
-def _define(name: str, schema: str, run: Any, blank: Any, backward: Any) -> None:
-    """Register an operator. `torch.library.custom_op` is avoided: it would more than double a call's host time."""
-    torch.library.define(name, schema, tags=torch.Tag.pt2_compliant_tag)
-    torch.library.register_kernel(name, ("cuda", "cpu"), run)
-    torch.library.register_fake(name, blank)
-    torch.library.register_autograd(name, backward, setup_context=_save)
-
-
-_define("numbagemm::matmul", "(Tensor a, Tensor b) -> Tensor", _multiply, _like_product, _matmul_backward)
-_define(
+define("numbagemm::matmul", "(Tensor a, Tensor b) -> Tensor", _multiply, _like_product, _matmul_backward, _save)
+define(
     "numbagemm::linear",
     "(Tensor input, Tensor weight, Tensor? bias) -> Tensor",
     _linear,
     _like_linear,
     _linear_backward,
+    _save,
 )
