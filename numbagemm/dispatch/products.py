@@ -1,6 +1,6 @@
 """Takes a product's arguments apart into what `dispatch` needs: its form, its arrays and its numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..core.bounded import Bounded
@@ -31,6 +31,7 @@ class Product:
         stream: Any,
         more: Mapping[str, Any],
         function: Any,
+        dispatch: Callable[..., Any] = dispatch,
     ) -> Any:
         arguments = a, b, out, c, alpha, beta, stream, more, function
         usual = alpha is self._alpha and beta is self._beta
