@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..core.notices import stall
-from . import cache, pickling
+from . import cache, garbage, pickling
 from .backlog import Backlog, Task
 from .worker_count import most_workers
 from .workers import Worker
@@ -53,6 +53,7 @@ def fetch(builds: Sequence[Build], show: Callable[[float], None] | None = None) 
     found = {build.key: code for build in builds if (code := cache.read(build.key)) is not None}
     if missing := {x.key: x for x in sorted(builds, key=lambda x: -x.seconds) if x.key not in found}:
         found |= _built(missing, show) if show else _stalled(missing)
+        garbage.collect()
     return [found[build.key] for build in builds]
 
 
