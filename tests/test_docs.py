@@ -27,7 +27,7 @@ GPU_ONLY = pytest.mark.gpu
 EXAMPLES = {
     "README.md": (r"\(2048, 6144\)\n\w+ on ", GPU_ONLY),
     "docs/usage.md": ("Config", GPU_ONLY),
-    "docs/libraries.md": ("^64.0 64.0 64.0\n65.0\n$", GPU_ONLY),
+    "docs/libraries.md": ("^64.0 64.0 64.0\n\\(64, 64\\) 16.0\n65.0\n$", GPU_ONLY),
     "docs/pytorch.md": ("^True True\n$", GPU_ONLY),
     "docs/spectral.md": ("True\nTrue", ()),
     "docs/blackwell.md": ("128.0", pytest.mark.wide),

@@ -1,4 +1,4 @@
-"""`to_device` and `to_host`."""
+"""`to_device` and `to_host`, and the product behind `@` on device arrays."""
 
 from typing import Any
 
@@ -7,25 +7,35 @@ import numpy as np
 from ..core import checks, dtypes
 from ..core.views import CPU
 from ..runtime import devices, faults, gpu, memory
-from ..runtime.emulated import StandIn
+from ..runtime.emulated import EmulatedArray, StandIn
 from ..runtime.libraries import LIBRARIES
+from ..runtime.libraries.device_array import DeviceArray, adopted
 from ..runtime.libraries.exporters import Borrowed
 from ..runtime.libraries.native import untraced
-from ..runtime.libraries.numba_arrays import Numba, NumbaSimulator, exporting, numba_array
+from ..runtime.libraries.numba_arrays import Numba, NumbaSimulator, numba_array
 from ..runtime.streams import DEFAULT_STREAM
+from .matmul import matmul
+
+
+def _emulated_product(a: Any, b: Any, out: Any = None) -> Any:
+    """Outside `emulate`, the emulator's arrays are plain NumPy arrays."""
+    return matmul(a, b, out) if devices.EMULATED.get() else np.matmul(a, b, out)
+
+
+DeviceArray._product, EmulatedArray._product = matmul, _emulated_product
 
 
 @untraced
 def to_device(array: Any) -> Any:
     """A Numba device array: a copy of a host array, or a view of a device array.
 
-    `array` may have any number type, and the result offers DLPack. Inside `emulate`, the copy is a NumPy array.
+    `array` may have any number type. The result has `@`, `.mT` and DLPack. Inside `emulate`, it is a NumPy array.
     """
     library = LIBRARIES[type(array)]
     if isinstance(library, NumbaSimulator):
         return array
     if isinstance(library, Numba):
-        return exporting(array, library.view(array))
+        return adopted(array)
     if isinstance(array, list | tuple):
         array = np.asarray(checks.unmasked("array", array))
     elif not isinstance(array := library.settled("array", array, False), np.ndarray):

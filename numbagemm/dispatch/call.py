@@ -14,8 +14,8 @@ from ..epilogue.user_function import FAULT
 from ..runtime import faults, lifetimes, memory
 from ..runtime.device import Bound
 from ..runtime.libraries import LIBRARIES
+from ..runtime.libraries.device_array import Export
 from ..runtime.libraries.exporters import Borrowed
-from ..runtime.libraries.numba_arrays import Export
 from ..runtime.streams import DEFAULT_STREAM, capturing_stream, stream_handle
 from .loading import NOTHING, Loaded, load
 from .staging import MISALIGNED, ON_HOST, Staging

@@ -14,6 +14,7 @@ from . import compiler, emulated_driver
 from .cpu import Cpu
 from .device import Function
 from .launcher import Kernel
+from .operators import Operators
 
 ARCHITECTURES = {
     "sm_75": (7, 5),
@@ -30,11 +31,11 @@ SM_COUNT = 4  # so few that a persistent block has several tiles of a small prod
 _program = functools.lru_cache(maxsize=32)(emulator.load)
 
 
-class EmulatedArray(np.ndarray):
+class EmulatedArray(Operators, np.ndarray):
     """What `to_device` gives inside `emulate`: a NumPy array that calls treat as they would one on a GPU."""
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """NumPy's own arithmetic on it gives plain arrays and numbers."""
+        """NumPy's own arithmetic on it, which is all but `@`, gives plain arrays and numbers."""
         return array[()] if return_scalar else array
 
 

@@ -30,7 +30,7 @@ def test_gpu_arrays_are_refused_in_the_emulator_even_by_a_repeated_call():
 def test_the_result_is_an_ordinary_numba_array():
     result = ng.matmul(cuda.to_device(A), cuda.to_device(B))
     rows = result[8:16]
-    assert type(result) is type(cuda.to_device(A)) and result.dtype == F16
+    assert isinstance(result, type(cuda.to_device(A))) and cuda.is_cuda_array(result) and result.dtype == F16
     del result
     gc.collect()
     ng.matmul(cuda.to_device(A + 1), cuda.to_device(B))  # would reuse the memory, were it free
@@ -44,7 +44,7 @@ def test_numbas_own_slices(cut):
 
 def test_a_result_has_the_attributes_that_numba_would_give_it():
     result, like = ng.matmul(cuda.to_device(A), cuda.to_device(B)), cuda.to_device(A @ B)
-    assert vars(result).keys() >= vars(like).keys()
+    assert all(hasattr(result, name) for name in vars(like))
     for name in "ndim", "shape", "strides", "dtype", "size", "alloc_size", "nbytes", "stream", "flags":
         assert getattr(result, name) == getattr(like, name)
     np.testing.assert_array_equal(result.reshape(40, 48)[3:, 2].copy_to_host(), (A @ B).reshape(40, 48)[3:, 2])

@@ -12,7 +12,8 @@ from .. import dlpack, gpu
 from ..device import Device
 from ..streams import DEFAULT_STREAM, LEGACY_STREAM
 from .base import Library, read_only
-from .numba_arrays import Export, MakesNumbaArrays
+from .device_array import Export
+from .numba_arrays import MakesNumbaArrays
 
 
 class Borrowed(NamedTuple):

@@ -1,7 +1,5 @@
-"""Numba's device arrays. The ones that we make offer DLPack too, as the CUDA array interface lacks bfloat16 and FP8."""
+"""Numba's device arrays, of its own classes or of ours."""
 
-import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,54 +9,13 @@ from numba import cuda
 
 from ...core.dtypes import DType
 from ...core.views import CPU, View
-from .. import dlpack, gpu
+from .. import gpu
 from ..device import Device
 from ..devices import EMULATED
 from ..memory import host_view
-from ..streams import DEFAULT_STREAM, LEGACY_STREAM, capturing_stream, stream_handle
+from ..streams import DEFAULT_STREAM, capturing_stream, stream_handle
 from .base import Allocator, Library, Reading, read_only
-
-NO_STREAM = -1  # the stream of a DLPack consumer that orders its work itself
-
-
-class Export:
-    """Device memory, as DLPack offers it."""
-
-    def __init__(self, view: View, owner: object) -> None:
-        self.view, self.owner = view, owner
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA, self.view.device
-
-    def __dlpack__(
-        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
-    ) -> Any:
-        if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError(f"the array is offered only in place, on GPU {self.view.device}; copy it afterwards")
-        consumer = DEFAULT_STREAM if stream in (None, LEGACY_STREAM) else int(stream)
-        if consumer not in (NO_STREAM, self.view.stream):
-            with gpu.get(self.view.device) as device:
-                device.order(self.view.stream, consumer)
-        return dlpack.written(self.view, self.owner, max_version=max_version)
-
-
-class _NumbaExport(Export):
-    """Its owner is a Numba array's memory and stream, and not the array, as a cycle would delay its collection."""
-
-    owner: tuple[Any, Any]
-
-    def bind(self, stream: Any = 0) -> Any:
-        """Stands in for Numba's `bind`, which would copy the old stream's export."""
-        view = self.view
-        array = cuda.devicearray.DeviceNDArray(view.shape, view.strides, view.dtype, stream, self.owner[0])
-        return exporting(array, view._replace(stream=stream_handle(stream or 0)))
-
-
-def exporting(array: Any, view: View) -> Any:
-    """Add DLPack's methods to `array` in place, so that its type stays Numba's own."""
-    export = _NumbaExport(view, (array.gpu_data, array.stream))
-    array.__dlpack__, array.__dlpack_device__, array.bind = export.__dlpack__, export.__dlpack_device__, export.bind
-    return array
+from .device_array import DeviceArray, adopted, view_of
 
 
 def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
@@ -76,49 +33,27 @@ def numba_array(view: View, owner: Any, stream_owner: Any = None) -> Any:
         array.stream = stream_owner
     elif view.stream:
         array.stream.owner = stream_owner
-    return exporting(array, view)
-
-
-class _Indexer:
-    """Stands in for the object with which a Numba array is indexed, as that takes longer to make than a product."""
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-
-    @functools.cached_property
-    def _real(self) -> Any:
-        view = self._view
-        return cuda.devicearray.dummyarray.Array.from_desc(0, view.shape, view.strides, view.dtype.itemsize)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name) if not name.startswith("_") else object.__getattribute__(self, name)
-
-    def __getitem__(self, item: Any) -> Any:
-        return self._real[item]
+    return adopted(array)
 
 
 class MakesNumbaArrays(Library):
     keeps_its_stream = True
 
     def allocator(self, dtype: DType, device: Device, stream: int) -> Allocator:
-        """It sets the attributes that Numba's constructor would."""
         with device:
             context = cuda.current_context()
-        kind, pointer, ordinal = cuda.devicearray.DeviceNDArray, cuda.cudadrv.driver.MemoryPointer, device.ordinal
+        new, pointer, ordinal = DeviceArray._of, cuda.cudadrv.driver.MemoryPointer, device.ordinal
 
         def allocate(shape: tuple[int, ...], strides: tuple[int, ...], size: int, owner: Any) -> tuple[Any, int]:
             block = device.allocate_result(size, stream, owner)
             # Another library replays its graph on the default stream as a rule, and never on that of the capture.
             home = DEFAULT_STREAM if stream and owner is None and device.capturing(stream) else stream
-            view = View(block.address, shape, strides, dtype, ordinal, home)
+            address = block.address
             if not size or (home and not isinstance(owner, cuda.cudadrv.driver.Stream)):
                 with device:
-                    return numba_array(view, block, owner), block.address
-            array = kind.__new__(kind)
-            array.ndim, array._dummy, array.shape, array.strides = len(shape), _Indexer(view), shape, strides
-            array.dtype, array.size, array.alloc_size = dtype, math.prod(shape), size
-            array.gpu_data, array.stream = pointer(context, CUdeviceptr(block.address), size, block), home and owner
-            return exporting(array, view), block.address
+                    return numba_array(View(address, shape, strides, dtype, ordinal, home), block, owner), address
+            memory = pointer(context, CUdeviceptr(address), size, block)
+            return new(shape, strides, dtype, size, memory, home and owner), address
 
         return allocate
 
@@ -128,8 +63,7 @@ class Numba(MakesNumbaArrays):
         self._proxy = cuda.cudadrv.driver.OwnedPointer  # which is slow for every attribute but its ctypes pointer
 
     def view(self, array: Any) -> View:
-        address, stream = array.device_ctypes_pointer.value or 0, stream_handle(array.stream or 0)
-        return View(address, array.shape, array.strides, array.dtype, gpu.ordinal_of(address), stream)
+        return view_of(array)
 
     def read(self, arrays: Sequence[Any]) -> Reading:
         sizes: Any = ()
