@@ -151,6 +151,10 @@ class TestOverHostMemory:
             with pytest.raises(TypeError, match="cannot index a Numba array; use integers and slices"):
                 a[index]
 
+    def test_one_element_reshapes_to_no_axes(self):
+        one = adopted(self.plain(A))[2:3, 4]
+        assert Numba().view(one.reshape()) == host_view(A[2, 4, ...], 0)
+
     def test_numpy_hands_over_its_products(self, monkeypatch):
         calls, plain, host = [], self.plain(SQUARE), SQUARE.copy()
         monkeypatch.setattr(DeviceArray, "_product", lambda a, b, out=None: calls.append((id(a), id(b), id(out))))
@@ -222,6 +226,7 @@ class TestOnTheGpu:
         for x in ours, expected:
             x.mT[1] = integers((8, 6), F32)
             x.mT[2, ::-1, 3] = np.arange(8, dtype=F32)
+            x[0, ::-1][1:3] = np.arange(8, dtype=F32)
             x.mT[0, 7, 5] = F32.type(9)
         assert_equal(ours, expected)
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -98,6 +98,7 @@ class DeviceArray(Operators, DeviceNDArray):
 
     def reshape(self, *shape: Any, order: Any = "C") -> Self:
         """As NumPy's, but it raises where that would copy."""
+        shape = shape or ((),)  # as Numba asks for no axes
         return self._laid_out(host_view(self._phantom().reshape(*shape, order=order, copy=False)), self.stream)
 
     def _do_getitem(self, item: Any, stream: Any = 0) -> Any:
@@ -105,11 +106,12 @@ class DeviceArray(Operators, DeviceNDArray):
         return part if part.ndim else DeviceNDArray._do_getitem(part, ())
 
     def _do_setitem(self, key: Any, value: Any, stream: Any = 0) -> None:
-        indices = _indices(key)
-        part = self._part([slice(None) if type(x) is slice else x for x in indices], stream)
-        DeviceNDArray._do_setitem(part, tuple(x for x in indices if type(x) is slice), value)
+        part = self._part(_indices(key), stream)
+        flips = [slice(None, None, -1 if stride < 0 else 1) for stride in part.strides]
+        if part.size:  # Numba can reverse an axis, but cannot slice one that is reversed
+            DeviceNDArray._do_setitem(part._part(flips, stream), tuple(flips), value)
 
-    def _part(self, indices: list[int | slice], stream: Any) -> Self:
+    def _part(self, indices: Sequence[int | slice], stream: Any) -> Self:
         return self._laid_out(host_view(self._phantom()[*indices, ...]), stream or self.stream)
 
     def _phantom(self) -> np.ndarray:
