@@ -1,6 +1,6 @@
-"""The tile scheduler of a grouped product, whose blocks find their tiles by walking the offsets as they go."""
+"""The tile schedulers of grouped products, whose blocks find their tiles by walking the offsets as they go."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..core.problem import Problem
@@ -14,12 +14,14 @@ from .tile_scheduler import TileScheduler, Tiling
 class GroupTile(NamedTuple):
     number: int  # within its group
     group: int
-    start: int  # the group's rows
+    start: int  # the group's rows, or its part of K
     stop: int
 
 
 class GroupScheduler(TileScheduler):
     """Numbers the cluster tiles group after group. The host cannot know how many there are, so it gives a bound."""
+
+    reads_offsets = True
 
     @property
     def height(self) -> int:
@@ -39,10 +41,11 @@ class GroupScheduler(TileScheduler):
         Nothing checks offsets on the device, so this keeps the groups in order and in the arrays.
         """
         given = int64(tiling.offsets.data[i * tiling.offsets.row_stride])
-        return int32(min(max(given, int64(least)), int64(tiling.m)))
+        return int32(min(max(given, int64(least)), int64(tiling.k if self.groups_k else tiling.m)))
 
     @device
-    def rows(self, start: int, stop: int) -> int:
+    def rows(self, tiling: Tiling, start: int, stop: int) -> int:
+        """A group's rows of cluster tiles."""
         return divide(int32(stop - start + (self.height - 1)), int32(self.height))[0]
 
     @device
@@ -58,8 +61,8 @@ class GroupScheduler(TileScheduler):
             cluster_tile.start,
             cluster_tile.stop,
         )
-        while group < tiling.batch[2] and number >= self.rows(start, stop) * tiling.cols:
-            number, group, start = int32(number - self.rows(start, stop) * tiling.cols), int32(group + 1), stop
+        while group < tiling.batch[2] and number >= self.rows(tiling, start, stop) * tiling.cols:
+            number, group, start = int32(number - self.rows(tiling, start, stop) * tiling.cols), int32(group + 1), stop
             if group < tiling.batch[2]:
                 stop = self.offset(tiling, int32(group + 1), start)
         return GroupTile(number, group, start, stop)
@@ -70,12 +73,62 @@ class GroupScheduler(TileScheduler):
 
     @device
     def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
-        row, col = self.corner(tiling, self.rows(cluster_tile.start, cluster_tile.stop), cluster_tile.number, rank)
+        rows = self.rows(tiling, cluster_tile.start, cluster_tile.stop)
+        row, col = self.corner(tiling, rows, cluster_tile.number, rank)
         return Tile(int32(cluster_tile.start + row), col, (int32(0), int32(0), cluster_tile.group), cluster_tile.stop)
 
 
+@dataclass(frozen=True)
+class KGroupScheduler(GroupScheduler):
+    """For groups along K. Each has a whole matrix of tiles, whose K runs from the group's `start` to its `stop`.
+
+    TMA has no masks, but loads zeros for a negative coordinate. So the operands' tensor maps make K start at the
+    group's `start`, and its steps end at its `stop`: the first step begins with zeros, and no other group is read.
+    """
+
+    depth: int = 1  # the K of one of TMA's steps
+
+    groups_k = True
+
+    def tiling(self, problem: Problem, sm_count: int) -> Tiling:
+        assert problem.k_offsets
+        whole = TileScheduler.tiling(self, problem, sm_count)
+        return whole._replace(offsets=strided(problem.k_offsets), k=as_int32(problem.k))
+
+    @device
+    def rows(self, tiling: Tiling, start: int, stop: int) -> int:
+        return tiling.rows
+
+    @device
+    def numbered(self, tiling: Tiling, number: int) -> Any:
+        start = self.offset(tiling, int32(0), int32(0))
+        return self.skip(tiling, GroupTile(int32(0), int32(0), start, self.offset(tiling, int32(1), start)), number)
+
+    @device
+    def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
+        row, col = self.corner(tiling, tiling.rows, cluster_tile.number, rank)
+        return Tile(row, col, (int32(0), int32(0), cluster_tile.group), tiling.m)
+
+    @device
+    def steps(self, cluster_tile: Any) -> int:
+        """An empty group takes one step, of zeros, which clears the accumulators."""
+        length = max(int32(cluster_tile.stop - cluster_tile.start), int32(1))
+        return divide(int32(length + (self.depth - 1)), int32(self.depth))[0]
+
+    @device
+    def k_range(self, tiling: Tiling, cluster_tile: Any, tile: Tile, steps: int) -> tuple[int, int]:
+        return int32(0), self.steps(cluster_tile)
+
+    @device
+    def origin(self, cluster_tile: Any, tile: Tile) -> tuple[Any, int]:
+        k = int32(cluster_tile.stop - cluster_tile.start - self.steps(cluster_tile) * self.depth)
+        return (int32(0), int32(0), cluster_tile.start), k
+
+
 def scheduler_for(
-    problem: Problem, tile_m: int, tile_n: int, cluster: tuple[int, int] = (1, 1), k_granule: int = 1
+    problem: Problem, tile_m: int, tile_n: int, cluster: tuple[int, int] = (1, 1), k_granule: int = 1, depth: int = 1
 ) -> TileScheduler:
+    if problem.k_offsets:
+        return KGroupScheduler(tile_m, tile_n, *cluster, depth=depth)
     kind = GroupScheduler if problem.offsets else TileScheduler
     return kind(tile_m, tile_n, *cluster, problem.k_parts > 1, k_granule)

@@ -23,6 +23,8 @@ def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:
     a, b, out = problem.a.dtype, problem.b.dtype, problem.out.dtype
     if chip.runs_ptx and not ((a == b and a in (*PTX_TYPES, INT8, *SINGLES)) or (a in FP8 and b in FP8)):
         return f"it multiplies two float16, bfloat16, FP8, int8, float32 or complex64 arrays, not {a} and {b}"
+    if problem.k_offsets and not problem.in_halves:  # the other types must be K-major, where a group starts unaligned
+        return f"it takes groups along K of float16 and bfloat16, not {a}"
     if problem.is_complex and (out != COMPLEX64 or problem.offsets):
         return "it takes no groups of complex64, and stores no other type for it"
     if chip.runs_ptx and not problem.is_complex and out not in (*PTX_TYPES, *PTX_BYTES, FLOAT32, INT32):

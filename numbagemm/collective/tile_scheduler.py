@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from numba import cuda
 
@@ -23,6 +23,7 @@ class Tiling(NamedTuple):
     m: int
     offsets: Any = ()  # of groups
     shares: Any = ()  # of cluster split-K
+    k: Any = ()  # if the groups lie along it
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class TileScheduler:
     cluster_n: int
     splits_k: bool = False  # workspace split-K: whether the first axis of the batch counts parts of K
     k_granule: int = 1  # a range of K is a multiple of so many steps
+
+    reads_offsets: ClassVar[bool] = False
+    groups_k: ClassVar[bool] = False  # whether a tile's K is that of its group
 
     @property
     def cluster(self) -> int:
@@ -88,6 +92,11 @@ class TileScheduler:
     def k_range(self, tiling: Tiling, cluster_tile: Any, tile: Tile, steps: int) -> tuple[int, int]:
         """Of all the `steps` along K, the first that this tile takes, and how many."""
         return self.k_share(tile.batch[0], tiling.batch[0], steps) if self.splits_k else (int32(0), steps)
+
+    @device
+    def origin(self, cluster_tile: Any, tile: Tile) -> tuple[Any, int]:
+        """Where TMA finds this tile's step 0: its coordinates in the operands' batch, and along K."""
+        return tile.batch, 0
 
     @device
     def k_share(self, share: int, shares: int, steps: int) -> tuple[int, int]:

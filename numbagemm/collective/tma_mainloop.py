@@ -1,6 +1,6 @@
 """What the TMA warp-specialised mainloops of Hopper and Blackwell share: their parameters, loads and launch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..core.chip import Chip
@@ -37,7 +37,7 @@ class TmaParams(NamedTuple):
     store: StoreParams
     block_scales: tuple[Any, Any]
     tiling: Tiling
-    steps: int  # along K, a stage each
+    steps: int  # along K, a stage each; for groups along K, those of an average one
     originals: Any  # of operands that are in pieces, or ()
     spacing: Any = ()  # the steps from one chunk of a store to the next, in a kernel that defers them
 
@@ -70,10 +70,12 @@ class TmaMainloop:
     def parameters(self, problem: Problem, chip: Chip) -> TmaParams:
         tiling = self.scheduler.tiling(problem, chip.sm_count)
         a, b, batch, k = problem.a, problem.b.transposed, problem.batch, problem.k
+        if problem.k_offsets:  # matrix `i` of this batch is the operand from `i` on, along K
+            a, b, batch = *(replace(x, batch_strides=(0, 0, x.col_stride)) for x in (a, b)), (1, 1, k)
         few_cols = (tiling.cols <= 2) & (tiling.rows > 2)
         few_rows = (tiling.rows <= 2) & (tiling.cols > 2) | bool(problem.offsets)
         sources = self.a.source(a, batch, problem.m, k, few_cols), self.b.source(b, batch, problem.n, k, few_rows)
-        steps = -(-k // self.depth)
+        steps = -(-problem.mean_k // self.depth)
         steps += -steps % self.scheduler.k_granule
         store = self.store.parameters(problem)
         return TmaParams(*sources, store, block_scales(problem), tiling, as_int32(steps), originals(problem))
@@ -101,11 +103,12 @@ class TmaMainloop:
 
     @device
     def load_stage(
-        self, shared: int, stage: int, full: int, a: Fetch, b: Fetch, step: int, batch: Any, rank: int
+        self, shared: int, stage: int, full: int, a: Fetch, b: Fetch, step: int, origin: Any, rank: int
     ) -> None:
+        batch, start = origin
         for slab in unroll(self.slabs):
             to = shared + stage * self.pipeline.stage_bytes + slab * self.slab_bytes
-            k = step * self.depth + slab * self.a.depth
+            k = start + step * self.depth + slab * self.a.depth
             self.a.load(to, full, a, k, batch, rank)
             self.b.load(to + self.a.size, full, b, k, batch, rank)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from ..core.dtypes import FLOAT32
-from ..core.problem import Operand
+from ..core.problem import Operand, Problem
 from ..core.tracing import as_int32, where
 from ..isa import tcgen05, tma
 from ..isa.descriptors import SHARED_ADDRESS_MASK, matrix_descriptor
@@ -53,9 +53,10 @@ class OperandTile:
     paired: bool = False  # whether they read it with the other block's half, and so wait on one barrier for both
 
     @classmethod
-    def of(cls, operand: Operand, batch: tuple[int, ...], length: int, k: int, extent: int, **how: Any) -> Self:
-        """The tile of `a` or of the transpose of `b`, which has `length` rows and `k` columns."""
-        return cls(extent, operand.dtype.itemsize, is_k_major(operand, batch, length, k), **how)
+    def of(cls, operand: Operand, problem: Problem, length: int, extent: int, **how: Any) -> Self:
+        """The tile of `a` or of the transpose of `b`, which has `length` rows."""
+        k_major = not problem.k_offsets and is_k_major(operand, problem.batch, length, problem.k)
+        return cls(extent, operand.dtype.itemsize, k_major, **how)
 
     def source(self, operand: Operand, batch: tuple[int, ...], length: int, k: int, streams: bool) -> OperandParams:
         """The operand's parameters.

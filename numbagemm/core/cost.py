@@ -81,7 +81,7 @@ class TileRates(NamedTuple):
 def tile_estimate(problem: Problem, tile_m: int, tile_n: int, places: int, rates: TileRates) -> Estimate:
     """The time of a launch in which the chip works on `places` tiles at once, wave after wave."""
     tiles = problem.tiles(tile_m, tile_n)
-    waves, depth = -(-tiles // places), problem.k / problem.k_parts
+    waves, depth = -(-tiles // places), problem.mean_k / problem.k_parts
     each = (tile_m * tile_n + rates.line * (tile_m + tile_n)) / rates.multiply_adds
     rows, cols = problem.mean_m, problem.n
     stored = rows * cols * problem.out.dtype.itemsize // (4 if problem.complex_as_real else 1)

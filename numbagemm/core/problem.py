@@ -98,6 +98,7 @@ class Problem:
     """`out = alpha * a @ b + beta * c + bias` for each matrix of a batch, `a` being m x k and `b` k x n.
 
     With `offsets`, the last axis of the batch counts groups, and each group makes only its own rows of one `out`.
+    With `k_offsets` it counts groups too, and each makes a matrix of its own from its part of the K of `a` and `b`.
     """
 
     batch: tuple[int, ...]  # at least BATCH_AXES long
@@ -116,6 +117,7 @@ class Problem:
     epilogue: EpilogueSpec = EpilogueSpec()
     fast: bool = False  # whether FP8 may accumulate in the tensor cores, and float32 be rounded to TF32
     offsets: Operand | None = None  # as a column
+    k_offsets: Operand | None = None  # as a column
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
 
     # What the passes of `lowering` have done to it.
@@ -135,6 +137,8 @@ class Problem:
     def __str__(self) -> str:
         if self.offsets:
             return f"({self.m}, {self.k}) in {self.batch_count} groups @ ({self.k}, {self.n})"
+        if self.k_offsets:
+            return f"({self.m}, {self.k}) @ ({self.k}, {self.n}) in {self.batch_count} groups along K"
         return f"{self.batch_count} x ({self.m}, {self.k}) @ ({self.k}, {self.n})"
 
     @property
@@ -142,9 +146,19 @@ class Problem:
         return math.prod(self.batch)
 
     @property
+    def groups(self) -> Operand | None:
+        """The offsets of the groups, of either kind."""
+        return self.offsets or self.k_offsets
+
+    @property
     def mean_m(self) -> int:
         """The rows of an average group, or else `m`. It serves to estimate the work."""
         return -(-self.m // most(self.batch_count, 1)) if self.offsets else self.m
+
+    @property
+    def mean_k(self) -> int:
+        """The K of an average group, or else `k`."""
+        return -(-self.k // most(self.batch_count, 1)) if self.k_offsets else self.k
 
     def tiles(self, tile_m: int, tile_n: int) -> int:
         """The tiles of that size that cover the whole batch, if every group has `mean_m` rows."""
@@ -157,7 +171,7 @@ class Problem:
     @property
     def input_bytes(self) -> int:
         """The bytes of `a` and `b` for one matrix of the batch."""
-        return self.k * (self.mean_m * self.a.dtype.itemsize + self.n * self.b.dtype.itemsize)
+        return self.mean_k * (self.mean_m * self.a.dtype.itemsize + self.n * self.b.dtype.itemsize)
 
     @property
     def in_bytes(self) -> bool:
@@ -202,7 +216,7 @@ class Problem:
 
     @property
     def transposed(self) -> "Problem":
-        """The same work, as `out.T = b.T @ a.T`. Groups have no such form."""
+        """The same work, as `out.T = b.T @ a.T`. Groups of rows have no such form."""
         return replace(
             self,
             m=self.n,

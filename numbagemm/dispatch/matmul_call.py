@@ -113,17 +113,18 @@ class Signature(NamedTuple):
             fractional=not self.whole and (options.function is not None or any(name in more for name in SCALES)),
             fast=options.fast,
             whole=self.whole,
+            k_offsets=self.layouts.get("k_offsets"),
         )
 
 
 class Derivative(NamedTuple):
-    """What autograd needs of a product that has no more than `c` and a bias."""
+    """What autograd needs of a product that has no more than a bias, and either `c` or groups."""
 
     transposes: tuple[bool, bool]
     alpha: Any
     beta: Any
     precision: str
-    multiply: Any  # `(a, b, alpha, precision) -> alpha * a @ b`, with which backward makes the gradients
+    multiply: Any  # `products.gradient_product`, with which backward makes the gradients
 
 
 class MatmulCall(Call):
@@ -160,7 +161,8 @@ class MatmulCall(Call):
             given["scale_b"] = np.array(scale_b)
             self._factors.remove("scale_b")
         scaled = options.scaled or alpha != 1 or bool(set(self._factors) - {"scale_out"})
-        self._multiply = multiply if out is options.function is None and more.keys() <= {"bias"} else None
+        differentiable = {"bias", "offsets", "k_offsets"} if c is None else {"bias"}
+        self._multiply = multiply if out is options.function is None and more.keys() <= differentiable else None
 
         extras = [name for name, x in given.items() if name.startswith(EXTRA) and _is_writable(x)]
         updated = [*extras, "amax"]

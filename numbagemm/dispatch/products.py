@@ -65,8 +65,13 @@ class Product:
         return MatmulCall(*arguments, multiply=gradient_product)
 
 
-def gradient_product(a: Any, b: Any, alpha: Any, precision: str) -> Any:
-    return product_for(False, False, None, None, None, precision).run(a, b, None, None, alpha, None, None, {}, None)
+def gradient_product(a: Any, b: Any, alpha: Any, precision: str, out_dtype: Any = None, **groups: Any) -> Any:
+    """`alpha * a @ b`, in groups of rows if there are `offsets`.
+
+    With `k_offsets`, each group has a matrix of the result: `a[:, start:stop] @ b[start:stop]`.
+    """
+    product = product_for(False, False, out_dtype, None, None, precision)
+    return product.run(a, b, None, None, alpha, None, None, groups, None)
 
 
 def product_for(*options: Any) -> Product:

@@ -1,6 +1,7 @@
 """Chunks: a very long K as a series of launches, each of which adds its product to a carry in a workspace.
 
-Tensor cores round each addition toward zero, so their error grows in step with K. This pass bounds it.
+Tensor cores round each addition toward zero, so their error grows in step with K. This pass bounds it, but
+not for groups along K, whose lengths only the device knows.
 """
 
 import itertools
@@ -20,7 +21,7 @@ CARRY = "carried sums"
 
 def chunk_k(gemm: Gemm, needs: Needs, chip: Chip) -> Steps:
     problem, config = gemm.problem, gemm.config
-    if not needs.truncates or problem.k <= LONGEST_CHAIN * problem.k_parts:
+    if not needs.truncates or problem.k_offsets or problem.k <= LONGEST_CHAIN * problem.k_parts:
         return (gemm,)
     grid, units = config.grid(problem, chip), -(-problem.k // UNIT)
     count = -(-units // (LONGEST_CHAIN // UNIT * problem.k_parts * grid.k_shares))

@@ -17,17 +17,23 @@ WORD = np.dtype(np.uint32)
 def repack(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
     if not needs.tensor_cores:
         return problem, ()
-    # A group starts at any row, and a vector only on 16 bytes. So a grouped `a` must be K-major.
-    a, first = _repacked(Lines(problem.a, problem.batch, problem.m, problem.k), needs, bool(problem.offsets))
-    b, second = _repacked(Lines(problem.b.transposed, problem.batch, problem.n, problem.k), needs, False)
-    return replace(problem, a=a, b=b.transposed) if first or second else problem, first + second
+    # A group starts at any row, and a vector only on 16 bytes. So contiguous lines must not cross the groups.
+    a_lines = Lines(problem.a, problem.batch, problem.m, problem.k)
+    b_lines = Lines(problem.b.transposed, problem.batch, problem.n, problem.k)
+    if problem.k_offsets:
+        (a, first), (b, second) = (_repacked(x.transposed, needs, keep_rows=True) for x in (a_lines, b_lines))
+        a = a.transposed
+    else:
+        (a, first), (b, second) = _repacked(a_lines, needs, bool(problem.offsets)), _repacked(b_lines, needs, False)
+        b = b.transposed
+    return replace(problem, a=a, b=b) if first or second else problem, first + second
 
 
-def _repacked(lines: Lines, needs: OperandNeeds, k_major: bool) -> tuple[Operand, Steps]:
-    """`lines` are the rows of `a` or the columns of `b`. Tensor cores take either order only in 16 and 64 bits."""
+def _repacked(lines: Lines, needs: OperandNeeds, keep_rows: bool) -> tuple[Operand, Steps]:
+    """The operand with the rows of `lines` contiguous. Unless `keep_rows`, its columns will do in 16 and 64 bits."""
     x = lines.operand
     transposable = x.dtype.itemsize in (2, 8) and not x.interleaved
-    any_order = transposable and not k_major
+    any_order = transposable and not keep_rows
     if not x.interleaved and (
         0 in (*lines.batch, lines.rows, lines.length)
         or (transposable and not needs.aligned)

@@ -22,7 +22,7 @@ SHALLOWEST_PART = 256  # of K. No kernel's step is deeper, so no part is empty.
 
 def split_k(gemm: Gemm, needs: Needs, chip: Chip) -> Steps:
     problem = gemm.problem
-    if needs.split_k == "never" or problem.offsets or problem.batch[:-2] != (1,) or problem.k < 2 * SHALLOWEST_PART:
+    if needs.split_k == "never" or problem.groups or problem.batch[:-2] != (1,) or problem.k < 2 * SHALLOWEST_PART:
         return (gemm,)
     grid, most_parts = gemm.config.grid(problem, chip), problem.k // SHALLOWEST_PART
     if needs.split_k == "if faster":  # unasked, the workspace takes no more memory than the inputs

@@ -22,6 +22,7 @@ class Fused(NamedTuple):
     fractional: bool = False  # whether a scale or an epilogue applies, which makes a product of integers a float
     fast: bool = False
     whole: bool = False  # in place of that, whether an epilogue applies that takes and gives integers
+    k_offsets: View | None = None
 
 
 @cached(1024)
@@ -39,6 +40,8 @@ def describe(
     dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms)
     a, b = _transposed("a", a, transposes[0]), _transposed("b", b, transposes[1])
     shape = _grouped_shape(a, b, terms.offsets) if terms.offsets else _product_shape(a, b)
+    if terms.k_offsets:
+        shape = _k_grouped_shape(shape, a.shape[-1], terms.k_offsets)
     result = out or dense(shape, dtype)
     core = (len(a.shape) > 1) + (len(b.shape) > 1)  # a vector adds no axis to the result
     batch = b.shape[:1] if terms.offsets else result.shape[: len(result.shape) - core]
@@ -78,9 +81,9 @@ def describe(
     extents, kept = merged(batch, list(strides.values()))
     operands = {name: operand(name, view, strides[name], kept) for name, view in views.items() if view}
     scales = {name: Scale(operands.pop(name), span) for name, span in spans.items()}
-    if terms.offsets:
-        step = element_strides(terms.offsets, terms.offsets.shape)
-        operands["offsets"] = operand("offsets", terms.offsets, [*step, 0], [])
+    for name, view in ("offsets", terms.offsets), ("k_offsets", terms.k_offsets):
+        if view:
+            operands[name] = operand(name, view, [*element_strides(view, view.shape), 0], [])
     accumulator = dtypes.accumulator(a.dtype, b.dtype, dtype, terms.fractional, terms.whole)
     more: dict[str, Any] = operands | (scales if k else {})  # with no K, block scales are empty
     fast = terms.fast and a.dtype in (*dtypes.FP8, *dtypes.SINGLES)
@@ -158,6 +161,19 @@ def _grouped_shape(a: View, b: View, offsets: View) -> tuple[int, ...]:
     if any(count > MOST_GROUPED for count in (*shape, (shape[0] // 16 + b.shape[0]) * -(-shape[1] // 16))):
         raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, too many tiles to count; split the call")
     return shape
+
+
+def _k_grouped_shape(shape: tuple[int, ...], k: int, offsets: View) -> tuple[int, ...]:
+    """`shape` is that of the product with no groups."""
+    if len(shape) != 2 or len(offsets.shape) != 1 or not offsets.shape[0] or offsets.dtype.kind not in "iu":
+        raise ValueError(
+            f"a @ b has shape {shape}, and k_offsets is {offsets.dtype} of shape {offsets.shape}; pass two matrices, "
+            "and one more integer than there are groups"
+        )
+    groups, (m, n) = offsets.shape[0] - 1, shape
+    if any(count > MOST_GROUPED for count in (m, n, k, groups * -(-m // 16) * -(-n // 16))):
+        raise ValueError(f"({m}, {k}) @ ({k}, {n}) in {groups} groups has too many tiles to count; split the call")
+    return groups, m, n
 
 
 def _bias_strides(bias: View, batch: tuple[int, ...], m: int, n: int) -> list[int]:

@@ -111,5 +111,5 @@ def unpromoted_refusal(problem: Problem, chip: Chip) -> str | None:
 
 def is_small_batch(problem: Problem, chip: Chip, side: int, fewest: int = FEWEST_SMALL) -> bool:
     """Whether the problem is many matrices of up to `side` squared, each too little work to fill a pipeline."""
-    many = problem.batch_count >= fewest * chip.sm_count and not problem.offsets
+    many = problem.batch_count >= fewest * chip.sm_count and not problem.groups
     return many and most(problem.m, problem.n) <= side and problem.k <= DEEPEST_SMALL

@@ -99,6 +99,9 @@ class Frame:
             steps = divide(int32(params.k + (self.config.tile_k - 1)), int32(self.config.tile_k))[0]
             first, count = self.scheduler.k_range(params.tiling, self.cluster_tile(params), tile, steps)
             return int32(first * self.config.tile_k), min(int32((first + count) * self.config.tile_k), params.k)
+        elif self.scheduler.groups_k:
+            cluster_tile = self.cluster_tile(params)
+            return cluster_tile.start, cluster_tile.stop
         else:
             return int32(0), params.k
 

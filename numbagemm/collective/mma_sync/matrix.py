@@ -1,6 +1,6 @@
 """An operand or the result as a global tile of `tiles`, with its alignment compiled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core.dtypes import DType
@@ -33,6 +33,10 @@ class Matrix:
         upright = by_rows or (not by_columns and abs(along) <= abs(down))
         return cls(operand.dtype, "C" if upright else "F", by_rows or by_columns)
 
+    @property
+    def transposed(self) -> "Matrix":
+        return replace(self, order="F" if self.order == "C" else "C")
+
     @generic
     def open(self, array: Any, batch: Any, row: Any, col: Any, rows: Any, cols: Any) -> Lowering:
         """For `tiles.split`: one matrix of the batch, from `row` and `col` up to `rows` and `cols`."""
@@ -48,8 +52,10 @@ class Matrix:
 
 
 def operands(problem: Problem) -> tuple[Matrix, Matrix]:
-    a = Matrix.of(problem.a, problem.m, problem.k, bool(problem.offsets))
-    return a, Matrix.of(problem.b, problem.k, problem.n)
+    b = Matrix.of(problem.b, problem.k, problem.n, bool(problem.k_offsets))
+    if problem.k_offsets:
+        return Matrix.of(problem.a.transposed, problem.k, problem.m, grouped=True).transposed, b
+    return Matrix.of(problem.a, problem.m, problem.k, bool(problem.offsets)), b
 
 
 def unaligned_operands(problem: Problem) -> int:

@@ -55,7 +55,7 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
         return f"it takes float64 alone or complex128 alone, not {a} times {b} into {out}"
     if chip.runs_ptx and chip.capability not in FAST_CHIPS:
         return f"it needs the fast float64 tensor cores of sm_80 or sm_90, not {chip.arch}"
-    if problem.offsets or problem.blocked:
+    if problem.groups or problem.blocked:
         return "it takes neither groups nor block scales"
     return size_refusal(problem) or tiling_refusal(problem, chip)
 

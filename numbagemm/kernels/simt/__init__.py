@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from ...collective.group_scheduler import GroupScheduler
+from ...collective.group_scheduler import scheduler_for
 from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
 from ...collective.requirements import sums_fit_int32
 from ...core import dtypes
@@ -80,7 +80,7 @@ class Config:
 
 
 def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
-    tiles, steps = problem.tiles(block.tile, block.tile), -(-problem.k // (problem.k_parts * block.depth))
+    tiles, steps = problem.tiles(block.tile, block.tile), -(-problem.mean_k // (problem.k_parts * block.depth))
     number, blocks = _acc_type(problem), -(-tiles // chip.sm_count)  # on the busiest SM
     step, tile = (
         cost * number.itemsize / 4 * (COMPLEX[block.tile] if number.kind == "c" else 1) for cost in COSTS[block]
@@ -125,7 +125,7 @@ def _integer(problem: Problem, tiles: int) -> Any:
 def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
     a, b, number = problem.a, problem.b, _acc_type(problem)
     epilogue = Epilogue.of(problem, width=1, uses_ptx=False)
-    groups = GroupScheduler(block.tile, block.tile, 1, 1) if problem.offsets else None
+    groups = scheduler_for(problem, block.tile, block.tile) if problem.groups else None
     tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
     tiles = tiling.cluster_tiles if groups else problem.tiles(block.tile, block.tile)
     integer, (scale_a, scale_b) = _integer(problem, tiles), block_factors(problem, number)

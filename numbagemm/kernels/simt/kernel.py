@@ -233,6 +233,9 @@ class Simt:
             first, count = even_share(batch[0], self.divide(steps, params.batch[0]))
             start = self.integer(first * self.block.depth)
             return start, self.integer(min(count * self.block.depth, params.k - start))
+        elif self.groups and self.groups.groups_k:
+            first = self.groups.numbered(params.groups, int32(batch[2] * params.groups.rows * params.groups.cols))
+            return self.integer(first.start), self.integer(first.stop - first.start)
         else:
             return self.integer(0), params.k
 

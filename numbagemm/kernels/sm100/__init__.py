@@ -82,9 +82,9 @@ def _barrier_bytes(stages: int) -> int:
 
 def _kernel(problem: Problem, config: Config) -> Blackwell:
     blocks, stages = config.blocks, config.stages
-    scheduler = scheduler_for(problem, BLOCK_ROWS, config.tile_n, (blocks, 1))
+    scheduler = scheduler_for(problem, BLOCK_ROWS, config.tile_n, (blocks, 1), depth=config.tile_k)
     a, b = (
-        OperandTile.of(operand, problem.batch, length, problem.k, extent, cores="tcgen05", paired=blocks > 1)
+        OperandTile.of(operand, problem, length, extent, cores="tcgen05", paired=blocks > 1)
         for operand, length, extent in [
             (problem.a, problem.m, BLOCK_ROWS),
             (problem.b.transposed, problem.n, config.tile_n // blocks),

@@ -66,11 +66,11 @@ class Blackwell(TmaMainloop):
         cluster_tile = self.scheduler.first(params.tiling)
         while self.scheduler.exists(params.tiling, cluster_tile):
             tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
-            a, b = self.fetches(params, tile, rank)
+            (a, b), origin = self.fetches(params, tile, rank), self.scheduler.origin(cluster_tile, tile)
             first, steps = self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)
             for step in range(first, int32(first + steps)):
                 full = self.pipeline.producer_acquire(shared, state, int32(self.slabs * (a.landing + b.landing)))
-                self.load_stage(shared, state.stage, full, a, b, step, tile.batch, rank)
+                self.load_stage(shared, state.stage, full, a, b, step, origin, rank)
                 state = self.pipeline.advance(state)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         self.pipeline.producer_tail(shared, state)

@@ -36,7 +36,7 @@ class Config(HopperConfig):
                 f"cannot multiply {problem.a.dtype} in full precision; "
                 f"use a tile_n of up to {WIDEST_PART}, a tile_m of up to 128, and 2 stages or more"
             )
-        if problem.offsets and (self.splits or self.swap):
+        if problem.groups and (self.splits or self.swap):
             return "takes no groups; leave out split, partials and swap"
         return None
 

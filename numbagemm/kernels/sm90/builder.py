@@ -4,7 +4,7 @@ from ...collective.cluster_split_k import ClusterSplitK, ClusterSplitKScheduler,
 from ...collective.group_scheduler import scheduler_for
 from ...collective.pieces import NonFiniteFixup
 from ...collective.pipeline import BARRIER_BYTES, Pipeline
-from ...collective.tma_operands import OperandTile
+from ...collective.tma_operands import DEPTH_BYTES, OperandTile
 from ...core.dtypes import FLOAT32, INT8
 from ...core.problem import Problem
 from ...epilogue.tma_store import Strip, TmaStore
@@ -16,12 +16,12 @@ from .promotion import BlockPromotion, PiecesPromotion, instruction_width, k_gra
 
 
 def build(problem: Problem, config: HopperConfig) -> Hopper:
-    batch, k, warps, tile_m, tile_n = problem.batch, problem.k, config.warps, config.tile_m, config.tile_n
-    scheduler = scheduler_for(problem, tile_m, tile_n, config.cluster, k_granule(problem))
+    warps, tile_m, tile_n, depth = config.warps, config.tile_m, config.tile_n, DEPTH_BYTES // problem.a.dtype.itemsize
+    scheduler = scheduler_for(problem, tile_m, tile_n, config.cluster, k_granule(problem), depth)
     if config.split > 1:
         scheduler = ClusterSplitKScheduler(**vars(scheduler))
-    a = OperandTile.of(problem.a, batch, problem.m, k, tile_m, sharers=scheduler.cluster_n, trimmed=not problem.offsets)
-    b = OperandTile.of(problem.b.transposed, batch, problem.n, k, tile_n, sharers=scheduler.cluster_m, trimmed=True)
+    a = OperandTile.of(problem.a, problem, problem.m, tile_m, sharers=scheduler.cluster_n, trimmed=not problem.offsets)
+    b = OperandTile.of(problem.b.transposed, problem, problem.n, tile_n, sharers=scheduler.cluster_m, trimmed=True)
 
     spare = SHARED_BYTES - config.stages * (config.stage_bytes + 2 * BARRIER_BYTES) - config.split_k_bytes
     store = TmaStore.of(problem, tile_n, spare // warps)

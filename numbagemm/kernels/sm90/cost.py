@@ -82,7 +82,8 @@ class Sizes(NamedTuple):
 @cached(16)
 def sizes_of(problem: Problem) -> Sizes:
     a, b = Lines.of(problem.a, problem, problem.mean_m), Lines.of(problem.b.transposed, problem, problem.n)
-    count, parts, steps = problem.batch_count, problem.k_parts, -(-problem.k * problem.a.dtype.itemsize // DEPTH_BYTES)
+    count, parts = problem.batch_count, problem.k_parts
+    steps = -(-problem.mean_k * problem.a.dtype.itemsize // DEPTH_BYTES)
     off_sector = least(a.alignment, b.alignment) < SECTOR
     read = count // parts * problem.input_bytes * where(off_sector, OFF_SECTOR_IN_MEMORY, 1)
     written = count * a.length * b.length * problem.out.dtype.itemsize if parts == 1 else 0

@@ -68,7 +68,7 @@ class Hopper(TmaMainloop):
         state = self.pipeline.open(shared)
         self.split_k.open(shared, params.tiling)
         # With PDL, all this overlaps the end of the previous grid. Each role waits for that before it touches an array.
-        if self.store.grouped:
+        if self.scheduler.reads_offsets:
             clusters.grid_dependency_wait()  # the offsets are an array
         elif warp == 1 and barriers.elect():
             self.prefetch(params, rank)
@@ -91,14 +91,14 @@ class Hopper(TmaMainloop):
         cluster_tile, waited = self.scheduler.first(params.tiling), False
         while self.scheduler.exists(params.tiling, cluster_tile):
             tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
-            a, b = self.fetches(params, tile, rank)
+            (a, b), origin = self.fetches(params, tile, rank), self.scheduler.origin(cluster_tile, tile)
             first, steps = self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)
             if not waited:  # as late as can be
                 clusters.grid_dependency_wait()
                 waited = True
             for step in range(first, int32(first + steps)):
                 full = self.pipeline.producer_acquire(shared, state, int32(self.slabs * (a.landing + b.landing)))
-                self.load_stage(shared, state.stage, full, a, b, step, tile.batch, rank)
+                self.load_stage(shared, state.stage, full, a, b, step, origin, rank)
                 state = self.pipeline.advance(state)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         clusters.launch_dependents()  # any sooner, the next grid would scatter over idle SMs and prefetch too early
