@@ -137,13 +137,13 @@ class Call(Staging, ABC):
         return bool(self.device.target and self.is_typical and placed and not staged)
 
     def _record(self, given: Mapping[str, Any], results: Mapping[str, Any], numbers: Any) -> None:
-        from .autograd import gradients  # which imports PyTorch
+        from .autograd import history  # which imports PyTorch
 
         inputs = {name: x for name, x in given.items() if name != "out"}
         # Like a running mean, `amax` is a statistic. A history would tie each step of a loop to the one before.
         outputs = {name: given[name] for name in self._changed if name != "amax"}
         outputs |= {name: results[name] for name in self.results}
-        gradients.record(inputs, outputs, self._updated, self.derivative(numbers))
+        history.record(inputs, outputs, self._updated, self.derivative(numbers))
 
     def protect(self, given: Mapping[str, Any], results: Mapping[str, Any], waited: bool, done: bool) -> None:
         """Keep the arrays' libraries from touching their memory until the queued work is done with it."""

@@ -2,7 +2,7 @@
 
 import itertools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -198,7 +198,8 @@ class MatmulCall(Call):
         self.signature = self.signature._replace(layouts={name: self.layouts[name] for name in self.views})
         self.problem, self.result = self.signature.described(self._options, self._more)
         if self.problem.offsets:
-            covered = _checked_offsets(self.on_host.get("offsets"), self.problem.m)
+            on_host = self.on_host.get("offsets")  # to check those on a device would mean waiting
+            covered = on_host is not None and checked_offsets(on_host.tolist(), self.problem.m)
             self.problem = replace(self.problem, zeroes_gaps=not covered and "out" not in self.views)
         self.job = MatmulJob(self.problem, self._options.kernel, self._options.config)
 
@@ -288,14 +289,9 @@ def _is_writable(array: Any) -> bool:
     return not isinstance(array, np.ndarray) or array.flags.writeable
 
 
-def _checked_offsets(offsets: np.ndarray | None, rows: int) -> bool:
-    """Check offsets on the host, and tell whether they cover all the rows.
-
-    To check those on a device would mean waiting.
-    """
-    if offsets is None:
-        return False
-    bounds = [0, *offsets.tolist(), rows]
+def checked_offsets(offsets: Sequence[int], rows: int) -> bool:
+    """Check the offsets, and tell whether they cover all the rows."""
+    bounds = [0, *offsets, rows]
     for i, (before, offset) in enumerate(itertools.pairwise(bounds[:-1])):
         if not before <= offset <= rows:
             raise ValueError(

@@ -65,11 +65,12 @@ class Product:
         return MatmulCall(*arguments, multiply=gradient_product)
 
 
-def gradient_product(a: Any, b: Any, alpha: Any, precision: str, out_dtype: Any = None, **groups: Any) -> Any:
-    """`alpha * a @ b`, in groups of rows if there are `offsets`.
+def gradient_product(a: Any, b: Any, alpha: Any, precision: str, offsets: Any = None, out_dtype: Any = None) -> Any:
+    """`alpha * a @ b`. If `b` is a stack, any `offsets` cut the rows of `a` into groups.
 
-    With `k_offsets`, each group has a matrix of the result: `a[:, start:stop] @ b[start:stop]`.
+    If `b` is one matrix they cut K, and each group has a matrix of the result: `a[:, start:stop] @ b[start:stop]`.
     """
+    groups = {} if offsets is None else {"offsets" if len(b.shape) == 3 else "k_offsets": offsets}
     product = product_for(False, False, out_dtype, None, None, precision)
     return product.run(a, b, None, None, alpha, None, None, groups, None)
 

@@ -5,32 +5,12 @@ import itertools
 import numpy as np
 import pytest
 import tcgen05_cases
-from support import (
-    BF16,
-    C64,
-    C128,
-    E4M3,
-    F16,
-    F32,
-    F64,
-    GPU,
-    I32,
-    backing_bytes,
-    chip_for,
-    fenced,
-    integers,
-    kernel_case,
-    on_device,
-    placed,
-    poison,
-    rounded,
-    some,
-    wide,
-)
+from support import GPU, backing_bytes, chip_for, fenced, integers, kernel_case, on_device, poison, rounded, wide
 from wgmma_cases import ALL_CONFIGS
 
 import numbagemm as ng
 from numbagemm.api.matmul import unpacked
+from numbagemm.core.dtypes import BFLOAT16, DOUBLES, FLOAT16, FLOAT32, FP8, INT32, SINGLES
 from numbagemm.runtime.emulated import ARCHITECTURES
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -46,7 +26,7 @@ def multiply(a, b, offsets, out=None, **options):
     return product.run(a, b, out, *values)
 
 
-def check(offsets, m=72, n=40, k=K, types=(BF16, BF16, BF16), layout="TNN", spoilt=None, **options):
+def check(offsets, m=72, n=40, k=K, types=(BFLOAT16, BFLOAT16, BFLOAT16), layout="TNN", spoilt=None, **options):
     """All of K that is in no group is NaN, and so is the group `spoilt`."""
     bounds = np.maximum.accumulate(offsets).clip(0, k)
     a, b = integers((m, k), types[0], 1), integers((k, n), types[1], 2)
@@ -57,7 +37,7 @@ def check(offsets, m=72, n=40, k=K, types=(BF16, BF16, BF16), layout="TNN", spoi
     if spoilt is not None:
         out[spoilt] = 0
     before, fence = out.copy(), backing_bytes(out).copy()
-    given = fenced(np.array(offsets, I32), "S" if "S" in layout else "N")
+    given = fenced(np.array(offsets, INT32), "S" if "S" in layout else "N")
     on_device(fenced(a, layout[0]), fenced(b, layout[1]), given, out, function=multiply, **options)
     np.testing.assert_array_equal(wide(out), wide(rounded(exact, types[2])))
     out[...] = before
@@ -70,7 +50,7 @@ def check_offsets(**options):
     check(OFFSETS[0], spoilt=2, **options)
 
 
-@pytest.mark.parametrize("kernel", [kernel_case(x, usual=x in ("tcgen05", "mma")) for x in KERNELS])
+@pytest.mark.parametrize("kernel", [kernel_case(x, usual=x == "mma") for x in KERNELS])
 def test_a_group_takes_only_its_own_part_of_k(kernel):
     check_offsets(kernel=kernel)
 
@@ -92,7 +72,7 @@ def test_every_config(config):
 
 @pytest.mark.parametrize(("kernel", "layout"), [kernel_case(*x) for x in itertools.product(KERNELS, ["NTT", "SRS"])])
 def test_any_layout(kernel, layout):
-    check(OFFSETS[0], k=320, types=(F16, F16, F32), layout=layout, spoilt=4, kernel=kernel)
+    check(OFFSETS[0], k=320, types=(FLOAT16, FLOAT16, FLOAT32), layout=layout, spoilt=4, kernel=kernel)
 
 
 @pytest.mark.parametrize("kernel", [kernel_case(x) for x in ("wgmma", "tcgen05", "mma", "simt")])
@@ -101,19 +81,25 @@ def test_thin_operands(kernel):
         check([0, 1, 1, 19], m, n, k, kernel=kernel)
 
 
-TYPES = [(F32,) * 3, (F64,) * 3, (C64,) * 3, (C128,) * 3, (E4M3, BF16, BF16), (BF16, F32, F32), (E4M3, E4M3, F32)]
+TYPES = [(x, x, x) for x in SINGLES + DOUBLES] + [
+    (FP8[0], BFLOAT16, BFLOAT16),
+    (BFLOAT16, FLOAT32, FLOAT32),
+    (*FP8, FLOAT32),
+]
 
 
-@pytest.mark.parametrize("types", some([(x,) for x in TYPES]), ids=str)
+@pytest.mark.wide
+@pytest.mark.parametrize("types", TYPES, ids=str)
 def test_every_type(types):
     for precision in "full", "fast":
         check(OFFSETS[0], types=types, spoilt=2, precision=precision)
 
 
 @pytest.mark.wide
+@pytest.mark.filterwarnings("ignore:.*has not been checked")
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_every_architecture(arch):
-    a, b = integers((40, 24), F16).T, integers((40, 16), F16)
+    a, b = integers((40, 24), FLOAT16).T, integers((40, 16), FLOAT16)
     with ng.emulate(arch):
         result = multiply(a, b, np.array([3, 3, 38]))
     np.testing.assert_array_equal(result, [np.zeros((24, 16)), wide(a[:, 3:38]) @ wide(b[3:38])])
@@ -121,14 +107,14 @@ def test_every_architecture(arch):
 
 @pytest.mark.gpu
 def test_a_k_that_other_products_cut_into_chunks():
-    check([1, 70_000, 70_001, 150_000], k=150_001, types=(BF16, BF16, F32))
+    check([1, 70_000, 70_001, 150_000], k=150_001, types=(BFLOAT16, BFLOAT16, FLOAT32))
 
 
 @pytest.mark.hopper
 def test_new_sizes_and_offsets_take_the_quick_path(runs):
     for k, offsets in (100, [0, 7, 100]), (100, [50, 99, 99]), (150, [1, 2, 3, 140]):
-        a, b = fenced(integers((72, k), BF16), "T"), fenced(integers((k, 40), BF16))
-        result = multiply(placed(a), placed(b), placed(np.array(offsets, I32)), config=ALL_CONFIGS[1])
-        exact = np.stack([wide(a[:, i:j]) @ wide(b[i:j]) for i, j in itertools.pairwise(offsets)])
-        np.testing.assert_array_equal(wide(ng.to_host(result)), wide(rounded(exact, BF16)))
+        a, b = integers((k, 72), BFLOAT16), integers((k, 40), BFLOAT16)
+        result = multiply(*map(ng.to_device, (a, b, np.array(offsets, INT32))), transpose_a=True, config=ALL_CONFIGS[1])
+        exact = np.stack([wide(a[i:j].T) @ wide(b[i:j]) for i, j in itertools.pairwise(offsets)])
+        np.testing.assert_array_equal(wide(ng.to_host(result)), wide(rounded(exact, BFLOAT16)))
     assert len(runs) == 1

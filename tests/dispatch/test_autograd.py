@@ -73,7 +73,7 @@ OTHERS = {
     "a NumPy operand": lambda x, w: ng.matmul(x, w.detach().cpu().numpy()),
     "relu": lambda x, w: ng.matmul(x, w, epilogue="relu"),
     "a scale": lambda x, w: ng.matmul(x.detach(), w.detach(), scale_a=x[:, :1]),
-    "groups": lambda x, w: ng.grouped_matmul(x, w[None], [0, 4]),
+    "groups with c": lambda x, w: ng.grouped_matmul(x, w[None], [0, 4], c=x),
     "quantize": lambda x, w: ng.quantize(x, torch.float8_e4m3fn, (1, None))[1],
     "spectral": lambda x, w: ng.spectral.contract(w.double(), x.double().view(1, 2, 2, 4), 3),
 }

@@ -16,6 +16,7 @@ import numbagemm as ng
 from numbagemm.core.chip import Tuned, Winner, Workload
 from numbagemm.core.views import dense
 from numbagemm.dispatch import dispatcher
+from numbagemm.dispatch.products import ONE, gradient_product
 from numbagemm.runtime import traces
 
 I8, I32, C64, C128 = map(np.dtype, ("i1", "i4", "c8", "c16"))
@@ -73,6 +74,12 @@ def groups(draw):
     return partial(ng.grouped_matmul, *arrays)
 
 
+def groups_along_k(draw):
+    m, n, k, dtype = size(draw), size(draw), size(draw), draw.choice([BF16, BF16, F32])
+    a, b = array(draw, dtype, m, k, order=draw.choice("CFF")), array(draw, dtype, k, n, order=draw.choice("CCF"))
+    return partial(gradient_product, a, b, ONE, "full", array(draw, I32, size(draw, 64) + 1))
+
+
 def quantize(draw):
     x, block = (
         array(draw, BF16, size(draw), size(draw), order=draw.choice("CF")),
@@ -106,6 +113,7 @@ FAMILIES = {
     "own function": own_function,
     "block scales": block_scales,
     "groups": groups,
+    "groups along K": groups_along_k,
     "quantize": quantize,
     "spectral": helmholtz,
 }

@@ -1,54 +1,9 @@
-"""The gradients of a product, and how a call that has run is recorded in PyTorch's autograd."""
+"""The gradients of a product, which plain calls and the operators share."""
 
-import functools
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
-
-from . import no_gradient
-
-
-def record(inputs: Mapping[str, Any], outputs: Mapping[str, Any], updated: Container[str], derivative: Any) -> None:
-    """Give the outputs an autograd history.
-
-    Without a `derivative` the history raises in backward, so that no term is silently missed. The `updated` outputs may
-    keep some of their old values.
-    """
-    tensors = {name: x for name, x in inputs.items() if isinstance(x, Tensor)}
-    if derivative and len(tensors) == len(inputs) and not any(map(torch.is_inference, tensors.values())):
-        _Product.apply(outputs["out"], derivative, *map(inputs.get, ("a", "b", "c", "bias")))
-        return
-    for name, out in outputs.items():
-        if isinstance(out, Tensor) and (out.is_floating_point() or out.is_complex()):
-            no_gradient.attach(
-                out, [x for key, x in tensors.items() if key != name and x.requires_grad], name in updated
-            )
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, out: Tensor, derivative: Any, *inputs: Any) -> Tensor:
-        ctx.mark_dirty(out)
-        ctx.derivative = derivative
-        save(ctx, inputs)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        flips, alpha, beta, precision, matmul = ctx.derivative
-        multiply = functools.partial(matmul, alpha=alpha.conjugate(), precision=precision)
-        a, b = (x.mT if flip and x is not None else x for x, flip in zip(ctx.saved_tensors, flips, strict=True))
-        shapes, (*needs, needs_c, needs_bias) = [x and x[0] for x in ctx.operands], ctx.needs_input_grad[2:]
-        flipped = [(*x[:-2], x[-1], x[-2]) if flip else x for x, flip in zip(shapes, flips, strict=False)]
-        grads = operand_gradients(multiply, grad, (a, b), flipped, needs)
-        return None, None, *projected(
-            ctx,
-            *(x.mT if flip and x is not None else x for x, flip in zip(grads, flips, strict=True)),
-            (beta.conjugate() * grad).sum_to_size(shapes[2]) if needs_c else None,
-            _as_matrices(grad, shapes).sum_to_size(shapes[3]) if needs_bias else None,
-        )  # fmt: skip
 
 
 def save(ctx: Any, inputs: tuple[Any, ...]) -> None:
@@ -62,14 +17,14 @@ def operand_gradients(
     multiply: Callable[..., Tensor], grad: Tensor, operands: Any, shapes: Any, needs: Any
 ) -> tuple[Tensor | None, Tensor | None]:
     """The gradients of `a @ b` with respect to `a` and `b`, with None for an operand that needs none."""
-    (a, b), grad = operands, _as_matrices(unbroadcast(grad), shapes)
+    (a, b), grad = operands, as_matrices(unbroadcast(grad), shapes)
     return (
         _summed(multiply, grad, (b if b.ndim > 1 else b[:, None]).mH, shapes[0]) if needs[0] else None,
         _summed(multiply, (a if a.ndim > 1 else a[None]).mH, grad, shapes[1]) if needs[1] else None,
     )
 
 
-def _as_matrices(grad: Tensor, shapes: Any) -> Tensor:
+def as_matrices(grad: Tensor, shapes: Any) -> Tensor:
     """`grad`, with the axes restored that a vector operand leaves out of the result."""
     grad = grad if len(shapes[1]) > 1 else grad.unsqueeze(-1)
     return grad if len(shapes[0]) > 1 else grad.unsqueeze(-2)
