@@ -19,10 +19,16 @@ from common.workloads import Workload
 from rich.progress import track
 
 import numbagemm as ng
+from numbagemm.dispatch.products import ONE, gradient_product
 
 FP8 = "float8_e4m3fn"
 CUBE = Workload("", "", FP8, "NT", 1, 8192, 8192, 8192, "bfloat16")
 GAMMA = 1 / 256
+EXPERT = 4096, 7168  # the N and K of each group's weights
+GROUPS = {
+    "8 groups of 4096": [4096] * 8,
+    "32 groups of about 192": np.random.default_rng(0).multinomial(6144, [1 / 32] * 32).tolist(),
+}
 
 
 def row(work: Workload, times: Any, rival: str) -> Row:
@@ -116,15 +122,9 @@ def gaussian() -> Iterator[Row]:
 
 
 def grouped() -> Iterator[Row]:
-    random, n, k = np.random.default_rng(0), 4096, 7168
-    for name, sizes in (
-        ("8 groups of 4096", [4096] * 8),
-        ("32 groups of about 192", random.multinomial(6144, [1 / 32] * 32)),
-    ):
+    for name, sizes in GROUPS.items():
         for dtype in "bfloat16", FP8:
-            yield race_groups(
-                Workload("", name, dtype, "NT", 1, int(sum(sizes)), n, k, "bfloat16"), list(map(int, sizes))
-            )
+            yield race_groups(Workload("", name, dtype, "NT", 1, sum(sizes), *EXPERT, "bfloat16"), sizes)
 
 
 def race_groups(work: Workload, sizes: list[int], **options: Any) -> Row:
@@ -155,6 +155,29 @@ def race_groups(work: Workload, sizes: list[int], **options: Any) -> Row:
         harness.error(name, work, results[name], exact)
 
     return row(work, harness.timed(contenders, [None], check), f"`{rival.__name__}`")
+
+
+def gradient() -> Iterator[Row]:
+    """The weights' gradient of each grouped product: `grad.T @ a` for each group, so the groups lie along K."""
+    for name, sizes in GROUPS.items():
+        yield race_gradient(Workload("", f"{name}, weights' gradient", "bfloat16", "TN", 1, *EXPERT, sum(sizes)), sizes)
+
+
+def race_gradient(work: Workload, sizes: list[int]) -> Row:
+    grad, a = (harness.normal((work.k, width), torch.bfloat16) for width in (work.m, work.n))
+    offsets, results = torch.tensor([0, *sizes], device="cuda").cumsum(0).int(), {}
+    contenders = {
+        OURS: lambda _: results.update({OURS: gradient_product(grad.T, a, ONE, "full", offsets)}),
+        "cublas": lambda _: results.update(cublas=torch._grouped_mm(grad.T, a, offs=offsets[1:])),
+    }
+
+    def check(name: str, graph: Any) -> None:
+        results[name].fill_(math.nan)
+        graph.replay()
+        for out, x, y in zip(results[name], grad.split(sizes), a.split(sizes), strict=True):
+            harness.error(name, replace(work, k=len(x)), out, x.double().T @ y.double())
+
+    return row(work, harness.timed(contenders, [None], check), "`_grouped_mm`")
 
 
 def passes() -> Iterator[Row]:
@@ -192,6 +215,7 @@ PARTS = {
     "gelu": ("fused", gelu),
     "gaussian": ("fused", gaussian),
     "grouped": ("fused", grouped),
+    "gradient": ("fused", gradient),
     "reference": ("reference", reference),
     "passes": ("passes", passes),
 }
