@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ from ..runtime.emulated import ARCHITECTURES, DEFAULT_ARCHITECTURE, Emulated
 from ..runtime.memory import host_view
 
 LARGEST_GRID, LARGEST_BLOCK, MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+
+ON_ENTRY: list[Callable[[], None]] = []
+"""Called inside each `with emulate(...)`, by whatever must then take arrays on the host."""
 
 _device = functools.lru_cache(maxsize=64)(Emulated)
 
@@ -43,6 +46,8 @@ def emulate(
 def _selected(device: Emulated) -> Iterator["EmulatedGpu"]:
     token = devices.EMULATED.set(device)
     try:
+        for hook in ON_ENTRY:
+            hook()
         yield EmulatedGpu(device)
     finally:
         devices.EMULATED.reset(token)

@@ -13,10 +13,11 @@ from ..runtime.libraries import READERS
 from ..runtime.streams import stream_handle
 from ..runtime.traces import Sizes
 from .call import Call
-from .route import Route, Sized
+from .route import Route, Shortcut, Sized
 
 ROUTES: Bounded[Any, Route] = Bounded(1024)
 SIZED: Bounded[tuple[Route, Sizes], Sized] = Bounded(4096)
+SHORTCUTS: Bounded[Any, Shortcut] = Bounded(4096)  # by keys of their callers' own, which cover both levels
 
 
 def dispatch(
@@ -35,13 +36,7 @@ def dispatch(
         names: Those of the `arrays`.
         numbers: By name; or None if `form` settles them.
     """
-    try:
-        kinds, sizes, addresses = READERS[types := tuple(map(type, arrays))](arrays)
-        signature: Any = form, names, types, kinds, EMULATED.get(), stream is None or (stream_handle(stream),)
-        route = ROUTES.get(signature)
-    except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: the Call finds out which
-        signature = route = None
-    sized = route and (SIZED.get((route, sizes)) or _sized(route, sizes))
+    signature, sizes, addresses, route, sized = _found(form, names, arrays, stream)
     if route and sized and (result := route.run(sized, arrays, addresses, numbers, stream)) is not None:
         return result
 
@@ -50,6 +45,23 @@ def dispatch(
     if signature and signature not in ROUTES and call.only_launches:
         _sized(ROUTES.add(signature, Route(call, names, arrays)), sizes)  # now, while the GPU is busy
     return result
+
+
+def shortcut(stream: int, form: Hashable, names: tuple[str, ...], arrays: tuple[Any, ...], *_: Any) -> Shortcut | None:
+    """Takes the arguments of `dispatch`, and runs nothing. There is none before a call has made the Route."""
+    route, sized = _found(form, names, arrays, None)[-2:]
+    return sized and route.shortcut(sized, stream)
+
+
+def _found(form: Hashable, names: tuple[str, ...], arrays: tuple[Any, ...], stream: Any) -> tuple[Any, ...]:
+    """The call's signature, sizes, addresses, Route and script, with None for each that it lacks."""
+    try:
+        kinds, sizes, addresses = READERS[types := tuple(map(type, arrays))](arrays)
+        signature = form, names, types, kinds, EMULATED.get(), stream is None or (stream_handle(stream),)
+        route = ROUTES.get(signature)
+    except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: the Call finds out which
+        return None, None, None, None, None
+    return signature, sizes, addresses, route, route and (SIZED.get((route, sizes)) or _sized(route, sizes))
 
 
 def _sized(route: Route, sizes: Sizes) -> Sized | None:

@@ -22,6 +22,9 @@ from .loading import functions, placed
 Blank = tuple[Callable[..., tuple[Any, int]], tuple[int, ...], tuple[int, ...], int]
 Sized = tuple[bytearray, list[Blank], Any]
 """A Route's script for some sizes; each new result's allocator, shape, strides and bytes; what the script needs."""
+Shortcut = Callable[[list[int], Mapping[str, Any] | None, Any], Any]
+"""Runs one script. From the addresses, the numbers and any `out`, it gives what `Route.run` would."""
+UNFIT = (Untraceable, ValueError, TypeError, OverflowError, MemoryError, RuntimeError)  # a Call mends or explains it
 
 
 class Leaf(NamedTuple):
@@ -87,7 +90,7 @@ class Route:
                 array, address = allocate(shape, strides, size, owner)
                 made.append(array)
                 addresses.append(address)
-        except (Untraceable, ValueError, TypeError, OverflowError, MemoryError, RuntimeError):
+        except UNFIT:
             return None
         if not self._plain:
             return self._run_with_more(script, packed, arrays, addresses, numbers, made)
@@ -96,6 +99,24 @@ class Route:
         for place, count in self._counted:
             count(arrays[place])
         return made[0] if made else arrays[self._given[0]]
+
+    def shortcut(self, sized: Sized, stream: int) -> Shortcut | None:
+        """For a caller that tells its own library of writes. None unless the call has one result, and only `stream`."""
+        if not self._plain or self._home or self._call.stream != stream:
+            return None
+        launch, usual, scalars_for = self._launch, self._numbers, self._call.scalars_for
+
+        def run(addresses: list[int], numbers: Mapping[str, Any] | None, result: Any) -> Any:
+            try:
+                packed = usual if numbers is None else b"".join(scalars_for(numbers).values())
+                for allocate, shape, strides, size in sized[1]:
+                    result, address = allocate(shape, strides, size, None)
+                    addresses.append(address)
+            except UNFIT:
+                return None
+            return _refused(status) if (status := launch(sized[0], stream, packed, addresses)) else result
+
+        return run
 
     def _run_with_more(
         self, script: bytearray, packed: bytes, arrays: Any, addresses: list[int], numbers: Any, made: list[Any]

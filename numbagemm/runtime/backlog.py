@@ -47,6 +47,11 @@ class Backlog:
                     threading.Thread(target=self._feed, name="numbagemm worker", daemon=True).start()
                     self._threads += 1
 
+    def holds(self, keys: Collection[K]) -> bool:
+        """Whether a task with one of the keys is waiting or running."""
+        with self._changed:
+            return any(key in self._queued or key in self._running for key in keys)
+
     def withdraw(self, keys: Collection[K]) -> None:
         with self._changed:
             for key in keys:

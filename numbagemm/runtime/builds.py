@@ -4,14 +4,16 @@ Workers only fill the cache. Whatever a caller does not find there it builds its
 time, and an error is raised by a compile in the caller's own process.
 """
 
+import contextlib
 import functools
 import math
 import os
 import pickle
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,14 +38,20 @@ class Build(NamedTuple):
     seconds: float = 1.0  # a guess at how long `make` takes
 
 
+class Pending(Exception):
+    """Raised in place of a stall, inside `without_waiting`. Its argument is the keys that workers are building."""
+
+
 @dataclass
 class _State:
     backlog: Backlog = field(default_factory=Backlog)
     building: AbstractContextManager[bool] = field(default_factory=threading.RLock)
     cold_until: float = -math.inf
+    deferred: set[str] = field(default_factory=set)  # the keys that were left to workers, each of which gets one try
 
 
 _state = _State()
+_WAITS = ContextVar("waits", default=True)
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads and workers
     os.register_at_fork(after_in_child=lambda: vars(_state).update(vars(_State())))
 
@@ -52,9 +60,26 @@ def fetch(builds: Sequence[Build], show: Callable[[float], None] | None = None) 
     """The code of each build. `show` is told the share that is done, in place of the notice of a stall."""
     found = {build.key: code for build in builds if (code := cache.read(build.key)) is not None}
     if missing := {x.key: x for x in sorted(builds, key=lambda x: -x.seconds) if x.key not in found}:
+        if not _WAITS.get():
+            _defer(missing)
         found |= _built(missing, show) if show else _stalled(missing)
         garbage.collect()
     return [found[build.key] for build in builds]
+
+
+@contextlib.contextmanager
+def without_waiting() -> Iterator[None]:
+    """Make `fetch` hand what is missing to the workers, and raise Pending. It still builds what they cannot."""
+    token = _WAITS.set(False)
+    try:
+        yield
+    finally:
+        _WAITS.reset(token)
+
+
+def raise_while_pending(keys: Collection[str]) -> None:
+    if _state.backlog.holds(keys):
+        raise Pending(keys)
 
 
 def start(builds: Iterable[Build]) -> None:
@@ -83,13 +108,19 @@ def room_for_guesses() -> int:
 
 def finish_background() -> None:
     """Wait for a short backlog, if the program is stalling anyway. That spares it a stall for each build in there."""
-    if _is_cold() and (workers := most_workers()) >= FEWEST_WORKERS:
+    if _is_cold() and _WAITS.get() and (workers := most_workers()) >= FEWEST_WORKERS:
         with stall(f"compiling ahead for the cache in {cache.directory()}"):
             _state.backlog.drain(MOST_WAVES * workers, MOST_WAIT_SECONDS)
 
 
 def _is_cold() -> bool:
     return time.monotonic() < _state.cold_until
+
+
+def _defer(missing: dict[str, Build]) -> None:
+    _state.backlog.add({key: _task(build, URGENT) for key, build in missing.items() if key not in _state.deferred})
+    _state.deferred.update(missing)
+    raise_while_pending(tuple(missing))
 
 
 def _stalled(missing: dict[str, Build]) -> dict[str, bytes]:

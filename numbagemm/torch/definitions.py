@@ -1,28 +1,91 @@
 """What the operators share: how they take a tensor, and how they are registered."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _any_requires_grad, _dispatch_tls_local_include_set, is_grad_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from .autocast import autocast
+from .shortcuts import unseen_by_dynamo
+
+LIBRARY = torch.library.Library("numbagemm", "FRAGMENT")
+PLAIN = (Tensor, torch.nn.Parameter)
+# A mode, a transform or a tracer adds a key to these. Inference mode removes the second.
+_ORDINARY = torch.DispatchKeySet(torch.DispatchKey.BackendSelect)
+_KEYS = (_ORDINARY.add(torch.DispatchKey.ADInplaceOrView).raw_repr(), _ORDINARY.raw_repr())
+_any_autocast = torch._C._is_any_autocast_enabled
 
 
 def operand(name: str, x: Tensor) -> Tensor:
     """The operand `x`, checked, and cast as `torch.autocast` would cast it."""
+    x = checked(name, x)
+    return autocast(x) if is_dynamo_compiling() or _any_autocast() else x
+
+
+def checked(name: str, x: Tensor) -> Tensor:
     if not isinstance(x, Tensor):
         raise TypeError(f"{name} is a {type(x).__name__}; pass a tensor, or use `numbagemm.matmul`")
-    if forward_ad.unpack_dual(x).tangent is not None:  # PyTorch would take the result's tangent to be zero
+    # PyTorch would take the result's tangent to be zero.
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
         raise NotImplementedError(f"{name} has a forward-mode tangent, which numbagemm lacks; use backward mode")
-    place = "cuda" if x.is_cuda else "cpu"
-    if torch.is_autocast_enabled(place) and x.is_floating_point() and x.dtype != torch.float64:
-        return x.to(torch.get_autocast_dtype(place))
     return x
 
 
-def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, save: Any = None) -> None:
-    """Register an operator. `torch.library.custom_op` is avoided: it would more than double a call's host time."""
-    torch.library.define(name, schema, tags=torch.Tag.pt2_compliant_tag)
-    torch.library.register_kernel(name, ("cuda", "cpu"), run)
-    torch.library.register_fake(name, blank)
-    if backward:
-        torch.library.register_autograd(name, backward, setup_context=save)
+def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, save: Any = None) -> Callable[..., Any]:
+    """Register an operator whose arguments are all positional, and give a function that calls it.
+
+    That function takes every argument. It passes by the dispatcher if nothing there would act, which halves its
+    cost to the host.
+
+    Args:
+        run: Computes the result. It may be given tensors that require a gradient, with gradients turned off.
+        blank: Makes an empty result, for tracing.
+        backward, save: Are as the `backward` and `setup_context` of an `autograd.Function`.
+    """
+    LIBRARY.define((name := name.removeprefix("numbagemm::")) + schema, tags=torch.Tag.pt2_compliant_tag)
+    operator = getattr(torch.ops.numbagemm, name).default
+    defaults = tuple(each.default_value for each in operator._schema.arguments)  # which the dispatcher leaves out
+
+    def below_autograd(*arguments: Any) -> Any:
+        if _are_plain(arguments):
+            return run(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*arguments)
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        save(ctx, arguments, result := below_autograd(*arguments))
+        return result
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"Numbagemm{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    apply = super(torch.autograd.Function, function).apply  # which leaves out the checks for `torch.func`
+
+    @unseen_by_dynamo
+    def at_autograd(*arguments: Any) -> Any:
+        tracked = is_grad_enabled() and _any_requires_grad(*arguments)
+        return function.apply(*arguments, *defaults[len(arguments) :]) if tracked else below_autograd(*arguments)
+
+    def call(*arguments: Any) -> Any:
+        if is_dynamo_compiling() or not _are_plain(arguments):
+            return operator(*arguments)
+        return apply(*arguments) if is_grad_enabled() and _any_requires_grad(*arguments) else run(*arguments)
+
+    for place in "CUDA", "CPU":
+        LIBRARY.impl(name, unseen_by_dynamo(run), place)
+    torch.library.register_fake(operator, blank, lib=LIBRARY)
+    if not backward:
+        return operator
+    LIBRARY.impl(name, at_autograd, "Autograd")
+    return call
+
+
+def _are_plain(arguments: tuple[Any, ...]) -> bool:
+    """Whether the dispatcher would do nothing with these but for autograd."""
+    for x in arguments:
+        if x.is_neg() or x.is_meta if type(x) in PLAIN else isinstance(x, Tensor):
+            return False
+    return _dispatch_tls_local_include_set().raw_repr() in _KEYS

@@ -1,41 +1,64 @@
 """`matmul` and `linear` as PyTorch operators, for autograd and `torch.compile`."""
 
+import functools
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.utils.flop_counter import register_flop_formula
 
-from ..api.matmul import matmul as _matmul
 from ..core import dtypes
 from ..dispatch.autograd.gradients import operand_gradients, projected, save, unbroadcast
 from .definitions import define, operand
+from .shortcuts import multiply, repeat
+
+ACTIVATIONS = {
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
+    "silu": functional.silu,
+}
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, as `numbagemm.matmul` computes it. Its gradients are computed in the same way."""
-    return torch.ops.numbagemm.matmul(operand("a", a), operand("b", b))
+    return _matmul(operand("a", a), operand("b", b))
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias` in one kernel, in place of `torch.nn.functional.linear`.
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
+    """`activation(input @ weight.T + bias)` in one kernel, in place of `torch.nn.functional.linear`.
 
     Args:
         input: Of shape (..., K).
         weight: Of shape (N, K).
         bias: Of shape (N,).
+        activation: "relu", "gelu", "gelu_tanh" or "silu". If backward will need its input, it runs apart.
     """
     tensors = operand("input", input), operand("weight", weight), None if bias is None else operand("bias", bias)
-    return torch.ops.numbagemm.linear(*tensors)
+    if activation is None:
+        return _linear(*tensors, None)
+    if not isinstance(activation, str) or activation not in ACTIVATIONS:
+        raise ValueError(f"activation={activation!r} is unknown; use {', '.join(map(repr, ACTIVATIONS))} or None")
+    if not input.is_floating_point():
+        raise TypeError(f"input is {input.dtype}, and activation={activation!r} is for real floats; leave it out")
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
+        return ACTIVATIONS[activation](_linear(*tensors, None))
+    return _linear(*tensors, activation)
 
 
-def _multiply(a: Tensor, b: Tensor, bias: Tensor | None = None, transpose_b: bool = False) -> Tensor:
-    with torch.no_grad():
-        return _matmul(a, b, bias=bias, transpose_b=transpose_b)
+def _run_matmul(a: Tensor, b: Tensor) -> Tensor:
+    result = repeat("matmul", (a, b))
+    return multiply("matmul", a, b) if result is None else result
 
 
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _run_linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
+    form = "linear", activation
+    if (result := repeat(form, (input, weight) if bias is None else (input, weight, bias))) is not None:
+        return result
     _check_linear(input, weight, bias)
-    return _multiply(input, weight, bias, transpose_b=True)
+    return multiply(form, input, weight, c=bias, c_is_bias=True, transpose_b=True, activation=activation)
 
 
 def _check_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
@@ -57,7 +80,7 @@ def _like_product(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty(shape, dtype=getattr(torch, dtype.name))
 
 
-def _like_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _like_linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
     _check_linear(input, weight, bias)
     return _like_product(input, weight.mT)
 
@@ -66,33 +89,44 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     save(ctx, inputs)
 
 
+def _save_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    save(ctx, inputs[:3])
+    ctx.activation = inputs[3]
+
+
 def _matmul_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    multiply, shapes = torch.ops.numbagemm.matmul, [shape for shape, _ in ctx.operands]
-    return projected(ctx, *operand_gradients(multiply, grad, ctx.saved_tensors, shapes, ctx.needs_input_grad))
+    shapes = [shape for shape, _ in ctx.operands]
+    return projected(ctx, *operand_gradients(_matmul, grad, ctx.saved_tensors, shapes, ctx.needs_input_grad))
 
 
 def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (input, weight), needs = ctx.saved_tensors, (*ctx.needs_input_grad, False)
-    grad = unbroadcast(grad)
+    if ctx.activation:
+        raise RuntimeError("this `linear` was traced with no gradients, and kept none; trace it with gradients on")
+    (input, weight), needs, grad = ctx.saved_tensors, ctx.needs_input_grad, unbroadcast(grad)
     rows = _rows(grad)
-    return projected(
+    return *projected(
         ctx,
-        torch.ops.numbagemm.matmul(grad, weight.conj()) if needs[0] else None,
-        torch.ops.numbagemm.matmul(rows.mT, _rows(input).conj()) if needs[1] else None,
+        _matmul(grad, weight.conj()) if needs[0] else None,
+        _matmul(rows.mT, _rows(input).conj()) if needs[1] else None,
         rows.sum(0) if needs[2] else None,
-    )
+    ), None
 
 
 def _rows(x: Tensor) -> Tensor:
-    return x[None].flatten(0, -2)
+    return x.flatten(0, -2) if x.ndim > 1 else x[None]
 
 
-define("numbagemm::matmul", "(Tensor a, Tensor b) -> Tensor", _multiply, _like_product, _matmul_backward, _save)
-define(
-    "numbagemm::linear",
-    "(Tensor input, Tensor weight, Tensor? bias) -> Tensor",
-    _linear,
+def _flops(a_shape: Any, *_: Any, out_shape: Any, **__: Any) -> int:
+    return 2 * math.prod(out_shape) * a_shape[-1]
+
+
+_matmul = define("matmul", "(Tensor a, Tensor b) -> Tensor", _run_matmul, _like_product, _matmul_backward, _save)
+_linear = define(
+    "linear",
+    "(Tensor input, Tensor weight, Tensor? bias, str? activation=None) -> Tensor",
+    _run_linear,
     _like_linear,
     _linear_backward,
-    _save,
+    _save_linear,
 )
+register_flop_formula([torch.ops.numbagemm.matmul, torch.ops.numbagemm.linear])(_flops)

@@ -251,3 +251,4 @@ def eventually(condition, seconds=10):
 def forget_routes():
     dispatcher.ROUTES.clear()
     dispatcher.SIZED.clear()
+    dispatcher.SHORTCUTS.clear()

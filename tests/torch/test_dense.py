@@ -1,14 +1,17 @@
-"""`numbagemm.torch`, against PyTorch's own operators. With no GPU, host tensors go to the emulator."""
+"""The operators `matmul` and `linear`, against PyTorch's own."""
+
+import gc
+import weakref
 
 import pytest
-from support import GPU, without_gpu
+from support import some, without_gpu
+from torch_cases import PLACE, FlopCounterMode, Seen, assert_same, tensors, torch
 
-torch = pytest.importorskip("torch")
-import numbagemm.torch.dense as operators  # noqa: E402
-from numbagemm.torch import linear, matmul  # noqa: E402
+from numbagemm.torch import linear, matmul
+from numbagemm.torch.definitions import operand
+from numbagemm.torch.dense import ACTIVATIONS
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.xdist_group("torch")]
-PLACE = "cuda" if GPU else "cpu"
 SHAPES = [
     ((3, 4), (4, 5)),
     ((4,), (4,)),
@@ -21,21 +24,6 @@ SHAPES = [
     ((0, 3, 4), (4, 5)),
     ((3, 0), (0, 5)),
 ]
-
-
-def tensors(*shapes, dtype=torch.float32):
-    """Of small integers, so that all sums are exact."""
-    torch.manual_seed(0)
-    made = (torch.randint(-2, 3, (2, *shape), device=PLACE).double() for shape in shapes)
-    return [(torch.complex(*x) if dtype.is_complex else x[0]).to(dtype).requires_grad_() for x in made]
-
-
-def assert_same(ours, theirs, inputs):
-    """The result, and every gradient."""
-    result, expected = ours(*inputs), theirs(*inputs)
-    (weights,), wanted = tensors(result.shape, dtype=result.dtype), [x for x in inputs if x.requires_grad]
-    found, expected = ((y, *torch.autograd.grad(y, wanted, weights)) for y in (result, expected))
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.complex64, marks=pytest.mark.wide)], ids=str)
@@ -56,15 +44,12 @@ def test_linear_and_its_gradients(shape, dtype):
         assert_same(linear, torch.nn.functional.linear, inputs)
 
 
-def test_the_backward_pass_runs_on_our_kernels_and_has_gradients_itself(monkeypatch):
-    calls, ours = [], operators._matmul
-    monkeypatch.setattr(operators, "_matmul", lambda *args, **options: calls.append(1) or ours(*args, **options))
-
+def test_the_backward_pass_runs_on_our_kernels_and_has_gradients_itself(launches):
     def slope(function):
         return lambda x, weight: torch.autograd.grad(function(x, weight).square().sum(), x, create_graph=True)[0]
 
     linear(*tensors((3, 4), (5, 4))).sum().backward()
-    assert len(calls) == 3
+    assert len(launches) == 3
     assert_same(slope(linear), slope(torch.nn.functional.linear), tensors((3, 4), (5, 4)))
 
 
@@ -74,6 +59,90 @@ def test_mixed_types_and_autocast():
     assert_same(matmul, lambda a, b: a.to(b.dtype) @ b, (real, other))
     with torch.autocast(PLACE, torch.bfloat16):
         assert_same(linear, torch.nn.functional.linear, tensors((2, 4, 8), (16, 8), (16,)))
+
+
+def casts_of(weight, region):
+    with Seen() as seen:
+        region()
+    return sum(name == "_to_copy" and args[0] is weight for name, args in seen.calls)
+
+
+def test_autocast_casts_a_weight_once_in_a_region_and_keeps_it_no_longer():
+    x, weight = tensors((0, 8), (16, 8))  # no kernel need be compiled
+    kept = []
+
+    def region(**options):
+        with torch.autocast(PLACE, torch.bfloat16, **options):
+            for _ in range(3):
+                with torch.autocast(PLACE, torch.bfloat16, **options):
+                    assert linear(x, weight).dtype == torch.bfloat16
+            kept.append(weakref.ref(operand("weight", weight)))
+
+    assert [casts_of(weight, region), casts_of(weight, region)] == [1, 1]
+    gc.collect()  # the frames that a mode's first use leaves behind
+    assert [each() for each in kept] == [None, None]
+    assert casts_of(weight, lambda: region(cache_enabled=False)) == 4
+
+
+def test_a_kept_cast_is_never_stale_nor_cut_off_from_its_weight():
+    (weight,) = tensors((16, 8))
+    with torch.autocast(PLACE, torch.bfloat16):
+        with torch.no_grad():
+            assert not operand("weight", weight).requires_grad
+        assert operand("weight", weight).requires_grad
+        with torch.no_grad():
+            weight += 1
+        assert operand("weight", weight).equal(weight.bfloat16())
+
+
+@pytest.mark.wide
+def test_autocast_inside_a_checkpoint():
+    def network(layer):
+        def run(x, weight):
+            with torch.autocast(PLACE, torch.bfloat16):
+                y = layer(x, weight)
+                return y + torch.utils.checkpoint.checkpoint(layer, x, weight, use_reentrant=False)
+
+        return run
+
+    assert_same(network(linear), network(torch.nn.functional.linear), tensors((4, 8), (16, 8)))
+
+
+@pytest.mark.parametrize("name", some(ACTIVATIONS, 1))
+def test_an_activation_is_fused_unless_backward_needs_its_input(name, launches):
+    def expected(*inputs):
+        return ACTIVATIONS[name](torch.nn.functional.linear(*inputs))
+
+    inputs = tensors((2, 4, 8), (16, 8), (16,))
+    with torch.no_grad(), Seen() as seen:
+        fused = linear(*inputs, activation=name)
+    assert [name for name, _ in seen.calls] == ["linear"] and len(launches) == 1
+    torch.testing.assert_close(fused, expected(*inputs))
+    found, wanted = (torch.autograd.grad(y.sum(), inputs) for y in (linear(*inputs, name), expected(*inputs)))
+    torch.testing.assert_close(found, wanted)
+
+
+def test_the_operators_follow_the_precision_setting(launches, precision_setting):
+    x, weight = tensors((3, 4), (5, 4))
+    for setting, wanted in ("highest", False), ("high", True), ("highest", False):
+        precision_setting(setting)
+        launches.clear()
+        (linear(x, weight) + matmul(x, weight.mT)).sum().backward()
+        assert [call.problem.fast for call in launches] == [wanted] * 6
+
+
+def test_modes_transforms_and_lazy_tensors_see_an_operator():
+    x, weight = tensors((3, 4), (5, 4))
+    for _ in range(3):  # after which a shortcut serves these sizes
+        expected = linear(x, weight)
+    with FlopCounterMode(display=False) as counter:
+        linear(x, weight).sum().backward()
+    assert counter.get_total_flops() == 3 * 2 * 3 * 4 * 5
+    assert linear(x._neg_view(), weight).equal(-expected)
+    assert torch.vmap(linear, (0, None))(x[None], weight)[0].equal(expected)
+    assert linear(x.to("meta"), weight.to("meta")).shape == (3, 5)
+    with torch.inference_mode():
+        assert linear(x.clone(), weight).equal(expected)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])
@@ -98,6 +167,8 @@ def test_bad_arguments():
     for arguments, error, message in [
         ((x, weight.T), ValueError, r"input has shape \(3, 4\) and weight has shape \(4, 5\)"),
         ((x, weight, x[0]), ValueError, r"bias has shape \(4,\); pass \(5,\)"),
+        ((x, weight, None, "tanh"), ValueError, "activation='tanh' is unknown; use 'relu', "),
+        ((x.int(), weight.int(), None, "relu"), TypeError, "input is torch.int32, and activation='relu' is for real"),
         ((x, [1]), TypeError, "weight is a list; pass a tensor"),
     ]:
         with pytest.raises(error, match=message):

@@ -115,6 +115,8 @@ class Torch(Library):
         self._current_device: Any = getattr(self._torch._C, "_cuda_getDevice", None)
         self._empty_on_current_device = self._torch._C._dynamo.guards._empty_strided_cuda  # as compiled graphs call it
         self._grad_enabled, self._forward_ad = self._torch.is_grad_enabled, self._torch.autograd.forward_ad
+        excluded, keys = self._torch._C._dispatch_tls_is_dispatch_key_excluded, self._torch.DispatchKey
+        self._is_below_autograd = functools.partial(excluded, keys.AutogradFunctionality)
         self.count_writes = self._torch.autograd.graph.increment_version  # so backward knows a saved tensor is stale
 
     def settled(self, name: str, array: Any, written: bool) -> Any:
@@ -131,7 +133,7 @@ class Torch(Library):
         if written and (array.is_conj() or array.is_neg()):
             raise ValueError(f"{name} is a lazily conjugated or negated tensor; pass a plain one")
         # PyTorch would take the result's tangent to be zero.
-        if self._forward_ad.unpack_dual(array).tangent is not None:
+        if not self._is_below_autograd() and self._forward_ad.unpack_dual(array).tangent is not None:
             raise NotImplementedError(f"{name} has a forward-mode tangent, which numbagemm lacks; use backward mode")
         return array.resolve_conj().resolve_neg()
 
