@@ -21,12 +21,17 @@ PROGRAMS = {
     "power": linear_algebra.power,
     "subspace": linear_algebra.subspace,
 }
+VARIANTS = {  # which take no part in IN_TURN
+    "float32": partial(llama.training_in_float32, "highest"),
+    "tf32": partial(llama.training_in_float32, "high"),
+    **{f"{name}-compiled": partial(PROGRAMS[name], compiled=True) for name in ("generate", "prefill", "training")},
+}
 IN_TURN = "in-turn"
 
 
 def measured(name: str) -> Row:
     with processes.empty_folder() as cache:
-        return processes.in_new_process(cache, clock.measured, PROGRAMS[name])
+        return processes.in_new_process(cache, clock.measured, (PROGRAMS | VARIANTS)[name])
 
 
 def in_turn() -> Iterator[command.Job]:
@@ -37,7 +42,8 @@ def in_turn() -> Iterator[command.Job]:
 
 
 def main() -> None:
-    arguments = command.parse(argparse.ArgumentParser(description=__doc__.splitlines()[0]), (*PROGRAMS, IN_TURN))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    arguments = command.parse(parser, (*PROGRAMS, *VARIANTS, IN_TURN))
     versions = {"cupy": cupy.__version__, "transformers": metadata.version("transformers")}
     results = harness.host_run("programs run", arguments.commit, **versions)
     alone = (partial(measured, name) for name in arguments.parts if name != IN_TURN)

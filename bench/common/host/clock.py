@@ -1,5 +1,6 @@
 """How the host's time in a call is measured, without the GPU's."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import harness, processes
-from ..metrics import Row
+from ..metrics import OURS, Row
 
 RUN = 40  # calls between two synchronisations: too few to fill the GPU's queue, even at several launches each
 WARM_UP, TIMED = 200, 1000
@@ -21,21 +22,29 @@ def repeated(function: Callable[..., Any], *arguments: Any) -> Calls:
     return function, [arguments] * (WARM_UP + TIMED)
 
 
-def race(contenders: dict[str, Calls]) -> dict[str, Row]:
-    """Each contender's median, mean and longest seconds in a call. The contenders take turns, a run at a time."""
-    for function, calls in contenders.values():
+def race(contenders: dict[str, Calls], context: Callable[[], Any] = contextlib.nullcontext) -> dict[str, Row]:
+    """Each contender's median, mean and longest seconds in a call. The contenders take turns, a run at a time.
+
+    Our runs are made inside `context()`.
+    """
+
+    def run(name: str, first: int) -> list[float]:
+        function, calls = contenders[name]
+        with context() if name == OURS else contextlib.nullcontext():
+            return _run(function, calls[first : first + RUN])
+
+    for name in contenders:
         for first in range(0, WARM_UP, RUN):
-            _run(function, calls[first : first + RUN])
+            run(name, first)
     processes.settle()
-    for function, calls in contenders.values():  # the CPU and the GPU have been idle
-        _run(function, calls[:RUN])
+    for name in contenders:  # the CPU and the GPU have been idle
+        run(name, 0)
 
     times: dict[str, list[float]] = {name: [] for name in contenders}
     count = min(len(calls) for _, calls in contenders.values())
     for turn, first in enumerate(range(WARM_UP, count, RUN)):
         for name in harness.in_turn(contenders, turn):
-            function, calls = contenders[name]
-            times[name] += _run(function, calls[first : first + RUN])
+            times[name] += run(name, first)
     return {
         name: {"median": statistics.median(each), "mean": statistics.fmean(each), "longest": max(each)}
         for name, each in times.items()

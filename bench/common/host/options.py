@@ -23,13 +23,15 @@ SIZE, GROUPS, FP8 = 1024, 8, ml_dtypes.float8_e4m3fn
 
 
 def jobs() -> Iterator[Job]:
-    for group in _with_out, _fused, _others, _linear, _readme:
+    for group in _with_out, _fused, _others, _enabled, _linear, _readme:
         yield from group()
 
 
-def _job(call: str, ours: Calls, rival: str = "", theirs: Calls | None = None, library: str = "PyTorch") -> Job:
+def _job(
+    call: str, ours: Calls, rival: str = "", theirs: Calls | None = None, library: str = "PyTorch", **how: Any
+) -> Job:
     def raced() -> Row:
-        times = clock.race({OURS: ours} | ({RIVAL: theirs} if theirs else {}))
+        times = clock.race({OURS: ours} | ({RIVAL: theirs} if theirs else {}), **how)
         return {"call": call, "library": library, "rival": rival, "times": times}
 
     return raced
@@ -107,6 +109,18 @@ def _others() -> Iterator[Job]:
 
     d, u, g = (harness.normal(shape, torch.float64) for shape in [(8, 8), (512, 8, 8, 8), (6, 512, 8, 8, 8)])
     yield _job("`spectral.helmholtz(d, u, g)`", repeated(spectral.helmholtz, d, u, g))
+
+
+def _enabled() -> Iterator[Job]:
+    a, b, out = _squares(3)
+    bias, x, weight = b[0].clone(), a[None], torch.nn.Parameter(b)
+    for call, calls in {
+        "`torch.mm(a, b)`": repeated(torch.mm, a, b),
+        "`torch.mm(a, b, out=out)`": repeated(lambda: torch.mm(a, b, out=out)),
+        "`linear(x, w, bias)`": repeated(functional.linear, x, b, bias),
+        "`linear(x, w)`, with autograd": repeated(functional.linear, x, weight),
+    }.items():
+        yield _job(f"{call}, after `enable()`", calls, "The same, before", calls, context=numbagemm.torch.enable)
 
 
 def _linear() -> Iterator[Job]:

@@ -1,15 +1,15 @@
-"""Llama with random weights in bfloat16, as transformers runs it, with its own linear layers and with ours."""
+"""Llama with random weights, as transformers runs it, with `numbagemm.torch.enable()` and without."""
 
-import copy
 import math
 import random
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from numbagemm.torch import linear
+import numbagemm.torch
 
 from .. import harness
 from .clock import Program
@@ -32,17 +32,15 @@ TRAINED = {
 }
 PROMPT, NEW_TOKENS = 64, 16
 SHORTEST, LONGEST, REQUESTS = 16, 2048, 60
-BATCH = (4, 512)
+BATCH, FLOAT32_BATCH = (4, 512), (16, 512)
 ALLOWED = 0.1  # each layer rounds to bfloat16 several times, and the layers after it amplify that
+FLOAT32_ALLOWED = {"highest": 1e-3, "high": 0.02}
 
 
-class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+def generate(compiled: bool = False) -> Program:
+    model = _model(SERVED, compiled, dynamic=True).eval()
 
-
-def generate() -> Program:
-    def run(model: Any, prompt: Tensor) -> tuple[Tensor, ...]:
+    def run(prompt: Tensor) -> tuple[Tensor, ...]:
         options = {"max_new_tokens": NEW_TOKENS, "do_sample": False}
         return model.generate(prompt, **options, output_logits=True, return_dict_in_generate=True).logits
 
@@ -52,51 +50,66 @@ def generate() -> Program:
         steps = next(parted, NEW_TOKENS) + 1
         return harness.difference(torch.cat(ours[:steps]), torch.cat(theirs[:steps]))
 
-    ours, rival = (partial(run, model.eval()) for model in _models(SERVED))
-    name = f"Llama's `generate`, {NEW_TOKENS} tokens"
-    return Program(name, range(3), range(3, 13), lambda _: _tokens(SERVED, 1, PROMPT), ours, rival, ALLOWED, difference)
+    name, requests = f"Llama's `generate`, {NEW_TOKENS} tokens", (range(3), range(3, 23))
+    program = _program(name, compiled, *requests, lambda _: _tokens(SERVED, 1, PROMPT), run)
+    return program._replace(difference=difference)
 
 
-def prefill() -> Program:
+def prefill(compiled: bool = False) -> Program:
+    model = _model(SERVED, compiled, dynamic=True).eval()
+
     @torch.no_grad()
-    def run(model: Any, prompt: Tensor) -> Tensor:
+    def run(prompt: Tensor) -> Tensor:
         return model(prompt, logits_to_keep=1).logits
 
     draw, lengths = random.Random(0), []
     while len(lengths) < 2 * REQUESTS:
         if (length := round(math.exp(draw.uniform(math.log(SHORTEST), math.log(LONGEST))))) not in lengths:
             lengths.append(length)
-    ours, rival = (partial(run, model.eval()) for model in _models(SERVED))
     cold, warm = lengths[:REQUESTS], lengths[REQUESTS:]
-    return Program("Llama's prefill", cold, warm, partial(_tokens, SERVED, 1), ours, rival, ALLOWED)
+    return _program("Llama's prefill", compiled, cold, warm, partial(_tokens, SERVED, 1), run)
 
 
-def training() -> Program:
-    def step(model: Any, optimizer: torch.optim.Optimizer, batch: Tensor) -> Tensor:
+def training(compiled: bool = False) -> Program:
+    return _training("A training step", compiled, torch.bfloat16, BATCH, range(3, 43))
+
+
+def training_in_float32(precision: str) -> Program:
+    torch.set_float32_matmul_precision(precision)
+    name = "A float32 training step" + ("" if precision == "highest" else ", TF32 allowed")
+    program = _training(name, False, torch.float32, FLOAT32_BATCH, range(3, 13))
+    return program._replace(allowed=FLOAT32_ALLOWED[precision])
+
+
+def _training(name: str, compiled: bool, dtype: torch.dtype, batch: tuple[int, int], warm: range) -> Program:
+    model = _model(TRAINED, compiled, dtype=dtype).train()
+    # With a rate of 0 the optimizer does all its work, and the weights stay, so the two sides' gradients must agree.
+    optimizer = torch.optim.AdamW(model.parameters(), 0.0, fused=True)
+
+    def step(tokens: Tensor) -> Tensor:
         optimizer.zero_grad()
-        model(batch, labels=batch, use_cache=False).loss.backward()
+        model(tokens, labels=tokens, use_cache=False).loss.backward()
         optimizer.step()
         return model.model.layers[0].self_attn.v_proj.weight.grad  # it has passed through every layer both ways
 
-    # With a rate of 0 the optimizer does all its work, and the two models stay equal, so their gradients must agree.
-    ours, rival = (
-        partial(step, x.train(), torch.optim.AdamW(x.parameters(), 0.0, fused=True)) for x in _models(TRAINED)
-    )
-    return Program("A training step", range(3), range(3, 23), lambda _: _tokens(TRAINED, *BATCH), ours, rival, ALLOWED)
+    return _program(name, compiled, range(3), warm, lambda _: _tokens(TRAINED, *batch), step)
 
 
-def _models(sizes: dict[str, int]) -> tuple[Any, Any]:
-    """Our model and the rival's, with equal weights."""
+def _program(name: str, compiled: bool, cold: Sequence[int], warm: Sequence[int], given: Any, run: Any) -> Program:
+    """Both sides run the same code on the same model, and so the same compiled graphs."""
+    name += ", compiled" if compiled else ""
+    return Program(name, cold, warm, given, run, run, ALLOWED, enable=numbagemm.torch.enable)
+
+
+def _model(sizes: dict[str, int], compiled: bool, dynamic: bool = False, dtype: torch.dtype = torch.bfloat16) -> Any:
     from transformers import AutoModelForCausalLM, LlamaConfig  # imported late, as that takes seconds
 
     config = LlamaConfig(**sizes, eos_token_id=None)  # so that no text ends early
     with torch.device("cuda"):
-        rival = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    ours = copy.deepcopy(rival)
-    for layer in ours.modules():
-        if type(layer) is nn.Linear:
-            layer.__class__ = Linear
-    return ours, rival
+        model = AutoModelForCausalLM.from_config(config, dtype=dtype)
+    if compiled:
+        model.forward = torch.compile(model.forward, dynamic=dynamic)
+    return model
 
 
 def _tokens(sizes: dict[str, int], *shape: int) -> Tensor:
