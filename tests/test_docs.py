@@ -33,6 +33,7 @@ EXAMPLES = {
     "docs/blackwell.md": ("128.0", pytest.mark.wide),
     "docs/emulator.md": (r"wgmma 128.0\n\[63. 62. 61.\]", ()),
     "docs/epilogues.md": ("^mlp: True\ngaussian: True\n$", ()),
+    "docs/experts.md": ("^24 True\n40 True\n$", GPU_ONLY),
     "docs/float32.md": ("^full: True\nfast: True\n$", pytest.mark.wide),
     "docs/fp8.md": ("^blocks: True\ndelayed: True\n$", ()),
 }
