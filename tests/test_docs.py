@@ -1,3 +1,4 @@
+import importlib.util
 import inspect
 import re
 import runpy
@@ -23,12 +24,16 @@ def run_example(page, folder, without=""):
     runpy.run_path(str(example(page, folder, without)))
 
 
+def needs(package):
+    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
+
+
 GPU_ONLY = pytest.mark.gpu
 EXAMPLES = {
     "README.md": (r"\(2048, 6144\)\n\w+ on ", GPU_ONLY),
     "docs/usage.md": ("Config", GPU_ONLY),
     "docs/libraries.md": ("^64.0 64.0 64.0\n\\(64, 64\\) 16.0\n65.0\n$", GPU_ONLY),
-    "docs/pytorch.md": ("^True True\n$", GPU_ONLY),
+    "docs/pytorch.md": (r"^True\ntorch.Size\(\[1, 7\]\)\nTrue\n$", needs("transformers")),
     "docs/spectral.md": ("True\nTrue", ()),
     "docs/blackwell.md": ("128.0", pytest.mark.wide),
     "docs/emulator.md": (r"wgmma 128.0\n\[63. 62. 61.\]", ()),
