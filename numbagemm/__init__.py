@@ -4,6 +4,7 @@ from .core import bindings  # noqa: F401  (it checks what the other modules impo
 
 # isort: split
 from . import spectral, tiles
+from .api.einsum import einsum, tensordot
 from .api.emulate import emulate
 from .api.matmul import grouped_matmul, matmul
 from .api.quantize import quantize
@@ -14,6 +15,7 @@ from .precompiling import precompile
 
 __version__ = "0.1.0"
 __all__ = [
+    "einsum",
     "emulate",
     "grouped_matmul",
     "matmul",
@@ -21,6 +23,7 @@ __all__ = [
     "precompile",
     "quantize",
     "spectral",
+    "tensordot",
     "tiles",
     "to_device",
     "to_host",

@@ -128,6 +128,8 @@ def timed(
     check: Callable[[str, Any], None],
     sustained: bool = False,
     captured: bool = True,
+    bursts: int = BURST_ROUNDS,
+    head_start: int = HEAD_START_CYCLES,
 ) -> dict[str, dict[str, float]]:
     """Each contender's median seconds a call, by mode. The last contender sets the length of a burst.
 
@@ -135,14 +137,14 @@ def timed(
     """
     gc.collect()  # a compile leaves an earlier race's graphs in a cycle, and freeing one would break a capture
     record = _graph if captured else _calls
-    once = _elapsed(record([*contenders.values()][-1], sets, len(sets)), 1) / len(sets)
+    once = _elapsed(record([*contenders.values()][-1], sets, len(sets)), 1, head_start) / len(sets)
     calls = len(sets) * max(1, round(BURST_SECONDS / once / len(sets))) if once < BURST_SECONDS / 2 else 1
     graphs = {name: record(contender, sets, calls) for name, contender in contenders.items()}
     for name, graph in graphs.items():
         check(name, graph)
 
     results: dict[str, dict[str, float]] = {name: {} for name in graphs}
-    modes = {"burst": (BURST_ROUNDS, 1, max(REST_SECONDS, 10 * once))}
+    modes = {"burst": (bursts, 1, max(REST_SECONDS, 10 * once))}
     if sustained:
         modes["sustained"] = (SUSTAINED_ROUNDS, math.ceil(SUSTAINED_SECONDS / (calls * once)), 0)
     for mode, (rounds, replays, rest) in modes.items():
@@ -150,7 +152,7 @@ def timed(
         for turn in range(rounds):
             for name in in_turn(times, turn):
                 time.sleep(rest)
-                times[name].append(_elapsed(graphs[name], replays) / (replays * calls))
+                times[name].append(_elapsed(graphs[name], replays, head_start) / (replays * calls))
         for name, samples in times.items():
             results[name][mode] = statistics.median(samples)
     return results
@@ -195,9 +197,9 @@ def _calls(contender: Contender, sets: list[Operands], calls: int) -> Any:
     return SimpleNamespace(replay=lambda: [contender(x) for x in itertools.islice(itertools.cycle(sets), calls)])
 
 
-def _elapsed(graph: Any, replays: int) -> float:
+def _elapsed(graph: Any, replays: int, head_start: int = HEAD_START_CYCLES) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(HEAD_START_CYCLES)
+    torch.cuda._sleep(head_start)
     start.record()
     for _ in range(replays):
         graph.replay()

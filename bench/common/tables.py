@@ -58,6 +58,9 @@ def tables(results: Row) -> dict[str, str]:
         made["accuracy"] = _accuracy(rows)
     if rows := results.get("operators"):
         made["operators"] = _operators(rows, results["copy"])
+    for section in "einsum", "row-major einsum":
+        if rows := results.get(section):
+            made |= {section: _einsum(rows), f"{section} cases": _records(map(_contraction, rows))}
     for section in "fused", "reference":
         if rows := results.get(section):
             made[section] = _records(map(_against_rival, rows))
@@ -211,6 +214,31 @@ def _operators(rows: list[Row], copy: float) -> str:
 
     orders = dict.fromkeys(f"n = {row['n']}" for row in rows)
     return table(["Operator", *orders], ([name, *map(cell, each)] for name, each in grouped(rows, "name").items()))
+
+
+def _einsum(rows: list[Row]) -> str:
+    """For each suite and type, the geometric mean of the speeds, with the worst and the best."""
+
+    def cell(cases: list[Row]) -> str:
+        speeds = [_lead(row) for row in cases]
+        return f"{geometric_mean(speeds):.2f} ({min(speeds):.2f} to {max(speeds):.2f})"
+
+    def record(suite: str) -> Row:
+        types = grouped([row for row in rows if suite in (row["suite"], "All")], "dtype")
+        return {"Suite": suite, "Cases": max(map(len, types.values()))} | {x: cell(types[x]) for x in types}
+
+    return _records(map(record, [*dict.fromkeys(row["suite"] for row in rows), "All"]))
+
+
+def _lead(row: Row) -> float:
+    """The time of the fastest rival, over ours."""
+    return min(seconds(row, name=name) for name in row["times"].keys() - {OURS}) / seconds(row, name=OURS)
+
+
+def _contraction(row: Row) -> Row:
+    """A time has a star if the result was not row-major."""
+    times = {f"{x}, us": microseconds(row, x) + "*" * (x not in row["row-major"]) for x in row["times"]}
+    return {"Type": row["dtype"], "Subscripts": f"`{row['subscripts']}`"} | times | {"Speed": f"{_lead(row):.2f}"}
 
 
 def _side_by_side(rows: list[Row]) -> str:

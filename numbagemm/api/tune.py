@@ -12,6 +12,7 @@ from ..dispatch.call import CALL_MAKERS, Call
 from ..runtime import builds, compiler
 from ..runtime.device import Bound, Clock, Device
 from ..runtime.worker_count import most_workers
+from .einsum import einsum, tensordot
 from .quantize import quantize
 
 ROUNDS, BURST_SECONDS = 7, 0.002
@@ -50,7 +51,7 @@ def tune(function: Callable[..., Any], /, *args: Any, **options: Any) -> Tuning:
     `function` is `matmul`, `grouped_matmul` or an operator of `spectral`. To use the fastest Config, pass on the
     result's `config`.
     """
-    if not callable(function) or function not in CALL_MAKERS or function is quantize:
+    if not callable(function) or function not in CALL_MAKERS or function in (quantize, einsum, tensordot):
         raise TypeError(
             f"function={function!r} has no Configs; pass `matmul`, `grouped_matmul` or an operator of `spectral`"
         )

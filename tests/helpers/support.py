@@ -198,6 +198,17 @@ def check(a, b, out, run=on_device, **options):
     assert np.array_equal(backing_bytes(out), fence), "wrote outside the result"
 
 
+def check_einsum(subscripts, *operands, order="N", **options):
+    """As `check` does, for an `out` of that order and of the first operand's type."""
+    exact = np.asarray(np.einsum(subscripts, *map(wide, operands)))
+    out = fenced(poison(exact.shape, operands[0].dtype), order)
+    fence = backing_bytes(out).copy()
+    on_device(*operands, out, function=lambda *x: ng.einsum(subscripts, *x[:-1], out=x[-1], **options))
+    np.testing.assert_array_equal(wide(out), wide(rounded(exact, out.dtype)))
+    out[...] = poison(out.shape, out.dtype)
+    assert np.array_equal(backing_bytes(out), fence), "wrote outside the result"
+
+
 def operands(m, n, k, dtype=BF16, out_dtype=None, layout="NNN", stacks=((), ())):
     """Fenced `a`, `b` and poisoned `out`."""
     a_order, b_order, out_order = layout.ljust(3, "N")

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...planning.einsum.equations import Equation
 from . import grouped, no_gradient
+from .contraction import Contraction
 from .gradients import as_matrices, operand_gradients, projected, save
 
 
@@ -23,7 +25,9 @@ def record(inputs: Mapping[str, Any], outputs: Mapping[str, Any], updated: Conta
     all_tensors = len(tensors) + isinstance(offsets, np.ndarray) == len(inputs)
     if derivative and all_tensors and not any(map(torch.is_inference, tensors.values())):
         a, b, c, bias = map(inputs.get, ("a", "b", "c", "bias"))
-        if offsets is None:
+        if isinstance(derivative[0], Equation):
+            Contraction.apply(outputs["out"], derivative, *inputs.values())
+        elif offsets is None:
             _Product.apply(outputs["out"], derivative, a, b, c, bias)
         else:
             _GroupedProduct.apply(outputs["out"], derivative, a, b, bias, offsets)
