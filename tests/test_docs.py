@@ -36,6 +36,7 @@ EXAMPLES = {
     "docs/pytorch.md": (r"^True\ntorch.Size\(\[1, 7\]\)\nTrue\n$", needs("transformers")),
     "docs/spectral.md": ("True\nTrue", ()),
     "docs/blackwell.md": ("128.0", pytest.mark.wide),
+    "docs/einsum.md": ("^True\n$", ()),
     "docs/emulator.md": (r"wgmma 128.0\n\[63. 62. 61.\]", ()),
     "docs/epilogues.md": ("^mlp: True\ngaussian: True\n$", ()),
     "docs/experts.md": ("^24 True\n40 True\n$", GPU_ONLY),
