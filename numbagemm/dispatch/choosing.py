@@ -1,5 +1,6 @@
 """Makes `planning.selection.choose`'s choice of a Config for new sizes, from traces of the same estimates."""
 
+import contextlib
 import functools
 import struct
 from collections.abc import Callable, Sequence
@@ -7,9 +8,10 @@ from typing import Any, Self
 
 from ..core.bounded import Bounded
 from ..core.chip import Chip
-from ..core.tracing import Slot, filled, skeleton_of
+from ..core.problem import Operand, Problem
+from ..core.tracing import Slot, Untraceable, filled, skeleton_of
 from ..planning.ranking import estimate, with_rounded_rows
-from ..planning.selection import MatmulJob
+from ..planning.selection import MatmulJob, choose
 from ..planning.shortlist import ROWS, Shortlist, own_estimate
 from ..runtime.traces import Estimates, Record, Traces
 
@@ -73,6 +75,31 @@ class Chooser:
     @functools.cached_property
     def _shortlists(self) -> list[Any]:
         return [offer.weight and _Shortlists(offer, self._chip) for offer in self._offers]
+
+
+def config_for(problem: Problem, chip: Chip) -> Any:
+    """The Config that `choose` gives a product with no epilogue, for a caller that has no Route of its own to it."""
+    operands = problem.a, problem.b, problem.out
+    strides = [(*x.batch_strides, x.row_stride, x.col_stride) for x in operands]
+    kinds = tuple([(x.dtype, x.aligned) for x in operands])
+    choices = _choices(kinds, problem.accumulator, problem.fast, len(problem.batch), chip)
+    chooser, record = choices(((*problem.batch, problem.m, problem.n, problem.k), *strides))
+    with contextlib.suppress(Untraceable):
+        if chooser:
+            return chooser.choose(record)
+    return choose(problem, chip).config
+
+
+@functools.lru_cache(maxsize=256)
+def _choices(kinds: Any, accumulator: Any, fast: bool, axes: int, chip: Chip) -> Traces:
+    def trace(sizes: Any) -> tuple[Chooser, Record]:
+        named = zip(("a", "b", "out"), kinds, sizes[1:], strict=True)
+        a, b, out = (Operand(name, dtype, x[:axes], x[-2], x[-1], aligned) for name, (dtype, aligned), x in named)
+        m, n, k = sizes[0][axes:]
+        problem = Problem(sizes[0][:axes], m, n, k, a, b, out, accumulator, fast=fast)
+        return Chooser.of(MatmulJob(problem, None, None), chip, lambda config: config)
+
+    return Traces(trace)
 
 
 class _Shortlists:

@@ -11,11 +11,12 @@ from ..core.tracing import pinned
 from ..core.views import dense
 from ..planning.einsum.equations import Equation, Shapes
 from ..planning.einsum.network import EinsumJob, checked_order
-from ..planning.einsum.ways import Product
+from ..planning.einsum.ways import Product, Products
 from ..planning.shapes import checked_type
 from ..runtime.libraries import LIBRARIES
 from ..runtime.libraries.native import CuPy, Torch
 from .call import Call
+from .choosing import config_for
 from .dispatcher import dispatch
 from .matmul_call import checked_options
 
@@ -72,7 +73,8 @@ class EinsumCall(Call):
         if not operands:
             raise ValueError(f"subscripts={spec!r} has no operands; pass an array for each term")
         options = checked_options(False, False, out_dtype, None, None, precision)
-        self._order, self._fast, self.scalars = checked_order(optimize, len(names)), options.fast, {}
+        self._order, self.scalars = checked_order(optimize, len(names)), {}
+        self._products = Products(options.fast, config_for)
         given = _arrays(names, operands, out)
         is_array = [type(x) not in LITERALS and not isinstance(x, np.generic) for x in operands]
         super().__init__(given, names[is_array.index(any(is_array))], stream)
@@ -106,7 +108,7 @@ class EinsumCall(Call):
             raise ValueError(
                 f"out has shape {out.shape}, and {equation.quoted} gives {shape}; pass an out of that shape"
             )
-        self.job = EinsumJob(equation, names, operands, out, self._free, self._order, self._fast)
+        self.job = EinsumJob(equation, names, operands, out, self._free, self._order, self._products)
         self.result = self.job.result(self.device.chip)
 
     def admit(self) -> None:

@@ -252,7 +252,8 @@ def test_gradients(torch, case, dtype):
         first = torch.autograd.grad((result * result.conj()).real.sum(), operands, create_graph=True)
         return result, first, torch.autograd.grad(first[-1].real.sum(), operands[0])
 
-    torch.testing.assert_close(derivatives(ng.einsum), derivatives(torch.einsum), rtol=0, atol=0)
+    expected = derivatives(lambda subscripts, *each: torch.einsum(subscripts, *(x.to(each[-1].dtype) for x in each)))
+    torch.testing.assert_close(derivatives(ng.einsum), expected, rtol=0, atol=0)
 
 
 def test_backward_through_out_raises(torch):

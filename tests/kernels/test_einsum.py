@@ -8,7 +8,7 @@ from support import BF16, C64, C128, F16, F32, F64, GPU, H100, I8, I32, fenced, 
 from support import check_einsum as check
 
 from numbagemm.core.views import dense
-from numbagemm.dispatch import loading
+from numbagemm.dispatch import choosing, loading
 from numbagemm.kernels.einsum import gett
 from numbagemm.planning.einsum import equations, network, ways
 from numbagemm.runtime import compiler
@@ -136,11 +136,12 @@ def test_every_way(each_way, subscripts, dtype, orders):
     assert any(ways.Product in map(type, way) for way in found)
 
 
-def steps(subscripts, extents, dtype, free=True):
+def steps(subscripts, extents, dtype):
     terms = subscripts.replace("->", ",").split(",")
     *views, out = (dense(tuple(extents[x] for x in term), dtype) for term in terms)
     equation = equations.parsed(subscripts, [x.shape for x in views])
-    return network.EinsumJob(equation, tuple(terms[:-1]), tuple(views), out, free, "auto", False).steps(H100)
+    products = ways.Products(False, choosing.config_for)
+    return network.EinsumJob(equation, tuple(terms[:-1]), tuple(views), out, True, "auto", products).steps(H100)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from ...core.views import View
 from ...kernels.einsum.direct import Loop
 from ...tensors.labelled import Tensor
 from .equations import Equation
-from .ways import Way, fastest, intermediate_type, moved
+from .ways import Products, Way, fastest, intermediate_type, moved
 
 Path = tuple[tuple[int, ...], ...]
 """For each step, the places of the tensors that it takes from the list. Its result goes to the end of the list."""
@@ -52,7 +52,7 @@ class EinsumJob(NamedTuple):
     out: View
     free: bool  # whether the axes of the result may take any order in memory, in place of that of `out`
     order: str | Path
-    fast: bool
+    products: Products
 
     def steps(self, chip: Chip) -> Way:
         return () if 0 in self.out.shape else _steps(self, chip)
@@ -104,7 +104,7 @@ def _steps(job: EinsumJob, chip: Chip) -> Way:
             needed = {label for x in (*tensors, out) for label in x.strides}
             labels = "".join(dict.fromkeys(b.among(needed) + a.among(needed)))
             target = out.dense(name, labels, intermediate_type(a.dtype, b.dtype, out.dtype))
-        steps += fastest(a, b, target, job.free or target is not out, job.fast, chip)
+        steps += fastest(a, b, target, job.free or target is not out, job.products, chip)
         tensors.append(steps[-1].target)
     return tuple(steps)
 

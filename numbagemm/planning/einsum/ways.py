@@ -5,12 +5,13 @@ A label of both operands is one of the *batch* if the result has it too, and els
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
+from ...collective.interface import Config
 from ...core import dtypes
 from ...core.chip import Chip
-from ...core.cost import BYTE, LAUNCH, nanoseconds
+from ...core.cost import BYTE, LAUNCH
 from ...core.launch import LaunchList
 from ...core.problem import BATCH_AXES, Operand, Problem
 from ...core.tensor_map import TMA_ALIGNMENT
@@ -19,7 +20,8 @@ from ...kernels.einsum.direct import loops
 from ...kernels.einsum.transpose import Transposition
 from ...tensors.labelled import Axis, Tensor, axes_of, axis_of, merged_labels
 from ...tensors.tma import L2_LINE
-from ..selection import choose
+from ..ranking import estimate
+from ..selection import MatmulJob
 
 WORTH_REORDERING = 0.95  # the share of the time with a row-major result, which another order of its axes must beat
 MOST_PADDING = 8  # a copy's lines are padded by at most one part in so many
@@ -37,18 +39,26 @@ class Step(Protocol):
 Way = tuple[Step, ...]
 
 
+class Products(NamedTuple):
+    """What the products of one call share."""
+
+    fast: bool
+    config_for: Callable[[Problem, Chip], Config]  # the choice that `matmul` would make
+
+
 class Product(NamedTuple):
     """The step that is a product on strided views, as `matmul` would run it."""
 
     problem: Problem
     target: Tensor
     waste: float  # the nanoseconds that partly used sectors add, of which the estimates of `matmul` know nothing
+    config_for: Callable[[Problem, Chip], Config]
 
     def nanoseconds(self, chip: Chip) -> float:
-        return nanoseconds(choose(self.problem, chip).steps, chip) + self.waste
+        return estimate(self.problem, self.config_for(self.problem, chip), chip) + self.waste
 
     def launches(self, chip: Chip) -> LaunchList:
-        return choose(self.problem, chip).launches
+        return MatmulJob(self.problem, None, None).launches_with(self.config_for(self.problem, chip), chip)
 
 
 def moved(source: Tensor, target: Tensor, chip: Chip) -> Way:
@@ -62,14 +72,14 @@ def moved(source: Tensor, target: Tensor, chip: Chip) -> Way:
     return loops((source,), target, chip)
 
 
-def fastest(a: Tensor, b: Tensor, target: Tensor, free: bool, fast: bool, chip: Chip) -> Way:
+def fastest(a: Tensor, b: Tensor, target: Tensor, free: bool, products: Products, chip: Chip) -> Way:
     """If the target is `free`, the last step may give its axes another order in memory.
 
     Planning a product takes far longer than the other estimates. So one is planned only if it could win.
     """
     best: Way = ()
     least, planned = float("inf"), set()
-    timed = [(_without_products(way, chip), way) for way in ways(a, b, target, free, fast, chip)]
+    timed = [(_without_products(way, chip), way) for way in ways(a, b, target, free, products, chip)]
     for time, way in sorted(timed, key=lambda entry: entry[0] * _favour(entry[1], target)):
         if time * _favour(way, target) >= least:
             break
@@ -99,7 +109,7 @@ def _floor(step: Product) -> float:
     return LAUNCH + step.waste + BYTE * sum(counts)
 
 
-def ways(a: Tensor, b: Tensor, target: Tensor, free: bool, fast: bool, chip: Chip) -> Iterator[Way]:
+def ways(a: Tensor, b: Tensor, target: Tensor, free: bool, products: Products, chip: Chip) -> Iterator[Way]:
     (a, first), (b, second) = _presummed(a, b, target, "a", chip), _presummed(b, a, target, "b", chip)
     if a.size < b.size:  # so that there are no more columns than rows
         a, b = b, a
@@ -121,7 +131,7 @@ def ways(a: Tensor, b: Tensor, target: Tensor, free: bool, fast: bool, chip: Chi
             continue
         before = [step for x, copy in ((a, left), (b, right)) if copy is not x for step in moved(x, copy, chip)]
         after = () if in_place or free else moved(out, target, chip)
-        for step in _product(left, right, out, k, fast), *_gatherings(left, right, out, batch, rows, cols, k, chip):
+        for step in _product(left, right, out, k, products), *_gatherings(left, right, out, batch, rows, cols, k, chip):
             yield *first, *second, *before, step, *after
 
 
@@ -152,7 +162,7 @@ def _copy(x: Tensor, other: Tensor, k: str, like: Tensor, name: str) -> Tensor:
     return inner._replace(strides={**inner.strides, **{label: pitch * step for label, step in outer.strides.items()}})
 
 
-def _product(a: Tensor, b: Tensor, out: Tensor, k: str, fast: bool) -> Product:
+def _product(a: Tensor, b: Tensor, out: Tensor, k: str, products: Products) -> Product:
     """The rows are one run of the labels that `a` has to itself, and its other runs join the batch. So with `b`."""
     if out.labels[:1] in a.strides.keys() - b.strides.keys():  # kernels store along rows
         a, b = b, a
@@ -165,9 +175,11 @@ def _product(a: Tensor, b: Tensor, out: Tensor, k: str, fast: bool) -> Product:
         for i, (x, down, on) in enumerate(((a, m, depth), (b, depth, n), (out, m, n)))
     )
     extents, number = tuple([axis.extent for axis in batch]), dtypes.accumulator(a.dtype, b.dtype, out.dtype)
-    fast = fast and (dtypes.promote(a.dtype, b.dtype) in dtypes.SINGLES or a.dtype in dtypes.FP8)
+    fast = products.fast and (dtypes.promote(a.dtype, b.dtype) in dtypes.SINGLES or a.dtype in dtypes.FP8)
     problem = Problem(extents, m.extent, n.extent, depth.extent, first, second, third, number, fast=fast)
-    return Product(problem, out, sum([x.traffic(rows + cols + k) - x.traffic(x.strides) for x in tensors]))
+    return Product(
+        problem, out, sum([x.traffic(rows + cols + k) - x.traffic(x.strides) for x in tensors]), products.config_for
+    )
 
 
 def _longest_run(x: Tensor, other: Tensor, out: Tensor) -> str:
