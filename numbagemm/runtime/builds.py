@@ -60,7 +60,7 @@ def fetch(builds: Sequence[Build], show: Callable[[float], None] | None = None) 
     """The code of each build. `show` is told the share that is done, in place of the notice of a stall."""
     found = {build.key: code for build in builds if (code := cache.read(build.key)) is not None}
     if missing := {x.key: x for x in sorted(builds, key=lambda x: -x.seconds) if x.key not in found}:
-        if not _WAITS.get():
+        if is_deferring():
             _defer(missing)
         found |= _built(missing, show) if show else _stalled(missing)
         garbage.collect()
@@ -77,8 +77,12 @@ def without_waiting() -> Iterator[None]:
         _WAITS.reset(token)
 
 
+def is_deferring() -> bool:
+    return not _WAITS.get()
+
+
 def raise_while_pending(keys: Collection[str]) -> None:
-    if _state.backlog.holds(keys):
+    if keys and _state.backlog.holds(keys):
         raise Pending(keys)
 
 
@@ -108,7 +112,7 @@ def room_for_guesses() -> int:
 
 def finish_background() -> None:
     """Wait for a short backlog, if the program is stalling anyway. That spares it a stall for each build in there."""
-    if _is_cold() and _WAITS.get() and (workers := most_workers()) >= FEWEST_WORKERS:
+    if _is_cold() and not is_deferring() and (workers := most_workers()) >= FEWEST_WORKERS:
         with stall(f"compiling ahead for the cache in {cache.directory()}"):
             _state.backlog.drain(MOST_WAVES * workers, MOST_WAIT_SECONDS)
 

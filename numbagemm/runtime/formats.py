@@ -1,4 +1,4 @@
-"""What Python writes and the host code reads: the code of a tree of traces, and the script of a call."""
+"""What Python and the host code exchange: the code of a tree of traces, the script of a call, and a tensor."""
 
 from ..core import tracing
 
@@ -37,6 +37,11 @@ FUNCTIONS = (
     "cuLaunchKernelEx",
 )
 CONTEXT, POOL, GET_CONTEXT, PUSH, POP, ALLOCATE, FREE, ENCODE, REPLACE_ADDRESS, MEMSET, LAUNCH_KERNEL = range(11)
+
+# A tensor is read by these functions of PyTorch's, `aoti_torch_get_<name>`, each into a word. Their table starts with
+# the offset of the handle in a Python tensor.
+TENSOR_GETTERS = ("layout", "data_ptr", "dim", "dtype", "device_type", "device_index", "sizes", "strides")
+LAYOUT, ADDRESS, AXES, TENSOR_SHAPE, TENSOR_STRIDES, TENSOR_FIELDS = 0, 1, 2, 6, 7, 8
 
 # Statuses, besides the driver's own.
 REFUSED, RAISED, OUT_OF_MEMORY = -1, -2, 2

@@ -38,7 +38,7 @@ class Override:
     def __init__(self, overload: str, place: str, wait: bool) -> None:
         name = overload.partition(".")[0]
         self._in_place, self._axes = name.endswith("_"), (PRODUCTS | SUMS)[name.rstrip("_")]
-        self._form, self._waiting = f"{overload} {wait}", contextlib.nullcontext if wait else builds.without_waiting
+        self._form, self._waiting = overload, contextlib.nullcontext if wait else builds.without_waiting
         self._original = torch.library.get_kernel(f"aten::{overload}", place)
         self._keys = torch.DispatchKeySet(getattr(torch.DispatchKey, place))
         self._ours = self._product if name in PRODUCTS else self._sum
@@ -56,12 +56,8 @@ class Override:
     @unseen_by_dynamo
     def _product(self, a: Tensor, b: Tensor, *out_dtype: Any, **keywords: Any) -> Tensor:
         form, out = (self._form, out_dtype), keywords.get("out")
-        try:
-            result = repeat(form, (a, b) if out is None else (out, a, b), None, out)
-            if result is None:
-                result = self._checked(form, a, b, out, None, None, *out_dtype)
-        except builds.Pending:
-            result = None
+        if (result := repeat(form, (a, b) if out is None else (out, a, b), None, out)) is None:
+            result = self._checked(form, a, b, out, None, None, *out_dtype)
         return self._theirs(a, b, *out_dtype, **keywords) if result is None else result
 
     @unseen_by_dynamo
@@ -70,12 +66,8 @@ class Override:
         numbers = None if alpha == beta == 1 else {"alpha": alpha, "beta": beta}
         form = self._form, out_dtype, bool(numbers) and (alpha == 0, alpha == 1, beta == 0, beta == 1)
         out = c if self._in_place else keywords.get("out")
-        try:
-            result = repeat(form, (a, b, c) if out is None else (out, a, b, c), numbers, out)
-            if result is None:
-                result = self._checked(form, a, b, out, c, numbers, *out_dtype)
-        except builds.Pending:
-            result = None
+        if (result := repeat(form, (a, b, c) if out is None else (out, a, b, c), numbers, out)) is None:
+            result = self._checked(form, a, b, out, c, numbers, *out_dtype)
         return self._theirs(c, a, b, *out_dtype, **keywords) if result is None else result
 
     def _checked(self, form: Any, a: Tensor, b: Tensor, out: Any, c: Any, numbers: Any, dtype: Any = None) -> Any:
@@ -93,13 +85,15 @@ class Override:
                 return None
             _maybe_resize_out(out, shape)  # with PyTorch's warning
         if out is not None and (out.is_conj() or _repeats_elements(out)):  # which `copy_` mends, or refuses
-            return out.copy_(self._checked(None, a, b, None, c, numbers, dtype))
+            result = self._checked(None, a, b, None, c, numbers, dtype)
+            return None if result is None else out.copy_(result)
         if alpha == 0:  # a BLAS then reads neither operand
             a, b = a[..., :0], b.narrow(max(b.ndim - 2, 0), 0, 0)
         matrices = b.ndim > 1  # PyTorch never rounds a product with a vector to TF32
         is_bias = matrices and beta == 1 and c is not None and _is_bias(c, shape, out)
-        with self._waiting():
+        with self._waiting(), contextlib.suppress(builds.Pending):
             return multiply(form, a, b, out, c, numbers, c_is_bias=is_bias, out_dtype=dtype, may_round=matrices)
+        return None
 
 
 def _multiplies(a: Tensor, b: Tensor, axes: tuple[int, int], dtype: torch.dtype) -> bool:

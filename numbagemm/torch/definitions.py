@@ -56,13 +56,16 @@ def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, s
         with torch._C._AutoDispatchBelowAutograd():
             return operator(*arguments)
 
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        save(ctx, arguments, result := below_autograd(*arguments))
-        return result
+    def differentiable(compute: Any) -> Any:
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            save(ctx, arguments, result := compute(*arguments))
+            return result
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(f"Numbagemm{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
-    apply = super(torch.autograd.Function, function).apply  # which leaves out the checks for `torch.func`
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        return type(f"Numbagemm{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+
+    function = differentiable(below_autograd)
+    apply = super(torch.autograd.Function, differentiable(run)).apply  # which leaves out the checks for `torch.func`
 
     @unseen_by_dynamo
     def at_autograd(*arguments: Any) -> Any:
@@ -86,6 +89,6 @@ def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, s
 def _are_plain(arguments: tuple[Any, ...]) -> bool:
     """Whether the dispatcher would do nothing with these but for autograd."""
     for x in arguments:
-        if x.is_neg() or x.is_meta if type(x) in PLAIN else isinstance(x, Tensor):
+        if x.is_neg() or x.is_meta if type(x) in PLAIN else x is not None and isinstance(x, Tensor):
             return False
     return _dispatch_tls_local_include_set().raw_repr() in _KEYS

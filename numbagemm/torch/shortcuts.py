@@ -3,14 +3,15 @@
 A caller tries `repeat`. Only if that gives None does it check its arguments, and call `multiply`.
 """
 
-import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C._dynamo import eval_frame
 
+from ..core.bounded import Bounded
 from ..dispatch import dispatcher
 from ..dispatch.dispatcher import SHORTCUTS
 from ..dispatch.products import ONE, product_for
@@ -18,9 +19,13 @@ from ..dispatch.route import Shortcut
 from ..runtime import builds
 from ..runtime.devices import EMULATED
 from .precision import SINGLES, precision
+from .reading import reader
 
 _current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # which a build for CPUs lacks
 _emulated = EMULATED.get
+_VARIED = SINGLES | {torch.complex128}
+_PENDING: Bounded[Hashable, Collection[str]] = Bounded(4096)  # the builds that each call has left to the workers
+_read: Callable[..., bytes | None] = lambda *_: None  # noqa: E731  (until a first product has compiled the host code)
 
 
 def repeat(
@@ -37,18 +42,13 @@ def repeat(
         tensors: Those of `out`, `a`, `b` and `c` that there are, in that order.
         new: Serves this call, and those like it from now on.
     """
-    key, addresses = [form, _emulated()], []
-    try:
-        for x in tensors:
-            addresses.append(address := x.data_ptr())
-            key += (
-                x.shape, x.stride(), dtype := x.dtype, device := x.get_device(), address & 15 if address else None,
-                dtype.is_complex and x.is_conj(),
-            )  # fmt: skip
-    except RuntimeError:  # the tensor is not dense
-        return None
-    whole = (*key, device >= 0 and _current_stream(device), dtype in SINGLES and precision(dtype))
-    shortcut = SHORTCUTS.add(whole, new) if new else SHORTCUTS.get(whole)
+    addresses: list[int] = []
+    last = tensors[-1]
+    dtype, device = last.dtype, last.get_device()
+    # Only complex tensors can be lazily conjugated, and `multiply` keeps no shortcut for a mix with real ones.
+    variant = dtype in _VARIED and (precision(dtype), dtype.is_complex and tuple([x.is_conj() for x in tensors]))
+    key = form, _read(tensors, addresses), device >= 0 and _current_stream(device), _emulated(), variant
+    shortcut = SHORTCUTS.add(key, new) if new and key[1] else SHORTCUTS.get(key)
     return shortcut and shortcut(addresses, numbers, out)
 
 
@@ -67,6 +67,7 @@ def multiply(
     may_round: bool = True,
 ) -> Tensor:
     """`matmul`, with PyTorch's precision. `numbers` has both `alpha` and `beta`, or is None if they are 1."""
+    global _read
     # Autograd has seen the call already. It knows nothing of `data`, so `matmul` records nothing.
     given = [x if x is None else x.data.resolve_conj() for x in (out, a, b, c)]
     tensors, (into, a, b, c) = tuple(x for x in given if x is not None), given
@@ -80,14 +81,17 @@ def multiply(
         product = product_for(False, transpose_b, out_dtype, kernel, None, rounding)
         return product.run(a, b, into, c, alpha, beta, None, more, activation, **how)
 
+    call = builds.is_deferring() and (form, rounding, *((x.shape, x.stride(), x.dtype) for x in tensors))
+    builds.raise_while_pending(_PENDING.get(call, ()))  # which spares planning it again
     try:
-        stream = _current_stream(a.get_device()) if a.is_cuda else 0
-        new = run(dispatch=functools.partial(dispatcher.shortcut, stream))
-        if not new or (result := repeat(form, tensors, numbers, into, new)) is None:
+        result, stream = None, _current_stream(a.get_device()) if a.is_cuda else 0
+        if len({x.is_complex() for x in tensors}) == 1 and (new := run(dispatch=partial(dispatcher.shortcut, stream))):
+            _read = reader()
+            result = repeat(form, tensors, numbers, into, new)
+        if result is None:
             result = run()
     except builds.Pending as pending:
-        keys = pending.args[0]
-        repeat(form, tensors, new=lambda *_: builds.raise_while_pending(keys))
+        _PENDING.add(call, *pending.args)
         raise
     except MemoryError:  # for the copies of the operands, which PyTorch's own kernel would not have made
         result = run("simt")

@@ -1,4 +1,7 @@
-"""The part of a call that runs as machine code: `replay.py` plans sizes from traces, and `launch.py` runs scripts."""
+"""The part of a call that runs as machine code.
+
+`replay.py` plans sizes from traces, `launch.py` runs scripts, and `tensors.py` reads PyTorch's tensors.
+"""
 
 import functools
 import sysconfig
@@ -14,8 +17,9 @@ def _compile() -> bytes:
     with global_compiler_lock:  # A fork waits for it. A child could else inherit the lock of an import, or of llvmlite.
         from .launch import launch  # which only this needs, and which takes a while to import
         from .replay import estimates, replay
+        from .tensors import read_tensors
 
-        return object_code([launch, estimates, replay])
+        return object_code([launch, estimates, replay, read_tensors])
 
 
 BUILD = builds.Build(f"host code for {sysconfig.get_platform()}", _compile, "the launcher", 1.5)
@@ -29,4 +33,4 @@ def missing() -> list[builds.Build]:
 def functions() -> Any:
     (code,) = builds.fetch([BUILD])
     with global_compiler_lock:
-        return builtins_of(code, ("launch", "estimates", "replay"))
+        return builtins_of(code, ("launch", "estimates", "replay", "read_tensors"))
