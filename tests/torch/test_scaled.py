@@ -79,31 +79,22 @@ def test_quantize_gives_what_the_plain_call_does_and_so_does_its_fake(block):
         assert_fake_is_real(quantize, view, E4M3, block)
 
 
-def layer(x, w):
+def layer(x, w, factor):
     (x8, x_scales), (w8, w_scales) = quantize(x, E4M3, (1, 128)), quantize(w, E4M3, (128, 128))
-    return scaled_matmul(x8, w8, x_scales, w_scales, transpose_b=True)
+    return scaled_matmul(x8, w8, x_scales, w_scales, transpose_b=True), scaled_matmul(x, w.T, factor, None)
 
 
 @pytest.mark.wide
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_compile_makes_one_graph_for_any_rows(backend):
+def test_compile_makes_one_graph_for_any_rows_and_numbers(backend):
     torch.compiler.reset()
     compiled, w = torch.compile(layer, fullgraph=True, dynamic=True, backend=backend), whole(144, 256)
-    for rows, stance in (5, "default"), (9, "fail_on_recompile"):
+    for rows, factor, stance in (5, 0.5, "default"), (9, 0.25, "fail_on_recompile"):
         with torch.compiler.set_stance(stance):
-            result = compiled(x := whole(rows, 256), w)
-        assert torch.equal(result, layer(x, w))
-        torch.testing.assert_close(result.double(), x.double() @ w.double().T, rtol=0.05, atol=0)
-
-
-@pytest.mark.wide
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_compile_makes_one_graph_for_any_number_as_a_scale(backend):
-    torch.compiler.reset()
-    compiled, x = torch.compile(scaled_matmul, fullgraph=True, dynamic=True, backend=backend), whole(8, 8)
-    for scale, stance in (0.5, "default"), (0.25, "fail_on_recompile"):
-        with torch.compiler.set_stance(stance):
-            assert torch.equal(compiled(x, x, scale, None), (scale * x.double() @ x.double()).float())
+            in_fp8, scaled = compiled(x := whole(rows, 256), w, factor)
+        exact = x.double() @ w.double().T
+        assert torch.equal(in_fp8, layer(x, w, factor)[0]) and torch.equal(scaled.double(), factor * exact)
+        torch.testing.assert_close(in_fp8.double(), exact, rtol=0.05, atol=0)
 
 
 @pytest.mark.skipif(bool(GPU), reason="test_docs.py runs it on a GPU")
