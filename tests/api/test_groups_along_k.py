@@ -50,7 +50,7 @@ def check_offsets(**options):
     check(OFFSETS[0], spoilt=2, **options)
 
 
-@pytest.mark.parametrize("kernel", [kernel_case(x, usual=x == "mma") for x in KERNELS])
+@pytest.mark.parametrize("kernel", [kernel_case(x) for x in KERNELS])
 def test_a_group_takes_only_its_own_part_of_k(kernel):
     check_offsets(kernel=kernel)
 

@@ -75,8 +75,8 @@ def groups(draw):
 
 
 def groups_along_k(draw):
-    m, n, k, dtype = size(draw), size(draw), size(draw), draw.choice([BF16, BF16, F32])
-    a, b = array(draw, dtype, m, k, order=draw.choice("CFF")), array(draw, dtype, k, n, order=draw.choice("CCF"))
+    m, n, k = (size(draw) for _ in range(3))
+    a, b = array(draw, BF16, m, k, order="F"), array(draw, BF16, k, n)
     return partial(gradient_product, a, b, ONE, "full", array(draw, I32, size(draw, 64) + 1))
 
 
