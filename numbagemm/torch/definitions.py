@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad, _dispatch_tls_local_include_set, is_grad_enabled
+from torch._C import _dispatch_tls_local_include_set, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -69,13 +69,14 @@ def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, s
 
     @unseen_by_dynamo
     def at_autograd(*arguments: Any) -> Any:
-        tracked = is_grad_enabled() and _any_requires_grad(*arguments)
-        return function.apply(*arguments, *defaults[len(arguments) :]) if tracked else below_autograd(*arguments)
+        if is_tracked(arguments):
+            return function.apply(*arguments, *defaults[len(arguments) :])
+        return below_autograd(*arguments)
 
     def call(*arguments: Any) -> Any:
         if is_dynamo_compiling() or not _are_plain(arguments):
             return operator(*arguments)
-        return apply(*arguments) if is_grad_enabled() and _any_requires_grad(*arguments) else run(*arguments)
+        return apply(*arguments) if is_tracked(arguments) else run(*arguments)
 
     for place in "CUDA", "CPU":
         LIBRARY.impl(name, unseen_by_dynamo(run), place)
@@ -84,6 +85,11 @@ def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, s
         return operator
     LIBRARY.impl(name, at_autograd, "Autograd")
     return call
+
+
+def is_tracked(arguments: tuple[Any, ...]) -> bool:
+    """Whether autograd must record a call with these."""
+    return bool(is_grad_enabled()) and True in [getattr(x, "requires_grad", False) for x in arguments]
 
 
 def _are_plain(arguments: tuple[Any, ...]) -> bool:

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from ..core import dtypes
 from ..dispatch.autograd.gradients import operand_gradients, projected, save, unbroadcast
-from .definitions import define, operand
+from .definitions import define, is_tracked, operand
 from .shortcuts import multiply, repeat
 
 ACTIVATIONS = {
@@ -43,7 +43,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, activation
         raise ValueError(f"activation={activation!r} is unknown; use {', '.join(map(repr, ACTIVATIONS))} or None")
     if not input.is_floating_point():
         raise TypeError(f"input is {input.dtype}, and activation={activation!r} is for real floats; leave it out")
-    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
+    if is_tracked(tensors):
         return ACTIVATIONS[activation](_linear(*tensors, None))
     return _linear(*tensors, activation)
 
