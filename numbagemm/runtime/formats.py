@@ -40,8 +40,8 @@ CONTEXT, POOL, GET_CONTEXT, PUSH, POP, ALLOCATE, FREE, ENCODE, REPLACE_ADDRESS, 
 
 # A tensor is read by these functions of PyTorch's, `aoti_torch_get_<name>`, each into a word. Their table starts with
 # the offset of the handle in a Python tensor.
-TENSOR_GETTERS = ("layout", "data_ptr", "dim", "dtype", "device_type", "device_index", "sizes", "strides")
-LAYOUT, ADDRESS, AXES, TENSOR_SHAPE, TENSOR_STRIDES, TENSOR_FIELDS = 0, 1, 2, 6, 7, 8
+TENSOR_GETTERS = ("data_ptr", "dim", "dtype", "device_type", "device_index", "sizes", "strides")
+ADDRESS, AXES, TENSOR_SHAPE, TENSOR_STRIDES, TENSOR_FIELDS = 0, 1, 5, 6, 7
 
 # Statuses, besides the driver's own.
 REFUSED, RAISED, OUT_OF_MEMORY = -1, -2, 2

@@ -170,14 +170,16 @@ def test_autograd_linear_and_einsum_reach_our_kernels(launches):
     assert_like_pytorch(lambda: torch.autograd.grad(slope(*inputs).sum(), inputs[:2]), launches, 11)
 
 
-def test_forward_mode_and_transforms():
+def test_forward_mode_and_transforms(capfd):
     a, b = plain((3, 4), (4, 5))
+    enabled(lambda: (a @ b, a @ b))()  # after which host code reads the tensors
     for function in (
         lambda: torch.func.jvp(torch.mm, (a, b), (a, b)),
         lambda: torch.func.jvp(lambda x: x @ a[1], (a[0],), (a[2],)),
         lambda: torch.func.vmap(torch.func.grad(lambda x: (x @ b).square().sum()))(a),
     ):
         torch.testing.assert_close(enabled(function)(), function(), rtol=0, atol=0)
+    assert not capfd.readouterr().err
 
 
 def test_modes_see_what_they_saw_and_autocast_keeps_its_casts(launches):

@@ -1,4 +1,4 @@
-"""Reads PyTorch's tensors through its stable C interface, in a fifth of the time that their attributes take."""
+"""Reads PyTorch's tensors through its stable C interface, in far less time than their attributes take."""
 
 from .. import formats
 from .bridge import c_function, call, host, words
@@ -17,7 +17,7 @@ def _describe(table: int, tensor: int, at: int, end: int) -> int:
         return 0
     for i in range(formats.TENSOR_FIELDS):
         fields[i] = 0
-        if call(getters[i], handle, at + 8 * i) != 0 or fields[formats.LAYOUT] != 0:
+        if call(getters[i], handle, at + 8 * i) != 0:
             return 0
     # The last two fields point to the shape and the strides, which take their place.
     shape, strides, size = fields[formats.TENSOR_SHAPE], fields[formats.TENSOR_STRIDES], 8 * fields[formats.AXES]
