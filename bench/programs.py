@@ -10,6 +10,7 @@ from importlib import metadata
 
 import cupy
 from common import command, harness, processes
+from common.host import drop_ins
 from common.metrics import Row
 from common.programs import clock, linear_algebra, llama
 
@@ -26,7 +27,7 @@ VARIANTS = {  # which take no part in IN_TURN
     "tf32": partial(llama.training_in_float32, "high"),
     **{f"{name}-compiled": partial(PROGRAMS[name], compiled=True) for name in ("generate", "prefill", "training")},
 }
-IN_TURN = "in-turn"
+IN_TURN, CALLS = "in-turn", "calls"
 
 
 def measured(name: str) -> Row:
@@ -43,13 +44,15 @@ def in_turn() -> Iterator[command.Job]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    arguments = command.parse(parser, (*PROGRAMS, *VARIANTS, IN_TURN))
+    arguments = command.parse(parser, (*PROGRAMS, *VARIANTS, IN_TURN, CALLS))
     versions = {"cupy": cupy.__version__, "transformers": metadata.version("transformers")}
     results = harness.host_run("programs run", arguments.commit, **versions)
-    alone = (partial(measured, name) for name in arguments.parts if name != IN_TURN)
+    alone = (partial(measured, name) for name in arguments.parts if name not in (IN_TURN, CALLS))
     command.attempt(results, alone, "programs", arguments.json)
     if IN_TURN in arguments.parts:
         command.attempt(results, in_turn(), "programs in turn", arguments.json)
+    if CALLS in arguments.parts:
+        command.attempt(results, drop_ins.jobs(), "drop-in calls", arguments.json)
     for row in *results.get("programs", ()), *results.get("programs in turn", ()):
         if not row["difference"] <= row["allowed"]:
             results.setdefault("failures", []).append(

@@ -3,6 +3,7 @@ import inspect
 import re
 import runpy
 import shlex
+import sys
 
 import pytest
 from numba import cuda
@@ -21,7 +22,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used)")
 
 
 def run_example(page, folder, without=""):
-    runpy.run_path(str(example(page, folder, without)))
+    try:
+        runpy.run_path(str(example(page, folder, without)))
+    finally:  # or later tests would take our own products for PyTorch's
+        if enabled := sys.modules.get("numbagemm.torch"):
+            enabled.disable()
 
 
 def needs(package):
@@ -30,7 +35,7 @@ def needs(package):
 
 GPU_ONLY = pytest.mark.gpu
 EXAMPLES = {
-    "README.md": (r"\(2048, 6144\)\n\w+ on ", GPU_ONLY),
+    "README.md": (r"\(2048, 6144\)\n\w+ on ", (GPU_ONLY, needs("torch"))),
     "docs/usage.md": ("Config", GPU_ONLY),
     "docs/libraries.md": ("^64.0 64.0 64.0\n\\(64, 64\\) 16.0\n65.0\n$", GPU_ONLY),
     "docs/pytorch.md": (r"^True\ntorch.Size\(\[1, 7\]\)\nTrue\n$", needs("transformers")),

@@ -319,6 +319,7 @@ def _stalls(row: Row) -> Row:
 RECORDS = {
     "host products": _host_product,
     "host options": _host_option,
+    "drop-in calls": _host_option,
     "host views": _host_views,
     "host first": _first_calls,
     "programs": _program,

@@ -9,7 +9,6 @@ import torch
 from torch.nn import functional
 
 import numbagemm as ng
-import numbagemm.torch
 from numbagemm import spectral
 
 from .. import harness
@@ -23,11 +22,11 @@ SIZE, GROUPS, FP8 = 1024, 8, ml_dtypes.float8_e4m3fn
 
 
 def jobs() -> Iterator[Job]:
-    for group in _with_out, _fused, _others, _enabled, _linear, _readme:
+    for group in _with_out, _fused, _others, _readme:
         yield from group()
 
 
-def _job(
+def job(
     call: str, ours: Calls, rival: str = "", theirs: Calls | None = None, library: str = "PyTorch", **how: Any
 ) -> Job:
     def raced() -> Row:
@@ -37,45 +36,45 @@ def _job(
     return raced
 
 
-def _squares(count: int, dtype: Any = torch.float16) -> list[Any]:
+def squares(count: int, dtype: Any = torch.float16) -> list[Any]:
     return [harness.normal((SIZE, SIZE), dtype) for _ in range(count)]
 
 
 def _with_out() -> Iterator[Job]:
-    tensors = a, b, out = _squares(3)
+    tensors = a, b, out = squares(3)
     torchs = "`mm(a, b, out=out)`", repeated(lambda: torch.mm(a, b, out=out))
     cupys = "`a.dot(b, out)`", repeated(cupy.ndarray.dot, *map(LIBRARIES["CuPy"], tensors))
     for library, view in LIBRARIES.items():
         arrays, rival = list(map(view, tensors)), torchs if library == "PyTorch" else cupys
-        yield _job("`matmul(a, b, out)`", repeated(ng.matmul, *arrays), *rival, library)
-        yield _job("`plan(a, b, out)`", repeated(ng.plan(*arrays), *arrays), *rival, library)
+        yield job("`matmul(a, b, out)`", repeated(ng.matmul, *arrays), *rival, library)
+        yield job("`plan(a, b, out)`", repeated(ng.plan(*arrays), *arrays), *rival, library)
 
 
 def _fused() -> Iterator[Job]:
-    a, b = _squares(2)
+    a, b = squares(2)
     bias, alphas = b[0].clone(), [(2 + i / 4096,) for i in range(clock.WARM_UP + clock.TIMED)]
-    yield _job(
+    yield job(
         "A new `alpha` each call",
         (lambda alpha: ng.matmul(a, b, alpha=alpha), alphas),
         "`addmm`, with `beta=0`",
         (lambda alpha: torch.addmm(bias, a, b, beta=0, alpha=alpha), alphas),
     )
-    yield _job("`bias`", repeated(lambda: ng.matmul(a, b, bias=bias)), "`addmm`", repeated(torch.addmm, bias, a, b))
-    yield _job(
+    yield job("`bias`", repeated(lambda: ng.matmul(a, b, bias=bias)), "`addmm`", repeated(torch.addmm, bias, a, b))
+    yield job(
         '`bias` and `"gelu"`',
         repeated(lambda: ng.matmul(a, b, bias=bias, epilogue="gelu")),
         "`_addmm_activation`",
         repeated(lambda: torch._addmm_activation(bias, a, b, use_gelu=True)),
     )
-    yield _job(
+    yield job(
         "An epilogue that is a new lambda each call",
         repeated(lambda: ng.matmul(a, b, epilogue=lambda t: max(t, 0.1 * t))),
         "`mm` and `leaky_relu_`",
         repeated(lambda: functional.leaky_relu_(torch.mm(a, b), 0.1)),
     )
-    x, w = _squares(2, torch.float8_e4m3fn)
+    x, w = squares(2, torch.float8_e4m3fn)
     w, (rows, columns) = w.T, (torch.ones(shape, device="cuda") for shape in [(SIZE, 1), (1, SIZE)])
-    yield _job(
+    yield job(
         "FP8, with row and column scales",
         repeated(lambda: ng.matmul(x, w, scale_a=rows, scale_b=columns)),
         "`_scaled_mm`",
@@ -84,54 +83,35 @@ def _fused() -> Iterator[Job]:
 
 
 def _others() -> Iterator[Job]:
-    (a, b), other = _squares(2), torch.cuda.Stream()
+    (a, b), other = squares(2), torch.cuda.Stream()
 
     def on_other() -> Any:
         with torch.cuda.stream(other):
             return torch.mm(a, b)
 
-    yield _job(
+    yield job(
         "`stream=other`", repeated(lambda: ng.matmul(a, b, stream=other)), "`mm` in `stream(other)`", repeated(on_other)
     )
 
-    (tokens,), experts = _squares(1, torch.bfloat16), harness.normal((GROUPS, SIZE, SIZE), torch.bfloat16).mT
+    (tokens,), experts = squares(1, torch.bfloat16), harness.normal((GROUPS, SIZE, SIZE), torch.bfloat16).mT
     offsets = torch.arange(0, SIZE + 1, SIZE // GROUPS, dtype=torch.int32, device="cuda")
-    yield _job(
+    yield job(
         f"`grouped_matmul`, {GROUPS} groups in bfloat16",
         repeated(ng.grouped_matmul, tokens, experts, offsets),
         "`_grouped_mm`",
         repeated(torch._grouped_mm, tokens, experts, offsets[1:]),
     )
 
-    yield _job("`quantize`, blocks of 1 x 128", repeated(ng.quantize, a, FP8, (1, 128)))
+    yield job("`quantize`, blocks of 1 x 128", repeated(ng.quantize, a, FP8, (1, 128)))
     out = ng.quantize(a, FP8, (1, 128))
-    yield _job("The same with `out`", repeated(lambda: ng.quantize(a, FP8, (1, 128), out=out)))
+    yield job("The same with `out`", repeated(lambda: ng.quantize(a, FP8, (1, 128), out=out)))
 
     d, u, g = (harness.normal(shape, torch.float64) for shape in [(8, 8), (512, 8, 8, 8), (6, 512, 8, 8, 8)])
-    yield _job("`spectral.helmholtz(d, u, g)`", repeated(spectral.helmholtz, d, u, g))
-
-
-def _enabled() -> Iterator[Job]:
-    a, b, out = _squares(3)
-    bias, x, weight = b[0].clone(), a[None], torch.nn.Parameter(b)
-    for call, calls in {
-        "`torch.mm(a, b)`": repeated(torch.mm, a, b),
-        "`torch.mm(a, b, out=out)`": repeated(lambda: torch.mm(a, b, out=out)),
-        "`linear(x, w, bias)`": repeated(functional.linear, x, b, bias),
-        "`linear(x, w)`, with autograd": repeated(functional.linear, x, weight),
-    }.items():
-        yield _job(f"{call}, after `enable()`", calls, "The same, before", calls, context=numbagemm.torch.enable)
-
-
-def _linear() -> Iterator[Job]:
-    x, weight = _squares(2)
-    for how, w in ("", weight), (", with autograd", torch.nn.Parameter(weight)):
-        ours, theirs = (repeated(linear, x[None], w) for linear in (numbagemm.torch.linear, functional.linear))
-        yield _job(f"`numbagemm.torch.linear(x, w)`{how}", ours, "`linear`", theirs)
+    yield job("`spectral.helmholtz(d, u, g)`", repeated(spectral.helmholtz, d, u, g))
 
 
 def _readme() -> Iterator[Job]:
     tensors = [harness.normal((rows, 4096), torch.float16) for rows in (2048, 6144)]
     (x, w), (a, b) = (map(LIBRARIES[library], tensors) for library in ("Numba", "CuPy"))
     ours, theirs = repeated(lambda: ng.matmul(x, w, transpose_b=True)), repeated(cupy.ndarray.dot, a, b.T)
-    yield _job("The README's `matmul(x, w, transpose_b=True)`", ours, "`x.dot(w.T)`", theirs, "Numba")
+    yield job("The README's `matmul(x, w, transpose_b=True)`", ours, "`x.dot(w.T)`", theirs, "Numba")
