@@ -81,19 +81,21 @@ def test_indices_in_64_bits(monkeypatch, each_way):
     each_way("akb,jk->bja", operands("akb,jk", extents, F32), lambda way: ways.Product not in map(type, way))
 
 
-TILINGS = [(F32, x) for x in gett.SINGLES] + [(F64, x) for x in gett.DOUBLES]
+TILINGS = [(dtype, x) for dtype in (F32, F64) for x in (*gett.TILINGS[dtype], gett.tilings(dtype, 24, H100)[-1])]
+TILINGS += [(dtype, gett.tilings(dtype, k, H100)[-1]) for dtype in (F32, F64) for k in (8, 16, 32)]
 LAYOUTS = "zakb,zjkc->zabjc", "zabk,zjck->zjcab", "zkab,zcjk->zbcaj"
 
 
 @pytest.mark.hopper
 @pytest.mark.parametrize(
-    ("subscripts", "dtype", "tiling"), some([(x, *y) for x in LAYOUTS for y in TILINGS], 0, len(TILINGS) + 3), ids=str
+    ("subscripts", "dtype", "tiling"), some([(x, *y) for x in LAYOUTS for y in TILINGS], 0, len(TILINGS) + 7), ids=str
 )
 def test_gett(each_way, subscripts, dtype, tiling):
     def wanted(way):
         return len(way) == 1 and getattr(way[0], "tiling", None) == tiling
 
-    for k in 2, 16, 37:
+    lengths = [k for k in (2, 8, 13, 21, 24, 32, 37, 64) if tiling in gett.tilings(dtype, k, H100)]
+    for k in lengths[-2:] + lengths[:1] * bool(GPU):
         extents = {"z": 2, "a": 3, "b": tiling.rows // 2 + 1, "j": 2, "c": tiling.cols // 2 + 3, "k": k}
         each_way(subscripts, operands(subscripts, extents, dtype), wanted)
 
@@ -101,7 +103,8 @@ def test_gett(each_way, subscripts, dtype, tiling):
 @pytest.mark.wide
 @pytest.mark.parametrize(("dtype", "tiling"), TILINGS, ids=str)
 def test_gett_fits_the_registers(dtype, tiling):
-    a, b, out = (dense(shape, dtype) for shape in ((99, 40, 999), (30, 40), (99, 999, 30)))
+    k = 40 if tiling in gett.TILINGS[dtype] else tiling.depth
+    a, b, out = (dense(shape, dtype) for shape in ((99, k, 999), (30, k), (99, 999, 30)))
     extents = (equation := equations.parsed("akb,jk->abj", [a.shape, b.shape])).extents([a.shape, b.shape])
     tensors = [network._tensor(*x, extents) for x in zip("abc", (*equation.inputs, "abj"), (a, b, out), strict=True)]
     (launch,) = gett.Gathering(*tensors, "", "ba", "j", "k", tiling).launches(H100).launches
@@ -130,7 +133,7 @@ def test_every_way(each_way, subscripts, dtype, orders):
         extents = {label: extent // 3 + 1 for label, extent in extents.items()}
 
     def wanted(way):
-        return all(x.tiling == gett.tilings(dtype, H100)[0] for x in way if type(x) is gett.Gathering)
+        return all(x.tiling == gett.TILINGS[dtype][0] for x in way if type(x) is gett.Gathering)
 
     found = each_way(subscripts, operands(subscripts, extents, dtype, orders), wanted)
     assert any(ways.Product in map(type, way) for way in found)

@@ -40,6 +40,7 @@ class Direct(Locating):
     sources: tuple[Codec, ...]
     target: Codec
     number: DType
+    terms: Locator  # of the summed axes
     sums: bool
 
     name = "direct"
@@ -79,7 +80,7 @@ class Direct(Locating):
     @device
     def summand(self, params: DirectParams, at: Any, index: int) -> Any:
         """Past the last term it is zero. It loads that term even so, as a branch would make the loads wait in turn."""
-        more = self.locator.offsets(params.summed_axes, self.locator.within(index, params.terms))
+        more = self.terms.offsets(params.summed_axes, self.locator.within(index, params.terms))
         term = self.term(params, self.integer(at[0] + more[0]), self.integer(at[1] + more[1]))
         return term if index < params.terms else self.number.type(0)
 
@@ -119,8 +120,9 @@ class Loop(NamedTuple):
         locator, codecs = Locator.of(groups, (*sources, target)), tuple([codec(x.dtype) for x in sources])
         counts = map(locator.integer, map(target.count, (kept, summed, part, kept[: kept.index(part)])))
         pointers = tuple([x.pointer for x in sources]), target.pointer
-        params = DirectParams._make((*pointers, *map(locator.parameters, groups), *counts))
-        program = Direct(locator, codecs, codec(target.dtype), self._number, bool(summed))
+        terms = Locator(1, locator.integer) if len(groups[1]) <= 1 else locator  # one axis needs no division
+        params = DirectParams._make((*pointers, locator.parameters(groups[0]), terms.parameters(groups[1]), *counts))
+        program = Direct(locator, codecs, codec(target.dtype), self._number, terms, bool(summed))
         blocks = -(-target.size // (THREADS if summed else THREADS * IN_FLIGHT))
         return LaunchList.of(Launch(program, (params,), blocks, output=target.name))
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ...core.chip import Chip
-from ...core.cost import LAUNCH, OVERLAP, soft_max
+from ...core.cost import LAUNCH, soft_max
 from ...core.dtypes import FLOAT32, FLOAT64, DType
 from ...core.launch import Launch, LaunchList
 from ...isa import moves
@@ -27,28 +27,34 @@ ALIGNMENT = 16  # which lets a thread move 4 words of shared memory at once
 FORMS = {FLOAT32: "b32", FLOAT64: "f64"}
 PADDING = 4  # of each line in shared memory, which spreads a column over the banks
 SLICE = 4  # of K, to which the last step is padded
-# An SM's nanoseconds for a multiply-add of 4 bytes, to load an element and to store one; and a block's for a step.
-MULTIPLY, LOAD, STORE, LATENCY = 0.0056, 0.03, 0.04, 900
+SHORT_K, SHORT_UNIT = 32, 8  # up to this K a tile takes one step, whose depth is a multiple of the second
+# An SM's nanoseconds for a multiply-add, to load a byte and to store one; and a block's for a step. From an H200.
+MULTIPLY, LOAD, STORE, LATENCY = 0.0046, 0.009, 0.023, 840
+SHARPNESS = 6  # of the soft maximum of the SMs' work, their waits and the time of memory
 
 
 class Tiling(NamedTuple):
     rows: int
     cols: int
-    across: int  # the threads that lie across the tile, or on tensor cores the warps
-    tensor_cores: bool = False
+    across: int  # the threads that lie across the tile, or in float64 the warps
     depth: int = 16  # the K of one step
     resident: int = 4
 
 
-SINGLES = (Tiling(256, 24, 4), Tiling(128, 48, 8), Tiling(64, 96, 16))
-DOUBLES = (Tiling(128, 24, 1, True), Tiling(64, 48, 2, True), Tiling(64, 72, 1, True, resident=3))
+TILINGS = {
+    FLOAT32: (Tiling(256, 24, 4, resident=3), Tiling(128, 48, 8), Tiling(64, 96, 16)),
+    FLOAT64: (Tiling(64, 24, 1, depth=32), Tiling(64, 48, 2), Tiling(64, 72, 1, resident=3)),
+}
+SHORT_TILINGS = {FLOAT32: Tiling(64, 96, 16, resident=5), FLOAT64: Tiling(64, 64, 2, resident=5)}
 
 
-def tilings(dtype: DType, chip: Chip) -> tuple[Tiling, ...]:
+def tilings(dtype: DType, k: int, chip: Chip) -> tuple[Tiling, ...]:
     """Where float64 has no fast tensor cores, it is too slow to be bound by memory."""
-    if dtype == FLOAT64 and chip.capability in FAST_CHIPS:
-        return DOUBLES
-    return SINGLES if dtype == FLOAT32 and chip.runs_ptx else ()
+    if dtype not in TILINGS or not chip.runs_ptx or (dtype == FLOAT64 and chip.capability not in FAST_CHIPS):
+        return ()
+    if k > SHORT_K:
+        return TILINGS[dtype]
+    return *TILINGS[dtype][:2], SHORT_TILINGS[dtype]._replace(depth=k + -k % SHORT_UNIT)
 
 
 class GettParams(NamedTuple):
@@ -74,7 +80,11 @@ class Deal:
     rows: int
     cols: int
     by_rows: bool  # whether those neighbours lie in a row
-    run: int = 1  # a thread takes so many adjacent lines in turn
+
+    @property
+    def run(self) -> int:
+        """A thread takes so many adjacent lines in turn, whose offsets it then reads from shared memory at once."""
+        return 1 if self.each % (4 * self.period) else 4
 
     @property
     def each(self) -> int:
@@ -94,8 +104,8 @@ class Deal:
         """The row and column of a thread's element. The compiler shares the division among turns."""
         line, within = divide(int32(thread + turn % self.period * THREADS), int32(self.line))
         later, lines = turn // self.period, self.period * THREADS // self.line
-        line = int32((line + later // self.run * lines) * self.run + later % self.run)
-        return (line, within) if self.by_rows else (within, line)
+        row = line * self.run + (later // self.run * lines * self.run + later % self.run)
+        return (row, int64(within)) if self.by_rows else (int64(within), row)
 
 
 @dataclass(frozen=True)
@@ -103,18 +113,13 @@ class Loader:
     """Brings a tile of `a`, or of the transpose of `b`, to shared memory, padded with zeros along K."""
 
     deal: Deal
-    k_major: bool  # in shared memory
     dtype: DType
-
-    @classmethod
-    def of(cls, rows: int, tiling: Tiling, along_k: bool, dtype: DType) -> "Loader":
-        """CUDA cores read 4 rows at once, so there a thread that transposes takes 4."""
-        run = 4 if along_k and not rows * tiling.depth % (4 * THREADS) else 1
-        return cls(Deal(rows, tiling.depth, along_k, run), along_k and tiling.tensor_cores, dtype)
 
     @property
     def strides(self) -> tuple[int, int]:
-        return (self.deal.cols + PADDING, 1) if self.k_major else (1, self.deal.rows + PADDING)
+        """A thread on CUDA cores reads 4 rows at once. Tensor cores take either order."""
+        k_major = self.deal.by_rows and self.dtype == FLOAT64
+        return (self.deal.cols + PADDING, 1) if k_major else (1, self.deal.rows + PADDING)
 
     @property
     def size(self) -> int:
@@ -134,7 +139,7 @@ class Loader:
         at = tuple(self.address(start, offsets, step, self.deal.place(thread, i)) for i in unroll(self.deal.each))
         for i in unroll(self.deal.each):
             loaded[0] = 0
-            moves.load(loaded, at[i], self.deal.place(thread, i)[1] < left, "global", FORMS[self.dtype])
+            moves.load(loaded, at[i], int32(self.deal.place(thread, i)[1]) < left, "global", FORMS[self.dtype])
             held[i] = loaded[0]
 
     @device
@@ -158,6 +163,7 @@ class Gett(Locating):
     a: Loader
     b: Loader
     out: Deal
+    short: bool  # whether K is one step
 
     name = "gett"
     threads = THREADS
@@ -178,7 +184,7 @@ class Gett(Locating):
     @property
     def out_strides(self) -> tuple[int, int]:
         """Of the result's tile, as it passes through shared memory."""
-        return (self.out.cols + 2, 1) if self.out.by_rows else (1, self.out.rows + PADDING)
+        return (self.out.cols + 2, 1) if self.out.by_rows else (1, self.out.rows + 1)
 
     @property
     def shared_size(self) -> int:
@@ -212,46 +218,51 @@ class Gett(Locating):
             row, col = self.place(thread, i)
             shared[row * self.out_strides[0] + col * self.out_strides[1]] = acc[i]
         cuda.syncthreads()
-        self.store(shared, params.out, out_rows, out_cols, (params.m - top, params.n - left), thread)
+        to = tuple(self.offset(out_rows, out_cols, self.out.place(thread, i)) for i in unroll(self.out.each))
+        for i in unroll(self.out.each):  # padding has made the edge's elements again, and stores them again
+            row, col = self.out.place(thread, i)
+            params.out[to[i]] = shared[row * self.out_strides[0] + col * self.out_strides[1]]
 
     @device
-    def store(self, shared: Any, out: Any, rows: Any, cols: Any, inside: tuple[int, int], thread: int) -> None:
-        """Store the tile, of which so many rows and columns lie `inside` the result."""
-        places, value = tuple(self.out.place(thread, i) for i in unroll(self.out.each)), registers(1, self.number)
-        height, width = int32(min(inside[0], self.out.rows)), int32(min(inside[1], self.out.cols))
-        at = tuple(self.address(out, rows[places[i][0]], cols[places[i][1]]) for i in unroll(self.out.each))
-        for i in unroll(self.out.each):
-            row, col = places[i]
-            value[0] = shared[row * self.out_strides[0] + col * self.out_strides[1]]
-            moves.store(value, at[i], (row < height) & (col < width), "global", FORMS[self.a.dtype])
-
-    @device
-    def address(self, out: Any, down: int, along: int) -> int:
-        shared, own = (along, down) if self.out.by_rows else (down, along)
-        return reinterpret(out, int64) + int64(shared) * self.a.dtype.itemsize + int64(own) * self.a.dtype.itemsize
+    def offset(self, rows: Any, cols: Any, place: tuple[int, int]) -> int:
+        return self.integer(rows[place[0]] + cols[place[1]])
 
     @device
     def sum_tile(self, acc: Any, shared: Any, params: GettParams, a_rows: Any, b_cols: Any, thread: int) -> None:
         a, b = registers(self.a.deal.each, self.number), registers(self.b.deal.each, self.number)
         for i in unroll(self.out.each):
             acc[i] = 0
+        if self.short:  # the accumulators then take the registers of the loads, and more blocks fit on an SM
+            self.a.fetch(a, params.a, a_rows, params.a_step, 0, int32(params.k), thread)
+            self.b.fetch(b, params.b, b_cols, params.b_step, 0, int32(params.k), thread)
+            self.deposit(a, b, shared, thread)
+            self.step(acc, shared, int32(params.k), thread)
+            return
         k, ready = self.integer(0), int32(0)
         while True:  # each turn fetches a step, multiplies the one before, and deposits the step in its place
             left = int32(min(self.integer(params.k - k), self.tiling.depth))
             if left > 0:
                 self.a.fetch(a, params.a, a_rows, params.a_step, k, left, thread)
                 self.b.fetch(b, params.b, b_cols, params.b_step, k, left, thread)
-            part = uint32(0)
-            while part * SLICE < ready:
-                self.multiply(acc, shared, part * SLICE, thread)
-                part = uint32(part + 1)
-            cuda.syncthreads()
+            self.step(acc, shared, ready, thread)
             if left <= 0:
                 break
-            self.a.deposit(a, shared, 0, thread)
-            self.b.deposit(b, shared, self.a.size, thread)
-            cuda.syncthreads()
+            self.deposit(a, b, shared, thread)
             k, ready = self.integer(k + self.tiling.depth), left
+
+    @device
+    def step(self, acc: Any, shared: Any, length: int, thread: int) -> None:
+        first = uint32(0)
+        while first < length:
+            self.multiply(acc, shared, first, thread)
+            first = uint32(first + SLICE)
+        cuda.syncthreads()
+
+    @device
+    def deposit(self, a: Any, b: Any, shared: Any, thread: int) -> None:
+        self.a.deposit(a, shared, 0, thread)
+        self.b.deposit(b, shared, self.a.size, thread)
+        cuda.syncthreads()
 
     @device
     def place(self, thread: int, i: int) -> tuple[int, int]:
@@ -282,6 +293,11 @@ class TensorGett(Gett):
     @property
     def cols(self) -> int:
         return self.tiling.cols // (8 * self.tiling.across)
+
+    @property
+    def out_strides(self) -> tuple[int, int]:
+        """Such that the blocks that a warp writes lie in different banks."""
+        return (self.out.cols | 8, 1) if self.out.by_rows else (1, self.out.rows + 2)
 
     @device
     def corner(self, thread: int) -> tuple[int, int]:
@@ -329,18 +345,24 @@ class Gathering(NamedTuple):
         down, across = out.leading(self.rows, rows), out.leading(self.cols, cols)
         memory = a.traffic(down + self.k) + b.traffic(across + self.k) + out.traffic(down + across)
         steps, blocks = -(-k // tiling.depth), -(-tiles // chip.sm_count)
-        each = rows * cols * ((k + -k % SLICE) * MULTIPLY + STORE)
-        each += (rows + cols) * steps * tiling.depth * LOAD
-        return LAUNCH + soft_max(OVERLAP, memory, max(blocks * each, -(-blocks // tiling.resident) * steps * LATENCY))
+        each = rows * cols * (k + -k % SLICE) * MULTIPLY
+        each += ((rows + cols) * k * LOAD + rows * cols * STORE) * out.dtype.itemsize
+        working, waiting = (
+            blocks * each * math.sqrt(4 / tiling.resident),
+            -(-blocks // tiling.resident) * steps * LATENCY,
+        )
+        return LAUNCH + soft_max(SHARPNESS, memory, working, waiting)
 
     def launches(self, chip: Chip) -> LaunchList:
         a, b, out, *_, tiling = self
         groups = [axes_of(labels, (a, b, out)) for labels in (self.rows, self.cols, self.batch)]
         k, (rows, cols), (count, down, across) = axis_of(self.k, (a, b)), tiling[:2], self._tiles
         locator = Locator.of([*groups, [k]], (a, b, out))
-        first, second = (Loader.of(n, tiling, x.labels[:1] in self.k, x.dtype) for x, n in ((a, rows), (b, cols)))
-        kind = TensorGett if tiling.tensor_cores else Gett
-        program = kind(locator, tiling, first, second, Deal(rows, cols, out.labels[:1] in self.cols))
+        first, second = (
+            Loader(Deal(n, tiling.depth, x.labels[:1] in self.k), x.dtype) for x, n in ((a, rows), (b, cols))
+        )
+        kind, stores = TensorGett if out.dtype == FLOAT64 else Gett, Deal(rows, cols, out.labels[:1] in self.cols)
+        program = kind(locator, tiling, first, second, stores, k.extent <= tiling.depth)
         sizes = map(locator.integer, (out.count(self.rows), out.count(self.cols), k.extent, *k.strides))
         arrays = a.pointer, b.pointer, out.pointer, *map(locator.parameters, groups)
         params, blocks = GettParams._make((*arrays, *sizes, int32(down), int32(across))), count * down * across

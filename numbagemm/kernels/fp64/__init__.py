@@ -21,6 +21,7 @@ from .kernel import SLICE, Doubles
 from .small import ByThread, ByWarp, small_batch_config
 
 FAST_CHIPS = ((8, 0), (9, 0))
+SHORT_K = 512
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Pipelined(Staged):
         return FLOAT64.itemsize * self.stages * (self.tile_m + self.tile_n) * self.tile_k
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
-        rates = TileRates(260, line=6, ends=max(32, self.tile_m // 2), latency=9.5)
+        filling = (self.stages - 2) * self.tile_k  # a deep pipeline is filled even past the end of K
+        rates = TileRates(260, line=6, ends=max(32, self.tile_m // 2, filling), latency=9.5)
         return tile_estimate(problem, self.tile_m, self.tile_n, chip.sm_count, rates)
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
@@ -61,8 +63,14 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
 
 
 def _candidates(problem: Problem, chip: Chip) -> Sequence[Pipelined]:
-    """With a short K, more than two stages would stay empty and keep other blocks off the SM."""
-    return with_repacking([replace(x, stages=2) if problem.k <= 2 * x.tile_k else x for x in CONFIGS], problem)
+    return with_repacking([_fitted(config, problem) for config in CONFIGS], problem)
+
+
+def _fitted(config: Pipelined, problem: Problem) -> Pipelined:
+    """With a short K, a deep pipeline would keep other blocks off the SM, whose work hides a tile's start and end."""
+    if problem.k <= 2 * config.tile_k:
+        return replace(config, stages=2)
+    return replace(config, tile_k=16, stages=4) if config is CONFIGS[1] and problem.k <= SHORT_K else config
 
 
 KERNEL = Kernel("dmma", (Pipelined, ByWarp, ByThread), CONFIGS, _refusal, _candidates, small_batch_config)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from ...collective.interface import Config
 from ...core import dtypes
 from ...core.chip import Chip
-from ...core.cost import BYTE, LAUNCH
+from ...core.cost import LAUNCH
 from ...core.launch import LaunchList
 from ...core.problem import BATCH_AXES, Operand, Problem
 from ...core.tensor_map import TMA_ALIGNMENT
@@ -23,7 +23,9 @@ from ...tensors.tma import L2_LINE
 from ..ranking import estimate
 from ..selection import MatmulJob
 
-WORTH_REORDERING = 0.95  # the share of the time with a row-major result, which another order of its axes must beat
+WORTH_REORDERING = 0.98  # the share of the time with a row-major result, which another order of its axes must beat
+ENDS = 10  # as a length of K: what the start and end of a tile take beyond `matmul`'s estimates, which suit a long K
+MANY_COLUMNS = 1024  # which fill any tile as well as the rows would
 MOST_PADDING = 8  # a copy's lines are padded by at most one part in so many
 
 
@@ -51,11 +53,17 @@ class Product(NamedTuple):
 
     problem: Problem
     target: Tensor
+    memory: float  # the nanoseconds to move each tensor once
     waste: float  # the nanoseconds that partly used sectors add, of which the estimates of `matmul` know nothing
     config_for: Callable[[Problem, Chip], Config]
 
+    @property
+    def floor(self) -> float:
+        return LAUNCH + self.memory + self.waste
+
     def nanoseconds(self, chip: Chip) -> float:
-        return estimate(self.problem, self.config_for(self.problem, chip), chip) + self.waste
+        time = estimate(self.problem, self.config_for(self.problem, chip), chip)
+        return max(time + (time - LAUNCH) * ENDS / max(self.problem.k, 2 * ENDS) + self.waste, self.floor)
 
     def launches(self, chip: Chip) -> LaunchList:
         return MatmulJob(self.problem, None, None).launches_with(self.config_for(self.problem, chip), chip)
@@ -87,7 +95,7 @@ def fastest(a: Tensor, b: Tensor, target: Tensor, free: bool, products: Products
             if (sizes := (step.problem.m, step.problem.n, step.waste)) in planned:
                 continue
             planned.add(sizes)
-            time += step.nanoseconds(chip) - _floor(step)
+            time += step.nanoseconds(chip) - step.floor
         if (time := time * _favour(way, target)) < least:
             best, least = way, time
     return best
@@ -98,15 +106,7 @@ def _favour(way: Way, target: Tensor) -> float:
 
 
 def _without_products(way: Way, chip: Chip) -> float:
-    return sum([_floor(step) if type(step) is Product else step.nanoseconds(chip) for step in way])
-
-
-def _floor(step: Product) -> float:
-    """Less than any kernel should take."""
-    x = step.problem
-    sizes = (x.a, x.m * x.k), (x.b, x.k * x.n), (x.out, x.m * x.n)
-    counts = [size * each.dtype.itemsize * (x.batch_count if all(each.batch_strides) else 1) for each, size in sizes]
-    return LAUNCH + step.waste + BYTE * sum(counts)
+    return sum([step.floor if type(step) is Product else step.nanoseconds(chip) for step in way])
 
 
 def ways(a: Tensor, b: Tensor, target: Tensor, free: bool, products: Products, chip: Chip) -> Iterator[Way]:
@@ -177,9 +177,9 @@ def _product(a: Tensor, b: Tensor, out: Tensor, k: str, products: Products) -> P
     extents, number = tuple([axis.extent for axis in batch]), dtypes.accumulator(a.dtype, b.dtype, out.dtype)
     fast = products.fast and (dtypes.promote(a.dtype, b.dtype) in dtypes.SINGLES or a.dtype in dtypes.FP8)
     problem = Problem(extents, m.extent, n.extent, depth.extent, first, second, third, number, fast=fast)
-    return Product(
-        problem, out, sum([x.traffic(rows + cols + k) - x.traffic(x.strides) for x in tensors]), products.config_for
-    )
+    memory = sum([x.traffic(x.strides) for x in tensors])
+    waste = sum([x.traffic(rows + cols + k) for x in tensors]) - memory
+    return Product(problem, out, memory, waste, products.config_for)
 
 
 def _longest_run(x: Tensor, other: Tensor, out: Tensor) -> str:
@@ -192,5 +192,12 @@ def _gatherings(a: Tensor, b: Tensor, out: Tensor, batch: str, rows: str, cols: 
     """Rows and columns follow the operand's order if it is contiguous along them, and else the result's."""
     if not a.dtype == b.dtype == out.dtype:
         return ()
+    if out.labels[0] in rows and out.count(cols) >= MANY_COLUMNS:  # the kernel stores a little faster along rows
+        a, b, rows, cols = b, a, cols, rows
     rows, cols = (own if x.labels[0] in own else out.among(own) for x, own in ((a, rows), (b, cols)))
-    return tuple([gett.Gathering(a, b, out, batch, rows, cols, k, tiling) for tiling in gett.tilings(out.dtype, chip)])
+    return tuple(
+        [
+            gett.Gathering(a, b, out, batch, rows, cols, k, tiling)
+            for tiling in gett.tilings(out.dtype, out.count(k), chip)
+        ]
+    )
