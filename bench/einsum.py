@@ -43,11 +43,10 @@ def race(case: tccg.Contraction, row_major: bool) -> Row:
     dtype, subscripts = getattr(torch, case.dtype), case.subscripts
     tensors = [harness.normal(shape, dtype) for shape in case.shapes[1:]]
     arrays = [cupy.from_dlpack(x) for x in tensors]
+    laid_out = torch.Tensor.contiguous if row_major else torch.as_tensor
     calls = {
         "CuPy": lambda: cupy.asarray(cupy.einsum(subscripts, *arrays), order="C" if row_major else "K"),
-        "PyTorch": lambda: (torch.Tensor.contiguous if row_major else torch.as_tensor)(
-            torch.einsum(subscripts, *tensors)
-        ),
+        "PyTorch": lambda: laid_out(torch.einsum(subscripts, *tensors)),
         OURS: ours(case, row_major, *tensors),
     }
     exact, errors, in_order = torch.einsum(subscripts, *(x.double() for x in tensors)), {}, []

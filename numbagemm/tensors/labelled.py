@@ -63,14 +63,18 @@ class Tensor(NamedTuple):
         """The first of these labels, through which so many neighbouring indices run."""
         return next((labels[:i] for i in range(len(labels)) if self.count(labels[:i]) >= count), labels)
 
-    def traffic(self, together: Collection[str]) -> float:
-        """The nanoseconds to move it once, if neighbouring threads take only these axes. Memory moves whole sectors."""
-        run = 1
+    def run(self, together: Collection[str]) -> int:
+        """The bytes that lie end to end, if neighbouring threads take only these axes."""
+        count = 1
         for label in self.labels:
-            if label not in together or abs(self.strides[label]) != run:
+            if label not in together or abs(self.strides[label]) != count:
                 break
-            run *= self.extents[label]
-        return BYTE * min(self.size, self.span) * max(self.dtype.itemsize, SECTOR / run)
+            count *= self.extents[label]
+        return count * self.dtype.itemsize
+
+    def traffic(self, together: Collection[str]) -> float:
+        """The nanoseconds to move it once in such runs. Memory moves whole sectors."""
+        return BYTE * min(self.size, self.span) * self.dtype.itemsize * max(1, SECTOR / self.run(together))
 
 
 def merged_labels(labels: str, tensors: Sequence[Tensor]) -> list[str]:

@@ -7,10 +7,12 @@ import pytest
 from support import BF16, C64, C128, F16, F32, F64, GPU, H100, I8, I32, fenced, forget_routes, integers, some
 from support import check_einsum as check
 
+import numbagemm as ng
 from numbagemm.core.views import dense
 from numbagemm.dispatch import choosing, loading
 from numbagemm.kernels.einsum import gett
 from numbagemm.planning.einsum import equations, network, ways
+from numbagemm.planning.selection import choose
 from numbagemm.runtime import compiler
 from numbagemm.tensors import labelled
 
@@ -101,6 +103,14 @@ def test_gett(each_way, subscripts, dtype, tiling):
 
 
 @pytest.mark.wide
+@pytest.mark.parametrize(("arch", "dtype"), [("sm_75", F32), ("sm_80", F64)], ids=str)
+def test_gett_on_older_chips(each_way, arch, dtype):
+    arrays = operands("akb,jk", {"a": 3, "k": 37, "b": 50, "j": 7}, dtype)
+    with ng.emulate(arch):
+        each_way("akb,jk->abj", arrays, lambda way: len(way) == 1 and type(way[0]) is gett.Gathering)
+
+
+@pytest.mark.wide
 @pytest.mark.parametrize(("dtype", "tiling"), TILINGS, ids=str)
 def test_gett_fits_the_registers(dtype, tiling):
     k = 40 if tiling in gett.TILINGS[dtype] else tiling.depth
@@ -167,6 +177,14 @@ def test_only_what_strides_cannot_express_is_copied(subscripts, dtype, kinds):
 def test_a_copy_needs_no_second_copy(dtype):
     *copies, product = steps("akbl,ldkc->abcd", dict.fromkeys("abcdkl", 51), np.dtype(dtype))
     assert len(copies) == 2 and len(product.launches(H100).launches) == 1
+
+
+@pytest.mark.parametrize("dtype", [F16, F32, F64], ids=str)
+def test_a_plain_product_is_that_of_matmul(dtype):
+    for m, n, k in (4096, 4096, 4096), (700, 3000, 1000), (1111, 999, 2048):
+        (step,) = steps("mk,nk->mn", {"m": m, "n": n, "k": k}, dtype)
+        assert (step.problem.m, step.target.labels) == (m, "nm")
+        assert step.launches(H100) == choose(step.problem, H100).launches
 
 
 def test_a_long_chain_reuses_its_workspaces():

@@ -19,6 +19,7 @@ from ...isa import moves
 from ...jit import device, int32, int64, pointer, registers, reinterpret, uint32, unroll
 from ...tensors.indexing import divide
 from ...tensors.labelled import Locating, Locator, Tensor, axes_of, axis_of
+from ...tensors.tma import L2_LINE
 from ...tiles.products import m16n8k4
 from ..fp64 import FAST_CHIPS
 
@@ -30,6 +31,7 @@ SLICE = 4  # of K, to which the last step is padded
 SHORT_K, SHORT_UNIT = 32, 8  # up to this K a tile takes one step, whose depth is a multiple of the second
 # An SM's nanoseconds for a multiply-add, to load a byte and to store one; and a block's for a step. From an H200.
 MULTIPLY, LOAD, STORE, LATENCY = 0.0046, 0.009, 0.023, 840
+SCATTERED = 1.25  # a factor on the time of stores that lie in short runs
 SHARPNESS = 6  # of the soft maximum of the SMs' work, their waits and the time of memory
 
 
@@ -132,10 +134,8 @@ class Loader:
     @device
     def fetch(self, held: Any, data: Any, offsets: Any, step: int, first: int, left: int, thread: int) -> None:
         """Load from `first` along K, of which so many are `left`."""
-        start, loaded = (
-            reinterpret(data, int64) + int64(first) * step * self.dtype.itemsize,
-            registers(1, self.dtype.type),
-        )
+        start = reinterpret(data, int64) + int64(first) * step * self.dtype.itemsize
+        loaded = registers(1, self.dtype.type)
         at = tuple(self.address(start, offsets, step, self.deal.place(thread, i)) for i in unroll(self.deal.each))
         for i in unroll(self.deal.each):
             loaded[0] = 0
@@ -316,10 +316,8 @@ class TensorGett(Gett):
         a = tuple(shared[self.a.slot(top + line + 8 * i, k)] for i in unroll(2 * self.rows))
         b = tuple(shared[self.a.size + self.b.slot(left + line + 8 * i, k)] for i in unroll(self.cols))
         for i in unroll(0, self.out.each, 4):
-            held, row = (acc[i], acc[i + 1], acc[i + 2], acc[i + 3]), i // 4 // self.cols
-            acc[i], acc[i + 1], acc[i + 2], acc[i + 3] = m16n8k4(
-                a[2 * row], a[2 * row + 1], b[i // 4 % self.cols], held
-            )
+            row, col, held = 2 * (i // 4 // self.cols), i // 4 % self.cols, (acc[i], acc[i + 1], acc[i + 2], acc[i + 3])
+            acc[i], acc[i + 1], acc[i + 2], acc[i + 3] = m16n8k4(a[row], a[row + 1], b[col], held)
 
 
 class Gathering(NamedTuple):
@@ -343,14 +341,13 @@ class Gathering(NamedTuple):
         a, b, out, *_, tiling = self
         (rows, cols), k, tiles = tiling[:2], out.count(self.k), math.prod(self._tiles)
         down, across = out.leading(self.rows, rows), out.leading(self.cols, cols)
-        memory = a.traffic(down + self.k) + b.traffic(across + self.k) + out.traffic(down + across)
+        scattering = SCATTERED if out.run(down + across) < 2 * L2_LINE else 1
+        memory = a.traffic(down + self.k) + b.traffic(across + self.k) + out.traffic(down + across) * scattering
         steps, blocks = -(-k // tiling.depth), -(-tiles // chip.sm_count)
         each = rows * cols * (k + -k % SLICE) * MULTIPLY
         each += ((rows + cols) * k * LOAD + rows * cols * STORE) * out.dtype.itemsize
-        working, waiting = (
-            blocks * each * math.sqrt(4 / tiling.resident),
-            -(-blocks // tiling.resident) * steps * LATENCY,
-        )
+        working = blocks * each * math.sqrt(4 / tiling.resident)  # as fewer blocks hide less of each other's waits
+        waiting = -(-blocks // tiling.resident) * steps * LATENCY
         return LAUNCH + soft_max(SHARPNESS, memory, working, waiting)
 
     def launches(self, chip: Chip) -> LaunchList:

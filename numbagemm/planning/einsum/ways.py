@@ -71,11 +71,8 @@ class Product(NamedTuple):
 
 def moved(source: Tensor, target: Tensor, chip: Chip) -> Way:
     """The steps that copy `source` to `target`, and sum the labels that `target` lacks."""
-    if (
-        source.dtype == target.dtype
-        and source.size == target.size
-        and len(axes_of(source.labels, (source, target))) > 1
-    ):
+    permutes = source.size == target.size and len(axes_of(source.labels, (source, target))) > 1
+    if permutes and source.dtype == target.dtype:
         return (Transposition(source, target),)
     return loops((source,), target, chip)
 
@@ -92,7 +89,7 @@ def fastest(a: Tensor, b: Tensor, target: Tensor, free: bool, products: Products
         if time * _favour(way, target) >= least:
             break
         if step := next((step for step in way if type(step) is Product), None):
-            if (sizes := (step.problem.m, step.problem.n, step.waste)) in planned:
+            if (sizes := (*sorted((step.problem.m, step.problem.n)), step.waste)) in planned:  # with fewer copies
                 continue
             planned.add(sizes)
             time += step.nanoseconds(chip) - step.floor
