@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,7 @@ from .definitions import checked
 
 def scale(name: str, value: Any, like: Tensor) -> Tensor | None:
     """The scale as a tensor. A number is written to the device, with no wait."""
-    if not isinstance(value, (int, float)):
+    if not isinstance(value, (int, float, np.integer, np.floating)):
         return optional(name, value)
     if torch.compiler.is_compiling():  # which would compile `new_full` anew for each value
         return like.new_ones((), dtype=torch.float64) * value

@@ -30,9 +30,10 @@ def autocast(x: Tensor) -> Tensor:
 
 
 def _is_weight(x: Tensor) -> bool:
-    """Whether PyTorch would keep the cast of `x`."""
+    """Whether PyTorch would keep the cast of `x`, and we can."""
     leaf = x.dtype == torch.float32 and x.requires_grad and x.is_leaf and not x._is_view()
-    return bool(leaf and torch.is_autocast_cache_enabled() and not torch.is_inference_mode_enabled())
+    apart = torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active()
+    return bool(leaf and torch.is_autocast_cache_enabled() and not apart)
 
 
 def _casts_of_region(x: Tensor) -> _Casts:

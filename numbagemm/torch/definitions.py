@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _dispatch_tls_local_include_set, is_grad_enabled
-from torch.autograd import forward_ad
+from torch._C import _dispatch_tls_local_include_set, _len_torch_function_stack, is_grad_enabled
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 
 from .autocast import autocast
@@ -74,7 +74,7 @@ def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, s
         return below_autograd(*arguments)
 
     def call(*arguments: Any) -> Any:
-        if is_dynamo_compiling() or not _are_plain(arguments):
+        if is_dynamo_compiling() or _is_watched() or not _are_plain(arguments):
             return operator(*arguments)
         return apply(*arguments) if is_tracked(arguments) else run(*arguments)
 
@@ -90,6 +90,11 @@ def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, s
 def is_tracked(arguments: tuple[Any, ...]) -> bool:
     """Whether autograd must record a call with these."""
     return bool(is_grad_enabled()) and True in [getattr(x, "requires_grad", False) for x in arguments]
+
+
+def _is_watched() -> bool:
+    """Whether a profiler or a TorchFunctionMode expects to see the operator."""
+    return bool(profiler._is_profiler_enabled or _len_torch_function_stack())
 
 
 def _are_plain(arguments: tuple[Any, ...]) -> bool:

@@ -50,7 +50,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, activation
 
 def _run_matmul(a: Tensor, b: Tensor) -> Tensor:
     result = repeat("matmul", (a, b))
-    return multiply("matmul", a, b) if result is None else result
+    return multiply("matmul", a, b, may_round=b.ndim > 1) if result is None else result
 
 
 def _run_linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
@@ -92,6 +92,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _save_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     save(ctx, inputs[:3])
     ctx.activation = inputs[3]
+    if ctx.activation:
+        ctx.save_for_backward(*inputs[:3])
 
 
 def _matmul_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -100,9 +102,10 @@ def _matmul_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    if ctx.activation:
-        raise RuntimeError("this `linear` was traced with no gradients, and kept none; trace it with gradients on")
-    (input, weight), needs, grad = ctx.saved_tensors, ctx.needs_input_grad, unbroadcast(grad)
+    (input, weight, *bias), needs = ctx.saved_tensors, ctx.needs_input_grad
+    if ctx.activation:  # `linear` did not foresee backward, as under `vmap` or in an exported program
+        grad = _through(ACTIVATIONS[ctx.activation], _linear(input, weight, *bias, None), grad)
+    grad = unbroadcast(grad)
     rows = _rows(grad)
     return *projected(
         ctx,
@@ -110,6 +113,13 @@ def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _matmul(rows.mT, _rows(input).conj()) if needs[1] else None,
         rows.sum(0) if needs[2] else None,
     ), None
+
+
+def _through(activation: Any, x: Tensor, grad: Tensor) -> Tensor:
+    """The gradient of an activation's input `x`."""
+    differentiable = torch.is_grad_enabled()
+    with torch.enable_grad():
+        return torch.autograd.grad(activation(x.requires_grad_()), x, grad, create_graph=differentiable)[0]
 
 
 def _rows(x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """`enable` and `disable`, which register our kernels for PyTorch's own products, and remove them."""
 
+import collections
 import contextlib
 import threading
 import warnings
@@ -12,8 +13,10 @@ from ..runtime.devices import EMULATED
 from .aten import Override, overloads
 
 _lock = threading.RLock()
-_libraries: dict[str, torch.library.Library] = {}  # that hold our kernels, by dispatch key
-_wait: bool | None = None  # as `enable` was given it, or None if we are disabled
+_requests: dict[object, bool] = {}  # the `wait` of each `enable` that has not been undone
+_libraries: dict[tuple[str, bool], torch.library.Library] = {}  # that hold our kernels, by dispatch key and `wait`
+# PyTorch frees a kernel as it is removed, though another thread may be waiting for the GIL in it. A handle keeps it.
+_recent: collections.deque[object] = collections.deque(maxlen=2048)
 
 
 def enable(wait: bool = True) -> contextlib.AbstractContextManager[object]:
@@ -27,39 +30,46 @@ def enable(wait: bool = True) -> contextlib.AbstractContextManager[object]:
     wait = flag("wait", wait)
     if not hasattr(torch.library, "get_kernel"):
         raise RuntimeError(f"enable needs PyTorch 2.9 or later, and this is {torch.__version__}; upgrade it")
+    with _lock:
+        _requests[request := object()] = wait
+        _update()
     undoing = contextlib.ExitStack()
-    undoing.callback(_set, _set(wait))
+    undoing.callback(_withdraw, request)
     return undoing
 
 
 def disable() -> None:
     """Give PyTorch its own kernels back."""
-    _set(None)
+    _withdraw(*_requests)
 
 
-def _set(wait: bool | None) -> bool | None:
-    """Gives the setting that it replaces."""
-    global _wait
+def _withdraw(*requests: object) -> None:
     with _lock:
-        before, _wait = _wait, wait
-        while wait != before and _libraries:
-            _libraries.popitem()[1]._destroy()
-        if torch.backends.cuda.is_built():
-            _register("CUDA")
-        if EMULATED.get():
-            _register("CPU")
-        return before
+        for request in requests:
+            _requests.pop(request, None)
+        _update()
 
 
-def _register(place: str) -> None:
+def _update() -> None:
+    """Register the kernels that the latest request asks for, and remove any others."""
     with _lock:
-        if _wait is None or place in _libraries:
-            return
-        library = _libraries[place] = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for overload in overloads(place):
-                library.impl(overload, Override(overload, place, _wait).kernel, place, allow_override=True)
+        wait = next(reversed(_requests.values()), None)
+        for key in [key for key in _libraries if key[1] != wait]:
+            _libraries.pop(key)._destroy()
+        # Only `emulate` brings in the host, whose products would else pay for a call into Python.
+        for place, wanted in ("CUDA", torch.backends.cuda.is_built()), ("CPU", EMULATED.get()):
+            if wanted and wait is not None and (place, wait) not in _libraries:
+                _libraries[place, wait] = _registered(place, wait)
 
 
-ON_ENTRY.append(lambda: _register("CPU"))  # no sooner, as products on the host would pay for a call into Python
+def _registered(place: str, wait: bool) -> torch.library.Library:
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for overload in overloads(place):
+            library.impl(overload, Override(overload, place, wait).kernel, place, allow_override=True)
+            _recent.append(torch.library.get_kernel(f"aten::{overload}", place))
+    return library
+
+
+ON_ENTRY.append(_update)

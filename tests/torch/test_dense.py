@@ -7,6 +7,7 @@ import pytest
 from support import some, without_gpu
 from torch_cases import PLACE, FlopCounterMode, Seen, assert_same, tensors, torch
 
+import numbagemm as ng
 from numbagemm.torch import linear, matmul
 from numbagemm.torch.definitions import operand
 from numbagemm.torch.dense import ACTIVATIONS
@@ -122,6 +123,33 @@ def test_an_activation_is_fused_unless_backward_needs_its_input(name, launches):
     torch.testing.assert_close(found, wanted)
 
 
+def test_an_activation_that_was_fused_unawares_still_has_gradients():
+    def network(layer):
+        return lambda x, weight: torch.vmap(lambda each: layer(each, weight.detach()))(x)
+
+    def slope(function):
+        return lambda x, w: torch.autograd.grad(function(x, w).square().sum(), x, create_graph=True)[0]
+
+    x, weight = tensors((2, 4, 8), (16, 8))
+    ours = network(lambda *inputs: linear(*inputs, activation="relu"))
+    theirs = network(lambda *inputs: torch.nn.functional.linear(*inputs).relu())
+    assert_same(slope(ours), slope(theirs), (x, weight.detach()))
+
+
+def test_a_gradient_that_autograd_knows_to_be_zero():
+    def penalty(layer):
+        return lambda x, weight: torch.autograd.grad(layer(x, weight).abs().sum(), x, create_graph=True)[0]
+
+    for ours in linear, lambda x, weight: ng.matmul(x, weight, transpose_b=True):
+        assert_same(penalty(ours), penalty(torch.nn.functional.linear), tensors((3, 4), (5, 4)))
+
+
+def test_vmap_under_autocast():
+    x, weight = tensors((2, 0, 8), (16, 8))
+    with torch.autocast(PLACE, torch.bfloat16):
+        assert torch.vmap(lambda each: linear(each, weight))(x).dtype == torch.bfloat16
+
+
 def test_the_operators_follow_the_precision_setting(launches, precision_setting):
     x, weight = tensors((3, 4), (5, 4))
     for setting, wanted in ("highest", False), ("high", True), ("highest", False):
@@ -129,6 +157,8 @@ def test_the_operators_follow_the_precision_setting(launches, precision_setting)
         launches.clear()
         (linear(x, weight) + matmul(x, weight.mT)).sum().backward()
         assert [call.problem.fast for call in launches] == [wanted] * 6
+        matmul(x, weight[0])
+        assert not launches[-1].problem.fast
 
 
 def test_modes_transforms_and_lazy_tensors_see_an_operator():
@@ -138,6 +168,9 @@ def test_modes_transforms_and_lazy_tensors_see_an_operator():
     with FlopCounterMode(display=False) as counter:
         linear(x, weight).sum().backward()
     assert counter.get_total_flops() == 3 * 2 * 3 * 4 * 5
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        linear(x, weight)
+    assert "numbagemm::linear" in [event.name for event in profile.events()]
     assert linear(x._neg_view(), weight).equal(-expected)
     assert torch.vmap(linear, (0, None))(x[None], weight)[0].equal(expected)
     assert linear(x.to("meta"), weight.to("meta")).shape == (3, 5)

@@ -263,6 +263,11 @@ def test_enable_undoes_itself_to_what_was_before_and_disable_restores_everything
     assert not is_ours() and table() == before
     enable(), enable(), disable(), disable()
     assert not is_ours() and table() == before
+    first, second = enable(), enable()  # as the blocks of two threads may overlap
+    first.close()
+    assert is_ours()
+    second.close()
+    assert not is_ours()
     with pytest.raises(TypeError, match="wait='no'"):
         enable(wait="no")
 

@@ -124,6 +124,8 @@ class Torch(Library):
         if not placed or array.layout != self._torch.strided or array.is_nested:
             layout = "nested" if array.is_nested else array.layout
             raise TypeError(f"{name} is a {layout} tensor on {array.device}; pass a dense one on the GPU")
+        if array._is_zerotensor() and not written:  # as autograd passes for some gradients
+            array = self._torch.zeros(array.shape, dtype=array.dtype, device=array.device)
         if not _has_memory(array):
             raise TypeError(
                 f"{name} is a {type(array).__name__} with no memory of its own; pass a plain tensor, or use "
