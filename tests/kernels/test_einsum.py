@@ -10,7 +10,7 @@ from support import check_einsum as check
 import numbagemm as ng
 from numbagemm.core.views import dense
 from numbagemm.dispatch import choosing, loading
-from numbagemm.kernels.einsum import gett
+from numbagemm.kernels.einsum import gathering
 from numbagemm.planning.einsum import equations, network, ways
 from numbagemm.planning.selection import choose
 from numbagemm.runtime import compiler
@@ -83,8 +83,10 @@ def test_indices_in_64_bits(monkeypatch, each_way):
     each_way("akb,jk->bja", operands("akb,jk", extents, F32), lambda way: ways.Product not in map(type, way))
 
 
-TILINGS = [(dtype, x) for dtype in (F32, F64) for x in (*gett.TILINGS[dtype], gett.tilings(dtype, 24, H100)[-1])]
-TILINGS += [(dtype, gett.tilings(dtype, k, H100)[-1]) for dtype in (F32, F64) for k in (8, 16, 32)]
+TILINGS = [
+    (dtype, x) for dtype in (F32, F64) for x in (*gathering.TILINGS[dtype], gathering.tilings(dtype, 24, H100)[-1])
+]
+TILINGS += [(dtype, gathering.tilings(dtype, k, H100)[-1]) for dtype in (F32, F64) for k in (8, 16, 32)]
 LAYOUTS = "zakb,zjkc->zabjc", "zabk,zjck->zjcab", "zkab,zcjk->zbcaj"
 
 
@@ -96,7 +98,7 @@ def test_gett(each_way, subscripts, dtype, tiling):
     def wanted(way):
         return len(way) == 1 and getattr(way[0], "tiling", None) == tiling
 
-    lengths = [k for k in (2, 8, 13, 21, 24, 32, 37, 64) if tiling in gett.tilings(dtype, k, H100)]
+    lengths = [k for k in (2, 8, 13, 21, 24, 32, 37, 64) if tiling in gathering.tilings(dtype, k, H100)]
     for k in lengths[-2:] + lengths[:1] * bool(GPU):
         extents = {"z": 2, "a": 3, "b": tiling.rows // 2 + 1, "j": 2, "c": tiling.cols // 2 + 3, "k": k}
         each_way(subscripts, operands(subscripts, extents, dtype), wanted)
@@ -107,17 +109,17 @@ def test_gett(each_way, subscripts, dtype, tiling):
 def test_gett_on_older_chips(each_way, arch, dtype):
     arrays = operands("akb,jk", {"a": 3, "k": 37, "b": 50, "j": 7}, dtype)
     with ng.emulate(arch):
-        each_way("akb,jk->abj", arrays, lambda way: len(way) == 1 and type(way[0]) is gett.Gathering)
+        each_way("akb,jk->abj", arrays, lambda way: len(way) == 1 and type(way[0]) is gathering.Gathering)
 
 
 @pytest.mark.wide
 @pytest.mark.parametrize(("dtype", "tiling"), TILINGS, ids=str)
 def test_gett_fits_the_registers(dtype, tiling):
-    k = 40 if tiling in gett.TILINGS[dtype] else tiling.depth
+    k = 40 if tiling in gathering.TILINGS[dtype] else tiling.depth
     a, b, out = (dense(shape, dtype) for shape in ((99, k, 999), (30, k), (99, 999, 30)))
     extents = (equation := equations.parsed("akb,jk->abj", [a.shape, b.shape])).extents([a.shape, b.shape])
     tensors = [network._tensor(*x, extents) for x in zip("abc", (*equation.inputs, "abj"), (a, b, out), strict=True)]
-    (launch,) = gett.Gathering(*tensors, "", "ba", "j", "k", tiling).launches(H100).launches
+    (launch,) = gathering.Gathering(*tensors, "", "ba", "j", "k", tiling).launches(H100).launches
     assert " 0 bytes spill stores" in compiler.link(launch, H100, "cubin")[1]
 
 
@@ -143,7 +145,7 @@ def test_every_way(each_way, subscripts, dtype, orders):
         extents = {label: extent // 3 + 1 for label, extent in extents.items()}
 
     def wanted(way):
-        return all(x.tiling == gett.TILINGS[dtype][0] for x in way if type(x) is gett.Gathering)
+        return all(x.tiling == gathering.TILINGS[dtype][0] for x in way if type(x) is gathering.Gathering)
 
     found = each_way(subscripts, operands(subscripts, extents, dtype, orders), wanted)
     assert any(ways.Product in map(type, way) for way in found)

@@ -15,7 +15,7 @@ from ...core.cost import LAUNCH
 from ...core.launch import LaunchList
 from ...core.problem import BATCH_AXES, Operand, Problem
 from ...core.tensor_map import TMA_ALIGNMENT
-from ...kernels.einsum import gett
+from ...kernels.einsum import gathering
 from ...kernels.einsum.direct import loops
 from ...kernels.einsum.transpose import Transposition
 from ...tensors.labelled import Axis, Tensor, axes_of, axis_of, merged_labels
@@ -194,7 +194,7 @@ def _gatherings(a: Tensor, b: Tensor, out: Tensor, batch: str, rows: str, cols: 
     rows, cols = (own if x.labels[0] in own else out.among(own) for x, own in ((a, rows), (b, cols)))
     return tuple(
         [
-            gett.Gathering(a, b, out, batch, rows, cols, k, tiling)
-            for tiling in gett.tilings(out.dtype, out.count(k), chip)
+            gathering.Gathering(a, b, out, batch, rows, cols, k, tiling)
+            for tiling in gathering.tilings(out.dtype, out.count(k), chip)
         ]
     )
