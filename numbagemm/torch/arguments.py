@@ -1,4 +1,4 @@
-"""How the scaled and grouped operators take scales and types, and the type of their result."""
+"""How the operators take scales and types, and the type of their result."""
 
 from typing import Any
 

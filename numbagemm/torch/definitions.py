@@ -46,7 +46,7 @@ def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, s
         blank: Makes an empty result, for tracing.
         backward, save: Are as the `backward` and `setup_context` of an `autograd.Function`.
     """
-    LIBRARY.define((name := name.removeprefix("numbagemm::")) + schema, tags=torch.Tag.pt2_compliant_tag)
+    LIBRARY.define(name + schema, tags=torch.Tag.pt2_compliant_tag)
     operator = getattr(torch.ops.numbagemm, name).default
     defaults = tuple(each.default_value for each in operator._schema.arguments)  # which the dispatcher leaves out
 

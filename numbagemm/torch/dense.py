@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.flop_counter import register_flop_formula
 
-from ..core import dtypes
 from ..dispatch.autograd.gradients import operand_gradients, projected, save, unbroadcast
+from .arguments import result_type
 from .definitions import define, is_tracked, operand
 from .shortcuts import multiply, repeat
 
@@ -76,8 +76,7 @@ def _like_product(a: Tensor, b: Tensor) -> Tensor:
             f"a has shape {tuple(a.shape)} and b has shape {tuple(b.shape)}; pass (..., K) and (..., K, N)"
         )
     shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
-    dtype = dtypes.default_result(dtypes.checked("a", a.dtype), dtypes.checked("b", b.dtype))
-    return a.new_empty(shape, dtype=getattr(torch, dtype.name))
+    return a.new_empty(shape, dtype=result_type(a, b, None))
 
 
 def _like_linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:

@@ -58,7 +58,7 @@ def _run(a: Tensor, b: Tensor, offsets: Tensor, bias: Any, scale_a: Any, scale_b
     transpose_b, out_dtype, precision = options
     return plain_grouped_matmul(
         a, b, offsets, transpose_b=transpose_b, bias=bias, scale_a=scale_a, scale_b=scale_b, out_dtype=out_dtype,
-        precision=pytorchs_precision(a) if precision is None else precision,
+        precision=pytorchs_precision(a.dtype) if precision is None else precision,
     )  # fmt: skip
 
 
@@ -93,7 +93,7 @@ def _gradients(ctx: Any, grad: Tensor, needs: Sequence[bool]) -> tuple[Tensor | 
 
 def _run_gradient(a: Tensor, b: Tensor, offsets: Tensor, out_dtype: torch.dtype | None, precision: Any) -> Tensor:
     """The products of backward: in groups of rows if `b` is a stack, and else in groups along K."""
-    return gradient_product(a, b, ONE, precision or pytorchs_precision(a), offsets, out_dtype)
+    return gradient_product(a, b, ONE, precision or pytorchs_precision(a.dtype), offsets, out_dtype)
 
 
 def _like_gradient(a: Tensor, b: Tensor, offsets: Tensor, out_dtype: torch.dtype | None, precision: Any) -> Tensor:

@@ -16,9 +16,9 @@ _is_guarded.restype = ctypes.c_bool
 _setting = getattr(torch._C, "_get_fp32_precision_getter", None)  # from PyTorch 2.9, where `allow_tf32` may raise
 
 
-def precision(x: Any) -> str:
-    """For a tensor or a type: "fast" if PyTorch would now round it to TF32, and else "full"."""
-    if getattr(x, "dtype", x) not in SINGLES:
+def precision(dtype: torch.dtype) -> str:
+    """It is "fast" if PyTorch would now round this type to TF32, and else "full"."""
+    if dtype not in SINGLES:
         return "full"
     allowed = _setting("cuda", "matmul") == "tf32" if _setting else torch.backends.cuda.matmul.allow_tf32
     return "fast" if allowed and not _is_guarded() else "full"

@@ -75,7 +75,7 @@ def multiply(
     if c_is_bias and c is not None:
         more, c, beta = {"bias": c[..., :1, :] if c.ndim > 1 else c}, None, None
     # The key has the precision of the last tensor's type.
-    rounding = precision(a) if may_round and a.dtype == b.dtype == tensors[-1].dtype else "full"
+    rounding = precision(a.dtype) if may_round and a.dtype == b.dtype == tensors[-1].dtype else "full"
 
     def run(kernel: str | None = None, **how: Any) -> Any:
         product = product_for(False, transpose_b, out_dtype, kernel, None, rounding)

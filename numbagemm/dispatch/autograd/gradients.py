@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 
 
-def save(ctx: Any, inputs: tuple[Any, ...]) -> None:
+def save(ctx: Any, inputs: tuple[Any, ...], *also: Tensor) -> None:
     """Save what backward needs. An operand is saved only if the other operand requires a gradient."""
     a, b, *_ = inputs
-    ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
+    ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None, *also)
     ctx.operands = [x is not None and (x.shape, x.is_complex()) for x in inputs]
 
 
@@ -22,6 +22,11 @@ def operand_gradients(
         _summed(multiply, grad, (b if b.ndim > 1 else b[:, None]).mH, shapes[0]) if needs[0] else None,
         _summed(multiply, (a if a.ndim > 1 else a[None]).mH, grad, shapes[1]) if needs[1] else None,
     )
+
+
+def transposed(pair: Any, flips: tuple[bool, bool]) -> list[Any]:
+    """The two tensors, either of which may be None, with the last two axes swapped where `flips` says."""
+    return [x.mT if flip and x is not None else x for x, flip in zip(pair, flips, strict=True)]
 
 
 def as_matrices(grad: Tensor, shapes: Any) -> Tensor:

@@ -10,16 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .gradients import projected, unbroadcast
+from .gradients import projected, transposed, unbroadcast
+from .gradients import save as save_operands
 
 Multiply = Callable[[Tensor, Tensor, Tensor, Any], Tensor]
 """`(a, b, offsets, out_dtype)` gives a grouped product of either kind."""
 
 
 def save(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, offsets: Tensor, flips: tuple[bool, bool]) -> None:
-    """Save what backward needs. An operand is saved only if the other operand requires a gradient."""
-    ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None, offsets)
-    ctx.operands = [x is not None and (x.shape, x.is_complex()) for x in (a, b, bias)]
+    save_operands(ctx, (a, b, bias), offsets)
     ctx.flips, ctx.b_by_columns = flips, bool(b.stride(-1 if flips[1] else -2) == 1)
 
 
@@ -28,7 +27,7 @@ def gradients(
 ) -> tuple[Tensor | None, ...]:
     """Those of `a`, `b` and the bias. `multiply` may apply a factor of the product, which `unscaled` leaves out."""
     *operands, offsets = ctx.saved_tensors
-    (a, b), grad, offsets = _flipped(operands, ctx.flips), unbroadcast(grad), offsets.to(grad.device)
+    (a, b), grad, offsets = transposed(operands, ctx.flips), unbroadcast(grad), offsets.to(grad.device)
     grad_a = grad_b = None
     if needs[0]:
         grad_a = multiply(grad, b.mH, offsets, None) if b.ndim == 3 else multiply(b.conj(), grad.mT, offsets, None).mT
@@ -37,11 +36,7 @@ def gradients(
     elif needs[1]:
         grad_b = multiply(a.mH, grad, offsets, None)
     grad_bias = _bias_gradient(grad, offsets, ctx.operands[2][0], unscaled) if needs[2] else None
-    return projected(ctx, *_flipped((grad_a, grad_b), ctx.flips), grad_bias)
-
-
-def _flipped(pair: Any, flips: tuple[bool, bool]) -> list[Any]:
-    return [x.mT if flip and x is not None else x for x, flip in zip(pair, flips, strict=True)]
+    return projected(ctx, *transposed((grad_a, grad_b), ctx.flips), grad_bias)
 
 
 def _bias_gradient(grad: Tensor, offsets: Tensor, shape: Any, multiply: Multiply) -> Tensor:

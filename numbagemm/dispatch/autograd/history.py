@@ -11,7 +11,7 @@ from torch import Tensor
 from ...planning.einsum.equations import Equation
 from . import grouped, no_gradient
 from .contraction import Contraction
-from .gradients import as_matrices, operand_gradients, projected, save
+from .gradients import as_matrices, operand_gradients, projected, save, transposed
 
 
 def record(inputs: Mapping[str, Any], outputs: Mapping[str, Any], updated: Container[str], derivative: Any) -> None:
@@ -51,13 +51,13 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         flips, alpha, beta, precision, matmul = ctx.derivative
         multiply = functools.partial(matmul, alpha=alpha.conjugate(), precision=precision)
-        a, b = (x.mT if flip and x is not None else x for x, flip in zip(ctx.saved_tensors, flips, strict=True))
+        a, b = transposed(ctx.saved_tensors, flips)
         shapes, (*needs, needs_c, needs_bias) = [x and x[0] for x in ctx.operands], ctx.needs_input_grad[2:]
         flipped = [(*x[:-2], x[-1], x[-2]) if flip else x for x, flip in zip(shapes, flips, strict=False)]
         grads = operand_gradients(multiply, grad, (a, b), flipped, needs)
         return None, None, *projected(
             ctx,
-            *(x.mT if flip and x is not None else x for x, flip in zip(grads, flips, strict=True)),
+            *transposed(grads, flips),
             (beta.conjugate() * grad).sum_to_size(shapes[2]) if needs_c else None,
             as_matrices(grad, shapes).sum_to_size(shapes[3]) if needs_bias else None,
         )  # fmt: skip
