@@ -25,6 +25,7 @@ class Operand:
     offset: int = 0  # the bytes from the start of the named array to its own
     padded: bool = False  # whether zeros fill each contiguous line up to 16 bytes, as in a copy
     interleaved: bool = False  # whether its rows (for `b`, columns) are real and imaginary parts in turn
+    conjugated: bool = False  # whether the product takes the conjugates of the complex numbers that it holds
 
     @classmethod
     def row_major(cls, name: str, dtype: DType, batch: tuple[int, ...], rows: int, cols: int) -> "Operand":
@@ -122,6 +123,7 @@ class Problem:
 
     # What the passes of `lowering` have done to it.
     fold: Fold | None = None
+    origin: tuple[int, ...] = ()  # of a panel: the caller's coordinates of its first element, the batch's first
     swapped: bool = False  # its rows are the caller's columns
     complex_as_real: bool = False  # `a` and `b` are real, and `m` and `n` are twice those of the complex `out`
     pieces: Originals | None = None  # `a` and `b` are the bfloat16 pieces of these
