@@ -25,6 +25,8 @@ def matmul(
     *,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    conj_a: bool = False,
+    conj_b: bool = False,
     alpha: complex = ONE,
     beta: complex | None = None,
     c: Any = None,
@@ -50,6 +52,7 @@ def matmul(
         a, b: Numba, CuPy, PyTorch, JAX or NumPy arrays, with any strides.
         out: Where to store the result. By default it is a new array of the kind of `a`.
         transpose_a, transpose_b: Swap the last two axes of that array and of its scale, with no copy.
+        conj_a, conj_b: Take the complex conjugate of that array, with no copy. A real array stays as it is.
         alpha: Scales the product.
         beta: Scales `c`. It defaults to 1 if `c` is given, else to 0, and then `c` is never read.
         c: Broadcasts to the result, and defaults to `out`.
@@ -72,12 +75,14 @@ def matmul(
         bias is scale_a is scale_b is scale_out is amax is None and type(epilogue_args) is tuple and not epilogue_args
     ):
         more = fused_values(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
-    product = product_for(transpose_a, transpose_b, out_dtype, kernel, config, precision)
+    product = product_for(transpose_a, transpose_b, out_dtype, kernel, config, precision, conj_a, conj_b)
     return product.run(a, b, out, c, alpha, beta, stream, more, function)
 
 
 DEFAULTS: Mapping[str, Any] = inspect.unwrap(matmul).__kwdefaults__
-_fixed = operator.itemgetter("transpose_a", "transpose_b", "out_dtype", "kernel", "config", "precision")
+_fixed = operator.itemgetter(
+    "transpose_a", "transpose_b", "out_dtype", "kernel", "config", "precision", "conj_a", "conj_b"
+)
 _fused = operator.itemgetter("bias", "scale_a", "scale_b", "scale_out", "amax", "epilogue_args")
 
 

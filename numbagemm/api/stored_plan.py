@@ -18,9 +18,10 @@ from ..jit.snapshots import Snapshot, snapshot
 from ..kernels.registry import KERNELS
 from ..planning.stored import plain, restored
 
-FORMAT = 5
+FORMAT = 6
 PYTHON = "{}.{}".format(*sys.version_info)
 AS_THEY_ARE = ("alpha", "beta", "has_c", "more", "registers", "copies", "why", "named")
+OF_SIGNATURE = ("writable", "scaled", "whole", "lazy_conjugates", "one_address")
 
 
 class PlanState(NamedTuple):
@@ -42,15 +43,14 @@ class PlanState(NamedTuple):
         return {name: getattr(self, name) for name in AS_THEY_ARE} | {
             "format": FORMAT,
             "transposes": options.transposes,
+            "conjugates": options.conjugates,
             "out_dtype": str(options.out_dtype),
             "kernel": options.kernel,
             "config": plain(options.config),
             "epilogue": (PYTHON, cloudpickle.dumps(function.plain())) if isinstance(function, Snapshot) else function,
             "fast": options.fast,
             "layouts": {name: (x.address, x.shape, x.strides, x.dtype.name) for name, x in signature.layouts.items()},
-            "writable": signature.writable,
-            "scaled": signature.scaled,
-            "whole": signature.whole,
+            **{name: getattr(signature, name) for name in OF_SIGNATURE},
             "chip": (chip.name, chip.capability, chip.sm_count, chip.runs_ptx),
         }
 
@@ -63,6 +63,8 @@ class PlanState(NamedTuple):
             stored = stored | {"named": True}
         if stored["format"] < 4:  # when every epilogue took floats. Formats 3 and 5 gave Configs fields with defaults.
             stored = stored | {"whole": False}
+        if stored["format"] < 6:  # when no kernel conjugated, and no product was seen to be symmetric
+            stored = stored | {"conjugates": (False, False), "lazy_conjugates": (False, False), "one_address": False}
         options = Options(
             stored["transposes"],
             SUPPORTED[stored["out_dtype"]],
@@ -71,9 +73,10 @@ class PlanState(NamedTuple):
             _function(*stored["epilogue"]) if isinstance(stored["epilogue"], tuple) else stored["epilogue"],
             stored["fast"],
             scaled=stored["alpha"] is not None,
+            conjugates=stored["conjugates"],
         )
         layouts = {name: _layout(*fields) for name, fields in stored["layouts"].items()}
-        signature = Signature(layouts, stored["writable"], stored["scaled"], stored["whole"])
+        signature = Signature(layouts, *(stored[name] for name in OF_SIGNATURE))
         return cls(options, signature, Chip(*stored["chip"]), *(stored[name] for name in AS_THEY_ARE))
 
 

@@ -37,6 +37,7 @@ class Options(NamedTuple):
     function: Any
     fast: bool
     scaled: bool = False  # compile `alpha` in even while it is 1
+    conjugates: tuple[bool, bool] = (False, False)
 
 
 def checked_options(
@@ -46,12 +47,17 @@ def checked_options(
     kernel: Any,
     config: Any,
     precision: Any = "full",
+    conj_a: Any = False,
+    conj_b: Any = False,
 ) -> Options:
     transposes = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
+    conjugates = flag("conj_a", conj_a), flag("conj_b", conj_b)
     dtype = None if out_dtype is None else dtypes.checked("out_dtype", out_dtype)
     if not isinstance(precision, str) or precision not in PRECISIONS:
         raise ValueError(f"precision={precision!r} is unknown; use 'full' or 'fast'")
-    return Options(transposes, dtype, requested(kernel, config), config, None, precision == "fast")
+    return Options(
+        transposes, dtype, requested(kernel, config), config, None, precision == "fast", conjugates=conjugates
+    )
 
 
 def fused_values(
@@ -93,10 +99,14 @@ class Signature(NamedTuple):
     writable: list[str]  # of the epilogue's arrays
     scaled: bool
     whole: bool = False  # whether the epilogue takes and gives integers
+    lazy_conjugates: tuple[bool, bool] = (False, False)  # whether the memory of `a`, and of `b`, holds its conjugate
+    one_address: bool = False  # whether `a` and `b` start at the same one
 
     def described(self, options: Options, more: Mapping[str, Any]) -> tuple[Problem, View]:
         a, b, out, c = self.layouts["a"], self.layouts["b"], self.layouts.get("out"), self.layouts.get("c")
-        return describe(a, b, out, c, options.transposes, options.out_dtype, self.scaled, self._terms(options, more))
+        conjugates = options.conjugates[0] != self.lazy_conjugates[0], options.conjugates[1] != self.lazy_conjugates[1]
+        terms = self._terms(options, more)
+        return describe(a, b, out, c, options.transposes, options.out_dtype, self.scaled, terms, conjugates)
 
     def _terms(self, options: Options, more: Mapping[str, Any]) -> Fused:
         if not more and options.function is None:
@@ -121,6 +131,7 @@ class Derivative(NamedTuple):
     """What autograd needs of a product that has no more than a bias, and either `c` or groups."""
 
     transposes: tuple[bool, bool]
+    conjugates: tuple[bool, bool]
     alpha: Any
     beta: Any
     precision: str
@@ -131,6 +142,8 @@ class MatmulCall(Call):
     job: MatmulJob
     signature: Signature
     problem: Problem
+
+    conjugable = ("a", "b")
 
     def __init__(
         self,
@@ -175,11 +188,11 @@ class MatmulCall(Call):
         writable = [name for name in extras if not self.copies.get(name, "").startswith("overlaps")]
         self._may_be_whole = options.function is not None and not self._factors and _are_whole(self.layouts)
         self._integers = _are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
+        lazy, one_address = ("a" in self.lazy_conjugates, "b" in self.lazy_conjugates), self.coincide("a", "b")
         for function in functions:
             self._options = options._replace(function=function)
-            self.signature = Signature(
-                self.layouts, writable, scaled, self._integers and self._keeps_integers(function)
-            )
+            whole = self._integers and self._keeps_integers(function)
+            self.signature = Signature(self.layouts, writable, scaled, whole, lazy, one_address)
             if self._compiles(given):
                 if function is not functions[0]:
                     function.keep_values_compiled_in()
@@ -242,7 +255,8 @@ class MatmulCall(Call):
         if not self._multiply:
             return None
         alpha, beta, _ = self._linear(self._numbers | dict(numbers or {}))
-        return Derivative(self._options.transposes, alpha, beta, PRECISIONS[self._options.fast], self._multiply)
+        options = self._options
+        return Derivative(options.transposes, options.conjugates, alpha, beta, PRECISIONS[options.fast], self._multiply)
 
     def _keeps_integers(self, function: Any) -> bool:
         if not isinstance(function, Snapshot):

@@ -71,12 +71,12 @@ def gradient_product(a: Any, b: Any, alpha: Any, precision: str, offsets: Any = 
     If `b` is one matrix they cut K, and each group has a matrix of the result: `a[:, start:stop] @ b[start:stop]`.
     """
     groups = {} if offsets is None else {"offsets" if len(b.shape) == 3 else "k_offsets": offsets}
-    product = product_for(False, False, out_dtype, None, None, precision)
+    product = product_for(False, False, out_dtype, None, None, precision, False, False)
     return product.run(a, b, None, None, alpha, None, None, groups, None)
 
 
 def product_for(*options: Any) -> Product:
-    """The Product for `transpose_a`, `transpose_b`, `out_dtype`, `kernel`, `config` and `precision`."""
+    """The Product for the arguments of `checked_options`."""
     try:
         return _PRODUCTS[options]
     except KeyError:

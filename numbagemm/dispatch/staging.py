@@ -22,12 +22,15 @@ class Staging:
     result: View
     stream: int
 
+    conjugable: Collection[str] = ()  # the arrays that kernels can conjugate as they read them
+
     def __init__(self, given: Mapping[str, Any], unread: Collection[str], updated: Collection[str]) -> None:
         """The arrays that are `unread` are only checked.
 
         Kernels may change any part of the arrays that are `updated`, so one of those on the host is copied both ways.
         """
         self.stand_ins: dict[str, Any] = {}  # for arrays that could not be viewed as they came
+        self.lazy_conjugates: set[str] = set()  # the `conjugable` arrays whose views hold their conjugates
         self._updated = [name for name in updated if name in given]
         found = {name: self._settled(name, array) for name, array in given.items()}
         self.on_host = {name: x for name, x in found.items() if not isinstance(x, View)}
@@ -69,12 +72,16 @@ class Staging:
                 yield written, name, _is_in_place(name, self.layouts[name], written, self.layouts[written])
 
     def overlap(self, first: str, second: str) -> bool:
-        """Whether two arrays share memory.
+        """Whether two arrays share memory."""
+        return self._original(first).overlaps(self._original(second))
 
-        For a NumPy array it asks the original, as the view may be that of a copy.
-        """
-        views = (memory.host_view(self.on_host[x]) if x in self.on_host else self.views[x] for x in (first, second))
-        return View.overlaps(*views)
+    def coincide(self, first: str, second: str) -> bool:
+        """Whether two arrays start at one address."""
+        return self._original(first).address == self._original(second).address
+
+    def _original(self, name: str) -> View:
+        """The view of a NumPy array may be that of a copy, and this never is."""
+        return memory.host_view(self.on_host[name]) if name in self.on_host else self.views[name]
 
     def _copy_together(self, *names: str) -> None:
         for name in names:
@@ -90,7 +97,11 @@ class Staging:
 
     def _settled(self, name: str, given: Any) -> np.ndarray | View:
         """The argument as a NumPy array, or as the view of a device array."""
-        array = LIBRARIES[type(given)].settled(name, given, name in OUTPUTS)
+        library = LIBRARIES[type(given)]
+        if name in self.conjugable and library.is_lazy_conjugate(given):
+            self.lazy_conjugates.add(name)
+            given = given.conj()  # a plain view of the same memory
+        array = library.settled(name, given, name in OUTPUTS)
         if type(array) is np.ndarray:
             return array
         if array is not given:

@@ -49,6 +49,7 @@ def copied(
 
     batch = tuple(extent if stride else 1 for extent, stride in zip(lines.batch, x.batch_strides, strict=True))
     name = f"{x.name} {program.verb}"
-    copy = replace(Operand.row_major(name, dtype, batch, lines.rows, pitch // dtype.itemsize), padded=True)
+    copy = Operand.row_major(name, dtype, batch, lines.rows, pitch // dtype.itemsize)
+    copy = replace(copy, padded=True, conjugated=x.conjugated)  # no program conjugates, so the product still must
     workspace = Workspace(name, math.prod(batch) * lines.rows * pitch, purpose)
     return copy, Copy(program, x, batch, lines.rows, lines.length, pitch, workspace, needs.pdl)

@@ -1,6 +1,7 @@
 """NumPy's rules for `matmul`: checks a call's arrays, and reduces them to a Problem."""
 
 import itertools
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core import dtypes
@@ -35,6 +36,7 @@ def describe(
     out_dtype: Any = None,
     scaled: bool = False,
     terms: Fused = Fused(),  # noqa: B008
+    conjugates: tuple[bool, bool] = (False, False),
 ) -> tuple[Problem, View]:
     """The Problem, and the layout of the result: `out`, or the array to make in its place."""
     dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms)
@@ -80,6 +82,9 @@ def describe(
 
     extents, kept = merged(batch, list(strides.values()))
     operands = {name: operand(name, view, strides[name], kept) for name, view in views.items() if view}
+    for name, conjugate in zip("ab", conjugates, strict=True):
+        if conjugate and operands[name].dtype.kind == "c":
+            operands[name] = replace(operands[name], conjugated=True)
     scales = {name: Scale(operands.pop(name), span) for name, span in spans.items()}
     for name, view in ("offsets", terms.offsets), ("k_offsets", terms.k_offsets):
         if view:

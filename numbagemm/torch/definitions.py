@@ -80,6 +80,7 @@ def define(name: str, schema: str, run: Any, blank: Any, backward: Any = None, s
 
     for place in "CUDA", "CPU":
         LIBRARY.impl(name, unseen_by_dynamo(run), place)
+    LIBRARY.impl(name, torch.library.fallthrough_kernel, "Conjugate")  # or PyTorch would copy each lazy conjugate
     torch.library.register_fake(operator, blank, lib=LIBRARY)
     if not backward:
         return operator

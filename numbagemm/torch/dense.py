@@ -96,8 +96,8 @@ def _save_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _matmul_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    shapes = [shape for shape, _ in ctx.operands]
-    return projected(ctx, *operand_gradients(_matmul, grad, ctx.saved_tensors, shapes, ctx.needs_input_grad))
+    shapes, needs = [shape for shape, _ in ctx.operands], ctx.needs_input_grad
+    return projected(ctx, *operand_gradients((_matmul, _matmul), grad, ctx.saved_tensors, shapes, needs))
 
 
 def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -88,7 +88,7 @@ def _gradients(ctx: Any, grad: Tensor, needs: Sequence[bool]) -> tuple[Tensor | 
     def multiply(*arguments: Any) -> Tensor:
         return _grouped_gradient(*arguments, ctx.precision)
 
-    return grouped.gradients(ctx, grad, needs, multiply, multiply)
+    return grouped.gradients(ctx, grad, needs, [multiply] * 3)
 
 
 def _run_gradient(a: Tensor, b: Tensor, offsets: Tensor, out_dtype: torch.dtype | None, precision: Any) -> Tensor:

@@ -69,7 +69,7 @@ def multiply(
     """`matmul`, with PyTorch's precision. `numbers` has both `alpha` and `beta`, or is None if they are 1."""
     global _read
     # Autograd has seen the call already. It knows nothing of `data`, so `matmul` records nothing.
-    given = [x if x is None else x.data.resolve_conj() for x in (out, a, b, c)]
+    given = [x if x is None else x.data for x in (out, a, b, c if c is None else c.resolve_conj())]
     tensors, (into, a, b, c) = tuple(x for x in given if x is not None), given
     alpha, beta, more = numbers["alpha"] if numbers else ONE, numbers and numbers["beta"], {}
     if c_is_bias and c is not None:
@@ -78,7 +78,7 @@ def multiply(
     rounding = precision(a.dtype) if may_round and a.dtype == b.dtype == tensors[-1].dtype else "full"
 
     def run(kernel: str | None = None, **how: Any) -> Any:
-        product = product_for(False, transpose_b, out_dtype, kernel, None, rounding)
+        product = product_for(False, transpose_b, out_dtype, kernel, None, rounding, False, False)
         return product.run(a, b, into, c, alpha, beta, None, more, activation, **how)
 
     call = builds.is_deferring() and (form, rounding, *((x.shape, x.stride(), x.dtype) for x in tensors))

@@ -1,6 +1,6 @@
 """The gradients of a product, which plain calls and the operators share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -14,19 +14,24 @@ def save(ctx: Any, inputs: tuple[Any, ...], *also: Tensor) -> None:
 
 
 def operand_gradients(
-    multiply: Callable[..., Tensor], grad: Tensor, operands: Any, shapes: Any, needs: Any
+    products: Sequence[Callable[..., Tensor]], grad: Tensor, operands: Any, shapes: Any, needs: Any
 ) -> tuple[Tensor | None, Tensor | None]:
-    """The gradients of `a @ b` with respect to `a` and `b`, with None for an operand that needs none."""
+    """The gradients of `a @ b` with respect to `a` and `b`, each by its own of the `products`, or None if unneeded."""
     (a, b), grad = operands, as_matrices(unbroadcast(grad), shapes)
     return (
-        _summed(multiply, grad, (b if b.ndim > 1 else b[:, None]).mH, shapes[0]) if needs[0] else None,
-        _summed(multiply, (a if a.ndim > 1 else a[None]).mH, grad, shapes[1]) if needs[1] else None,
+        _summed(products[0], grad, (b if b.ndim > 1 else b[:, None]).mH, shapes[0]) if needs[0] else None,
+        _summed(products[1], (a if a.ndim > 1 else a[None]).mH, grad, shapes[1]) if needs[1] else None,
     )
 
 
 def transposed(pair: Any, flips: tuple[bool, bool]) -> list[Any]:
     """The two tensors, either of which may be None, with the last two axes swapped where `flips` says."""
     return [x.mT if flip and x is not None else x for x, flip in zip(pair, flips, strict=True)]
+
+
+def conjugated(pair: Any, conjugates: tuple[bool, bool]) -> list[Any]:
+    """The two tensors, either of which may be None, as lazy conjugates where `conjugates` says."""
+    return [x.conj() if wanted and x is not None else x for x, wanted in zip(pair, conjugates, strict=True)]
 
 
 def as_matrices(grad: Tensor, shapes: Any) -> Tensor:

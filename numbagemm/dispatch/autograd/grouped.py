@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .gradients import projected, transposed, unbroadcast
+from .gradients import conjugated, projected, transposed, unbroadcast
 from .gradients import save as save_operands
 
 Multiply = Callable[[Tensor, Tensor, Tensor, Any], Tensor]
@@ -23,19 +23,24 @@ def save(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, offsets: Tensor, f
 
 
 def gradients(
-    ctx: Any, grad: Tensor, needs: Sequence[bool], multiply: Multiply, unscaled: Multiply
+    ctx: Any,
+    grad: Tensor,
+    needs: Sequence[bool],
+    products: Sequence[Multiply],
+    conjugates: tuple[bool, bool] = (False, False),
 ) -> tuple[Tensor | None, ...]:
-    """Those of `a`, `b` and the bias. `multiply` may apply a factor of the product, which `unscaled` leaves out."""
-    *operands, offsets = ctx.saved_tensors
-    (a, b), grad, offsets = transposed(operands, ctx.flips), unbroadcast(grad), offsets.to(grad.device)
+    """Those of `a`, `b` and the bias, each made by its own of the `products`."""
+    (*operands, offsets), (for_a, for_b, for_bias) = ctx.saved_tensors, products
+    a, b = conjugated(transposed(operands, ctx.flips), conjugates)
+    grad, offsets = unbroadcast(grad), offsets.to(grad.device)
     grad_a = grad_b = None
     if needs[0]:
-        grad_a = multiply(grad, b.mH, offsets, None) if b.ndim == 3 else multiply(b.conj(), grad.mT, offsets, None).mT
+        grad_a = for_a(grad, b.mH, offsets, None) if b.ndim == 3 else for_a(b.conj(), grad.mT, offsets, None).mT
     if needs[1] and grad.ndim == 2 and ctx.b_by_columns:  # autograd would copy a gradient that lies unlike its weight
-        grad_b = multiply(grad.mT, a.conj(), offsets, None).mT
+        grad_b = for_b(grad.mT, a.conj(), offsets, None).mT
     elif needs[1]:
-        grad_b = multiply(a.mH, grad, offsets, None)
-    grad_bias = _bias_gradient(grad, offsets, ctx.operands[2][0], unscaled) if needs[2] else None
+        grad_b = for_b(a.mH, grad, offsets, None)
+    grad_bias = _bias_gradient(grad, offsets, ctx.operands[2][0], for_bias) if needs[2] else None
     return projected(ctx, *transposed((grad_a, grad_b), ctx.flips), grad_bias)
 
 

@@ -1,7 +1,6 @@
 """How a call that has run is recorded in PyTorch's autograd."""
 
-import functools
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor
 from ...planning.einsum.equations import Equation
 from . import grouped, no_gradient
 from .contraction import Contraction
-from .gradients import as_matrices, operand_gradients, projected, save, transposed
+from .gradients import as_matrices, conjugated, operand_gradients, projected, save, transposed
 
 
 def record(inputs: Mapping[str, Any], outputs: Mapping[str, Any], updated: Container[str], derivative: Any) -> None:
@@ -49,12 +48,12 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        flips, alpha, beta, precision, matmul = ctx.derivative
-        multiply = functools.partial(matmul, alpha=alpha.conjugate(), precision=precision)
-        a, b = transposed(ctx.saved_tensors, flips)
+        flips, conjugates, alpha, beta, *_ = ctx.derivative
+        products = [_product(ctx.derivative, alpha, conjugate) for conjugate in conjugates]
+        a, b = conjugated(transposed(ctx.saved_tensors, flips), conjugates)
         shapes, (*needs, needs_c, needs_bias) = [x and x[0] for x in ctx.operands], ctx.needs_input_grad[2:]
         flipped = [(*x[:-2], x[-1], x[-2]) if flip else x for x, flip in zip(shapes, flips, strict=False)]
-        grads = operand_gradients(multiply, grad, (a, b), flipped, needs)
+        grads = operand_gradients(products, grad, (a, b), flipped, needs)
         return None, None, *projected(
             ctx,
             *transposed(grads, flips),
@@ -75,10 +74,19 @@ class _GroupedProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _, alpha, _, precision, product = ctx.derivative
+        _, conjugates, alpha, *_ = derivative = ctx.derivative
+        products = [*(_product(derivative, alpha, conjugate) for conjugate in conjugates), _product(derivative, 1.0)]
+        return None, None, *grouped.gradients(ctx, grad, ctx.needs_input_grad[2:5], products, conjugates), None
 
-        def multiply(a: Tensor, b: Tensor, offsets: Tensor, out_dtype: Any, alpha: Any = 1.0) -> Tensor:
-            return product(a, b, alpha, precision, offsets, out_dtype)
 
-        scaled = functools.partial(multiply, alpha=alpha.conjugate())
-        return None, None, *grouped.gradients(ctx, grad, ctx.needs_input_grad[2:5], scaled, multiply), None
+def _product(derivative: Any, alpha: Any, conjugate: bool = False) -> Callable[..., Tensor]:
+    """What makes the gradient of an array that the call scaled by `alpha`.
+
+    If the call took the array's conjugate, so must the gradient: each of its factors is then conjugated, lazily.
+    """
+
+    def multiply(x: Tensor, y: Tensor, *groups_and_type: Any) -> Tensor:
+        factors = (x.conj(), y.conj(), alpha) if conjugate else (x, y, alpha.conjugate())
+        return derivative.multiply(*factors, derivative.precision, *groups_and_type)
+
+    return multiply

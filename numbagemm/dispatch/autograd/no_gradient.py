@@ -15,8 +15,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 NO_GRADIENT = (
     "numbagemm has a gradient only for a new result on tensors: of `einsum` or `tensordot`, or of `matmul` or "
-    "`grouped_matmul` with transposes, `alpha` and `bias`, and in `matmul` with `beta` and `c`. This one depends on "
-    "another call; compose it from those and PyTorch's own operators, or make that call under `torch.no_grad()`"
+    "`grouped_matmul` with transposes, conjugates, `alpha` and `bias`, and in `matmul` with `beta` and `c`. This one "
+    "depends on another call; compose it from those and PyTorch's own operators, or make that call under "
+    "`torch.no_grad()`"
 )
 _written = WeakIdKeyDictionary()  # for each buffer, the parts that were written since its history was last cut
 

@@ -81,7 +81,7 @@ class Block:
 
 @dataclass(frozen=True)
 class TileLoader:
-    """Brings an operand's tile to shared memory, converted, scaled, transposed and padded with zeros along K.
+    """Brings an operand's tile to shared memory, converted, conjugated, scaled, transposed and padded along K.
 
     A thread takes SPAN neighbours in one column.
     """
@@ -90,6 +90,7 @@ class TileLoader:
     element: Codec
     number: DType
     scale: Factor
+    conjugates: bool
 
     @property
     def scales(self) -> bool:
@@ -127,6 +128,8 @@ class TileLoader:
         """
         for i in unroll(SPAN):
             value = self.number.type(self.element.decode(held[i]))
+            if self.conjugates:
+                value = value.conjugate()
             if self.scales:  # noqa: SIM102  (it is folded)
                 if inside:
                     value *= self.scale.read(scale, batch, min(place[0] + i, place[1]), place[2] // SCALE_BLOCK)

@@ -40,6 +40,10 @@ class Library:
         """Whether autograd must record a call that takes `array`. The answer is part of its kind."""
         return False
 
+    def is_lazy_conjugate(self, array: Any) -> bool:
+        """Whether the array's memory holds the conjugates of its numbers. The answer is part of its kind."""
+        return False
+
     def stream_owner(self, array: Any) -> Any:
         """The object that must stay alive for the stream in the array's view to stay valid."""
         return None

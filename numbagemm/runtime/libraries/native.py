@@ -142,6 +142,9 @@ class Torch(Library):
     def is_tracked(self, array: Any) -> bool:
         return bool(array.requires_grad and self._grad_enabled())
 
+    def is_lazy_conjugate(self, array: Any) -> bool:
+        return bool(array.is_conj())
+
     def view(self, array: Any) -> View:
         device, (strides, dtype) = array.get_device(), _in_bytes(array.stride(), array.dtype)
         place = (CPU, 0) if device < 0 else (device, self._current_stream(device))
