@@ -4,11 +4,12 @@ python bench/float32.py [part ...] [--json results.json]
 """
 
 import argparse
+import itertools
 import sys
 from dataclasses import asdict
 
 import torch
-from common import accuracy, command, harness
+from common import accuracy, ahead, command, harness
 from common.workloads import Workload
 from rich.progress import track
 
@@ -32,10 +33,13 @@ WORKLOADS = [
 ]
 
 
+def variants(work: Workload) -> dict[str, dict[str, str]]:
+    """The options of each of our contenders."""
+    return {"numbagemm": {}} | ({"mma": {"kernel": "mma"}} if work.dtype == "complex64" and work.m == 4096 else {})
+
+
 def raced(work: Workload) -> dict[str, object]:
-    sets, contenders = harness.operands(work), {"numbagemm": harness.ours()}
-    if work.dtype == "complex64" and work.m == 4096:
-        contenders["mma"] = harness.ours(kernel="mma")
+    sets, contenders = harness.operands(work), {name: harness.ours(**x) for name, x in variants(work).items()}
     row = asdict(work) | {"flop": work.flop} | harness.chosen(sets[0])
     return row | {"times": harness.race(work, contenders | harness.rivals(), sets=sets)}
 
@@ -47,6 +51,8 @@ def main() -> None:
 
     results = {"title": "float32 run"} | harness.provenance(arguments.commit) | {"health": harness.health()}
     works = [work for suite in arguments.parts for work in WORKLOADS if work.suite == suite]
+    calls = (ahead.call(work, **options) for work in works for options in variants(work).values())
+    ahead.compile_all(itertools.chain(calls, accuracy.calls() if "accuracy" in arguments.parts else ()))
     results["float32"] = [raced(work) for work in track(works, "racing", auto_refresh=False)]
     if "accuracy" in arguments.parts:
         results["accuracy"] = accuracy.study()

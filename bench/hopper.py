@@ -4,29 +4,22 @@ python bench/hopper.py [part ...] [--sustained] [--no-triton] [--seed 0] [--json
 """
 
 import argparse
-import gc
 import subprocess
 import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from common import command, cost_model, harness, suites, workloads
-from common.workloads import SUITES, SUITES_16_BIT
+from common import ahead, command, cost_model, harness, suites, workloads
+from common.workloads import PEAKS, SUITES, SUITES_16_BIT
 
 from numbagemm.kernels.sm90 import Config
 
 PARTS = (*SUITES, "ladder")
 # The parts that run only when named, each with the title of a run of that part alone.
 OPTIONAL = {"model": "model run", "straddling": "straddling run"}
-# Dense operations a second on the tensor cores of an H100 SXM, by NVIDIA. Full float32 is six bfloat16 products.
-PEAKS = dict.fromkeys(SUITES_16_BIT, 989.4e12) | {
-    "fp8": 1978.9e12,
-    "int8": 1978.9e12,
-    "tf32": 494.7e12,
-    "fp32": 989.4e12 / 6,
-    "fp64": 66.9e12,
-    "fp64-batched": 66.9e12,
-}
 LADDER = {
     "128x128 tile, one stage": Config(128, 128, 1, persistent=False),
     "+ pipelining": Config(128, 128, 4, persistent=False),
@@ -35,6 +28,16 @@ LADDER = {
     "+ multicast": Config(128, 256, 4, (2, 1)),
 }
 LADDER_SIZES = (4096, 4072)  # rows of 4072 straddle lines of L2, which doubles the traffic through L2
+
+
+def calls(parts: Sequence[str], seed: int) -> Iterator[partial[Any]]:
+    """Our calls in these parts, but for those that `tune` makes."""
+    works = suites.works(parts)
+    works += workloads.straddling() if "straddling" in parts else []
+    works += workloads.drawn(seed) if "model" in parts else []
+    yield from (ahead.call(work, **suites.options_for(work)) for work in works)
+    if "ladder" in parts:
+        yield from (ahead.call(suites.rung(n), config=config) for n in LADDER_SIZES for config in LADDER.values())
 
 
 def main() -> None:
@@ -55,8 +58,7 @@ def main() -> None:
     if triton := not arguments.no_triton and bool(set(parts) & set(SUITES_16_BIT)):
         results["versions"] |= suites.triton_version()
         subprocess.run([sys.executable, Path(__file__).with_name("triton_matmul.py")], check=False)
-    gc.collect()
-    gc.freeze()  # each race runs the garbage collector, which then skips the libraries' objects
+    ahead.compile_all(calls(parts, arguments.seed))
 
     command.collect(results, suites.race(parts, arguments.sustained, triton), "shapes", path)
     if "straddling" in parts:

@@ -101,7 +101,7 @@ def tutorial() -> dict[str, Any]:
 def attention(names: dict[str, Any], heads: int, length: int) -> dict[str, Any]:
     def ours(x: Operands) -> None:
         stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
-        names["attention"][(-(-length // names["ROWS"]), heads), names["COLUMN"].threads, stream](*x.arrays)
+        names["attention"][(-(-length // names["ROWS"]), heads), names["COLUMN"].threads, stream](*arrays[id(x)])
 
     def default(x: Operands) -> Any:
         return torch.nn.functional.scaled_dot_product_attention(*(tensor[None] for tensor in x.tensors[:3]))
@@ -119,8 +119,8 @@ def attention(names: dict[str, Any], heads: int, length: int) -> dict[str, Any]:
             torch.testing.assert_close(out[-1].double(), exact, rtol=1e-3, atol=2e-4)
             torch.testing.assert_close(out, default(sets[0])[0], rtol=2e-3, atol=4e-4)
 
-    tensors = [tuple(torch.randn(4, heads, length, WIDTH, dtype=torch.float16, device="cuda")) for _ in range(3)]
-    sets = [Operands(each, tuple(map(ng.to_device, each))) for each in tensors]
+    sets = [Operands(tuple(torch.randn(4, heads, length, WIDTH, dtype=torch.float16, device="cuda"))) for _ in range(3)]
+    arrays = {id(x): tuple(map(ng.to_device, x.tensors)) for x in sets}
     contenders: dict[str, Contender] = {"tutorial": ours, "PyTorch, default": default}
     contenders |= {"PyTorch, FlashAttention-2": flash} if torch.cuda.get_device_capability() >= (8, 0) else {}
     times = harness.timed(contenders, sets, check)

@@ -1,8 +1,10 @@
 """The parts of bench/ that need no GPU."""
 
+import hashlib
 import importlib
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -10,6 +12,8 @@ import pytest
 from support import ROOT
 
 PAGES = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
+KEPT = sorted(ROOT.glob("docs/results/*.json"))
+RUN = {"card": "a card", "driver": "1", "commit": "abc", "versions": {}, "health": 800, "copy": 1e12}
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -19,10 +23,103 @@ def common(monkeypatch):
     return lambda name: importlib.import_module(f"common.{name}")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/results/*.json")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: path.name)
 def test_the_docs_show_the_kept_results(path, common):
     for name, content in common("tables").tables(json.loads(path.read_text(encoding="utf-8"))).items():
         assert f"<!-- {name} -->" not in PAGES or f"<!-- {name} -->\n{content}\n<!-- end -->" in PAGES, name
+
+
+def test_the_docs_show_only_full_runs_that_are_kept(common):
+    runs = [json.loads(path.read_text(encoding="utf-8")) for path in KEPT]
+    assert not any(run.keys() & {"rough", "failures"} for run in runs)
+    filled = re.findall(r"<!-- (?!end)(.*) -->\n(?!<!-- end)", (ROOT / "docs/performance.md").read_text("utf-8"))
+    assert set(filled) <= {name for run in runs for name in common("tables").tables(run)}
+
+
+@pytest.mark.parametrize(
+    ("seed", "digest"), [(0, "5dbebc428a693dc0"), (1, "521124ec64bbb8c5"), (2026, "f1e9f757564b45fc")]
+)
+def test_a_seed_always_draws_the_same_shapes(seed, digest):
+    printed = subprocess.check_output([sys.executable, ROOT / "bench/wild.py", str(seed)], text=True)
+    assert hashlib.sha256(printed.encode()).hexdigest().startswith(digest)
+
+
+def raced(suite, dtype, microseconds, **more):
+    row = {"suite": suite, "name": "x", "dtype": dtype, "layout": "NN", "batch": 1, "m": 2, "n": 3, "k": 4}
+    times = {name: {"burst": time * 1e-6} for name, time in microseconds.items()}
+    return row | {"flop": 1, "bytes": 1, "kernel": "simt", "times": times} | more
+
+
+@pytest.fixture
+def drawn(common):
+    rows = [  # with floors of 8 us, by memory, and of 18 us, by arithmetic
+        raced("wild-16", "float16", {"numbagemm": 10, "cublas": 90, "cublaslt": 80}, bytes=8e6),
+        raced("wild-complex", "complex128", {"numbagemm": 80, "cublas": 40, "cublaslt": 50}, flop=18 * 66.9e6),
+    ]
+    return RUN | {"title": "drawn run", "seed": 5, "peaks": common("workloads").PEAKS_BY_TYPE, "drawn": rows}
+
+
+def last_row(table):
+    return [cell.strip() for cell in table.splitlines()[-1].split("|")[1:-1]]
+
+
+def test_the_limit_is_the_speed_at_the_floor_and_a_launch(common, drawn):
+    made = common("tables").tables(drawn)
+    assert last_row(made["drawn suites"]) == ["All, seed 5", "2", "2.000", "0.500", "1", "4.00", "50.0%"]
+    assert all(f"<!-- {name} -->" in PAGES for name in made)
+
+
+def test_the_scientific_tables_reach_the_page(common, tmp_path):
+    results = RUN | {
+        "title": "scientific run",
+        "bandwidth": [raced("", "int32", {"numbagemm": 10, "CuPy": 30}, bytes=9e6, copy=1e12)],
+        "data": [raced("", "float32", {"numbagemm": 10, "cublas": 40, "cublaslt": 20})],
+        "symmetric": [raced("", "float64", {"numbagemm": 1000, "SYRK": 1100, "general": 1800})],
+        "mixed": [raced("", "int8", {"numbagemm": 10, "CuPy": 15}, b_dtype="float16")],
+    }
+    (path := tmp_path / "x.json").write_text(json.dumps(results), encoding="utf-8")
+    (page := tmp_path / "x.md").write_text(PAGES, encoding="utf-8")
+    common("command").show(path, page)
+    shown = dict(re.findall(r"(?s)<!-- ([^>]*) -->\n(.*?)<!-- end -->", page.read_text(encoding="utf-8")))
+    assert shown["scientific run"].startswith("a card")
+    assert last_row(shown["bandwidth"]) == ["x", "90%, 3.00x"]
+    assert last_row(shown["data"]) == ["x", "2x3x4", "10.0", "20.0", "0.50"]
+    assert last_row(shown["symmetric"]) == ["float64", "2x3x4", "1.00", "1.80", "1.80", "1.10", "1.10"]
+    assert last_row(shown["mixed"]) == ["int8 by float16", "2x3x4", "10.0", "15.0", "1.50"]
+
+
+@pytest.mark.parametrize("flaw", ["rough", "failures"])
+def test_a_rough_or_failed_run_is_not_published(common, drawn, flaw, tmp_path):
+    (path := tmp_path / "x_drawn.json").write_text(json.dumps(drawn | {flaw: ["x"]}), encoding="utf-8")
+    (page := tmp_path / "x.md").write_text(PAGES, encoding="utf-8")
+    with pytest.raises(SystemExit, match=flaw):
+        common("command").show(path, page)
+    assert page.read_text(encoding="utf-8") == PAGES and not list(tmp_path.glob("*.png"))
+
+
+def test_the_drawn_shapes_add_a_panel_to_the_plot_of_the_fixed_ones(common, drawn, tmp_path):
+    image, heights = pytest.importorskip("matplotlib.image"), []
+    for name, results in ("x.json", RUN | {"shapes": drawn["drawn"]}), ("x_drawn.json", drawn):
+        (tmp_path / name).write_text(json.dumps(results), encoding="utf-8")
+        common("command").show(tmp_path / name)
+        heights.append(len(image.imread(tmp_path / "x.png")))
+    assert heights[1] > 1.5 * heights[0]
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("layout", ["NN", "NT", "TN"])
+def test_operands_lie_as_fresh_tensors_do_and_outgrow_l2(common, monkeypatch, layout, batch):
+    torch, harness = pytest.importorskip("torch"), common("harness")
+    monkeypatch.setattr(harness, "normal", lambda shape, dtype, mean=0: torch.zeros(shape, dtype=dtype))
+    monkeypatch.setattr(harness, "ROTATED_BYTES", 5000)
+    sets = harness.operands(common("workloads").Workload("", "", "int8", layout, batch, 5, 1, 7, b_dtype="float16"))
+    assert (len(sets) - 1) * sets[0].nbytes <= 5000 < len(sets) * sets[0].nbytes
+    for place, (shape, order) in enumerate(zip([(5, 7), (7, 1), (5, 1)], layout + "N", strict=True)):
+        fresh = torch.empty(batch, *shape) if order == "N" else torch.empty(batch, *shape[::-1]).mT
+        fresh, tensors = fresh.squeeze(0), [x.tensors[place] for x in sets]
+        assert {(x.shape, x.stride()) for x in tensors} == {(fresh.shape, fresh.stride())}
+        assert [x.storage_offset() * x.itemsize for x in tensors] == [512 * i for i in range(len(sets))]
+    assert [x.dtype for x in sets[0].tensors] == [torch.int8, torch.float16, torch.int8]
 
 
 def test_a_stall_is_the_excess_over_the_same_request_when_warm(common):

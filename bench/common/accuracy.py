@@ -1,21 +1,24 @@
 """The error of float32 products against float64, for each K and four kinds of data, beside cuBLAS's."""
 
 import itertools
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from rich.progress import track
 
-import numbagemm as ng
-
-from . import harness
+from . import ahead, harness
+from .workloads import Workload
 
 DEPTHS = tuple(2**i for i in range(4, 17))
 SIDES = (64, 512, 2048)  # of the square result. For a small result cuBLAS uses split-K, which is more accurate.
-CONTENDERS = {
-    "full": harness.ours(),
-    **{kernel: harness.ours(kernel=kernel) for kernel in ("wgmma", "mma", "simt")},
-    "fast": harness.ours(precision="fast", kernel="wgmma"),
+OPTIONS = {
+    "full": {},
+    **{kernel: {"kernel": kernel} for kernel in ("wgmma", "mma", "simt")},
+    "fast": {"precision": "fast", "kernel": "wgmma"},
+}
+CONTENDERS = {name: harness.ours(**options) for name, options in OPTIONS.items()} | {
     "SGEMM": harness.rival("cublas"),
     "cuBLAS TF32": harness.rival("cublas", tf32=True),
 }
@@ -50,10 +53,15 @@ def errors(a: Any, b: Any) -> dict[str, dict[str, float]]:
     tensors, found = (a, b, torch.empty_like(exact, dtype=torch.float32)), {}
     for name, contender in CONTENDERS.items():
         out = tensors[2].fill_(torch.nan)
-        contender(harness.Operands(tensors, tuple(map(ng.to_device, tensors))))
+        contender(harness.Operands(tensors))
         error = (out - exact).abs() / torch.finfo(torch.float32).eps
         found[name] = {"norm": float(error.norm() / exact.norm()), "worst": float((error / bound).max())}
     return found
+
+
+def calls() -> Iterator[partial[Any]]:
+    for side, k, options in itertools.product(SIDES, DEPTHS, OPTIONS.values()):
+        yield ahead.call(Workload("accuracy", "", "float32", "NN", 1, side, side, k), **options)
 
 
 def study() -> list[dict[str, Any]]:

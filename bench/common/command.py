@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from . import metrics
-from .tables import RECORDS, tables
+from .tables import PROGRESS, tables
+
+ROUGH = "take fewer bursts and shorter rests, for results that cannot be published"
+DRAWN = "_drawn"  # ends the name of a run of drawn shapes, which shares the plot of the run with no such ending
 
 Job = Callable[[], metrics.Row]
 """Measures one row."""
@@ -70,11 +73,11 @@ def publish(results: dict[str, Any], path: Path) -> None:
 
 def show(path: Path, page: Path | None = None) -> None:
     """Print the tables of a results file, or write each between its markers in `page`. A plot goes beside `path`."""
-    results = json.loads(path.read_text(encoding="utf-8"))
-    if results.keys() & {"shapes", "accuracy"}:
-        from . import plots  # imported late, as only plots need Matplotlib
-
-        (plots.suites if "shapes" in results else plots.accuracy)(results, path.with_suffix(".png"))
+    results = _read(path)
+    if page and (flaws := results.keys() & {"rough", "failures"}):
+        sys.exit(f"{path} records {flaws.pop()!r}, and cannot be published; publish a full run that passed")
+    if results.keys() & {"shapes", "drawn", "accuracy"} and "rough" not in results:
+        _plot(results, path)
     if not page:
         print(*tables(results).values(), sep="\n\n")
         return
@@ -84,10 +87,25 @@ def show(path: Path, page: Path | None = None) -> None:
     page.write_text(text, encoding="utf-8")
 
 
+def _plot(results: dict[str, Any], path: Path) -> None:
+    from . import plots  # imported late, as only plots need Matplotlib
+
+    if "accuracy" in results:
+        plots.accuracy(results, path.with_suffix(".png"))
+        return
+    fixed = path.with_stem(path.stem.removesuffix(DRAWN))
+    runs = [_read(each) for each in (fixed, fixed.with_stem(fixed.stem + DRAWN)) if each.exists()]
+    plots.suites([run for run in runs if "rough" not in run], fixed.with_suffix(".png"))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
 def _line(row: metrics.Row, section: str) -> str:
-    if section not in RECORDS:
+    if section not in PROGRESS:
         return metrics.line(row)
-    return "; ".join(f"{key}: {cell}" for key, cell in RECORDS[section](row).items() if cell)
+    return "; ".join(f"{key}: {cell}" for key, cell in PROGRESS[section](row).items() if cell)
 
 
 def _save(results: dict[str, Any], path: Path) -> None:

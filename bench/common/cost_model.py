@@ -17,7 +17,7 @@ def study(seed: int) -> Iterator[Row]:
 def _against_tuned(work: Workload) -> Row:
     """Tune one shape, and race the winner anew against the default: the best of many timings is partly luck."""
     sets = harness.operands(work)
-    tuning = ng.tune(ng.matmul, *sets[0].arrays)
+    tuning = ng.tune(ng.matmul, *map(ng.to_device, sets[0].tensors))
     times = harness.race(work, {"default": harness.ours(), "tuned": harness.ours(config=tuning.config)}, sets=sets)
     configs = {"config": str(tuning.default), "tuned config": str(tuning.config)}
     return asdict(work) | {"flop": work.flop} | harness.chosen(sets[0]) | configs | {"times": times}

@@ -1,5 +1,6 @@
 """How every benchmark times and checks its contenders. docs/performance.md explains the method."""
 
+import functools
 import gc
 import itertools
 import math
@@ -9,7 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,54 +25,99 @@ from .workloads import Workload
 
 HEALTHY_HOPPER = 730  # TFLOP/s
 ROTATED_BYTES = 150e6  # three times L2
-BURST_SECONDS, REST_SECONDS, BURST_ROUNDS = 0.002, 0.03, 12
+ALIGNMENT = 512  # bytes, as PyTorch's allocator gives
+HOARDED_BYTES = 30e9  # if PyTorch reserves more than this, graphs have too little memory for their workspaces
+INT8_DEVIATION = 32
+BURST_SECONDS = 0.002
 SUSTAINED_SECONDS, SUSTAINED_ROUNDS = 0.6, 3
+SUMMING = 32  # the error that each step of K may add, in epsilons of the sum's type
 COARSE_SUMMING = 2.0**-11  # the error that each step of K may add in TF32, or in FP8 with no promotion
 BRIEF_CALLS, FINALISTS = 12, 3  # the host can queue BRIEF_CALLS calls in its head start
 HEAD_START_CYCLES = 2_000_000  # about 1 ms, for the host to queue a replay before the clock starts
 
 
-class Operands(NamedTuple):
-    """The same `a`, `b` and `out`, as each library's arrays."""
+class Pace(NamedTuple):
+    bursts: int
+    rest_seconds: float  # before each burst
+    rest_calls: int  # the rest is at least as long as so many calls
 
-    tensors: tuple[Any, ...]
-    arrays: tuple[Any, ...]
+
+FULL, ROUGH = Pace(12, 0.03, 10), Pace(3, 0.005, 2)
+pace = FULL
+
+
+class Operands(NamedTuple):
+    tensors: tuple[Any, ...]  # `a`, `b` and `out`
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
+
+
+class WrongResult(Exception):
+    pass
 
 
 Contender = Callable[[Operands], object]
+
+
+def roughen() -> dict[str, float]:
+    """Make every later race quick and rough, and give what its results must record."""
+    global pace
+    pace = ROUGH
+    return pace._asdict()
 
 
 def normal(shape: tuple[int, ...], dtype: Any, mean: float = 0) -> Any:
     """A tensor of normal random numbers with a standard deviation of 1, or of 32 in int8."""
     drawn = dtype if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1 else torch.float32
     values = torch.randn(shape, dtype=drawn, device="cuda").add_(mean)
-    return (values.mul_(32).round_().clamp_(-128, 127) if dtype == torch.int8 else values).to(dtype)
+    return (values.mul_(INT8_DEVIATION).round_().clamp_(-128, 127) if dtype == torch.int8 else values).to(dtype)
 
 
 def operands(work: Workload) -> list[Operands]:
     """Enough sets of normal random operands that none is still in L2 when its turn comes again."""
-    dtype = getattr(torch, work.dtype)
+    if torch.cuda.memory_reserved() > HOARDED_BYTES:
+        torch.cuda.empty_cache()
+    each = sum(math.prod(shape) * dtype.itemsize for shape, dtype, _ in _layouts(work))
+    count = max(2, int(ROTATED_BYTES // each) + 1)
+    return _carved(work, count, functools.partial(normal, mean=work.mean), normal)
+
+
+def blank(work: Workload) -> Operands:
+    """One set of operands with no values, for planning."""
+
+    def empty(shape: tuple[int, ...], dtype: Any) -> Any:
+        return torch.empty(shape, dtype=dtype, device="cuda")
+
+    return _carved(work, 1, empty, empty)[0]
+
+
+def _layouts(work: Workload) -> Iterator[tuple[tuple[int, ...], Any, bool]]:
+    """For `a`, `b` and `out`: the shape in memory, the type, and whether the operand is a transposed view of that."""
     batch = (work.batch,) if work.batch > 1 else ()
+    shapes = (work.m, work.k), (work.k, work.n), (work.m, work.n)
+    for shape, dtype, order in zip(shapes, ("", work.b_dtype, work.out_dtype), work.layout + "N", strict=True):
+        yield (*batch, *(shape[::-1] if order == "T" else shape)), getattr(torch, dtype or work.dtype), order == "T"
 
-    def matrix(rows: int, cols: int, order: str) -> Any:
-        if order == "T":
-            return matrix(cols, rows, "N").mT
-        return normal((*batch, rows, cols), dtype, work.mean)
 
-    sets: list[Operands] = []
-    while len(sets) < 2 or len(sets) * sum(tensor.nbytes for tensor in sets[0].tensors) <= ROTATED_BYTES:
-        a, b = matrix(work.m, work.k, work.layout[0]), matrix(work.k, work.n, work.layout[1])
-        tensors = a, b, normal((*batch, work.m, work.n), getattr(torch, work.out_dtype or work.dtype))
-        sets.append(Operands(tensors, tuple(map(ng.to_device, tensors))))
-    return sets
+def _carved(work: Workload, count: int, inputs: Callable[..., Any], results: Callable[..., Any]) -> list[Operands]:
+    """Sets whose tensors are views of three allocations, as a small shape has a thousand sets or more."""
+    columns = []
+    for make, (shape, dtype, transposed) in zip((inputs, inputs, results), _layouts(work), strict=True):
+        size = math.prod(shape)
+        memory = make((count, size + -size % (ALIGNMENT // dtype.itemsize)), dtype)
+        views = [row.view(shape) for row in memory[:, :size]]
+        columns.append([view.mT for view in views] if transposed else views)
+    return list(map(Operands, zip(*columns, strict=True)))
 
 
 def ours(**options: Any) -> Contender:
-    return lambda x: ng.matmul(*x.arrays, stream=torch.cuda.current_stream(), **options)
+    return lambda x: ng.matmul(*x.tensors, **options)
 
 
 def chosen(x: Operands, **options: Any) -> dict[str, str]:
-    plan = ng.plan(*x.arrays, **options)
+    plan = ng.plan(*x.tensors, **options)
     return {"kernel": plan.kernel, "config": str(plan.config)}
 
 
@@ -98,7 +144,7 @@ def scaled_mm(*scales: Any, **options: Any) -> dict[str, Contender]:
 
 
 def product(work: Workload, x: Operands) -> Any:
-    wide = torch.complex128 if "complex" in work.dtype else torch.float64
+    wide = torch.complex128 if "complex" in work.dtype + work.b_dtype else torch.float64
     return x.tensors[0].to(wide) @ x.tensors[1].to(wide) + work.beta
 
 
@@ -128,7 +174,7 @@ def timed(
     check: Callable[[str, Any], None],
     sustained: bool = False,
     captured: bool = True,
-    bursts: int = BURST_ROUNDS,
+    bursts: int | None = None,
     head_start: int = HEAD_START_CYCLES,
 ) -> dict[str, dict[str, float]]:
     """Each contender's median seconds a call, by mode. The last contender sets the length of a burst.
@@ -137,14 +183,20 @@ def timed(
     """
     gc.collect()  # a compile leaves an earlier race's graphs in a cycle, and freeing one would break a capture
     record = _graph if captured else _calls
-    once = _elapsed(record([*contenders.values()][-1], sets, len(sets)), 1, head_start) / len(sets)
+    last = [*contenders][-1]
+    trial = record(contenders[last], sets, len(sets))
+    once = _elapsed(trial, 1, head_start) / len(sets)
     calls = len(sets) * max(1, round(BURST_SECONDS / once / len(sets))) if once < BURST_SECONDS / 2 else 1
-    graphs = {name: record(contender, sets, calls) for name, contender in contenders.items()}
+    graphs = {
+        name: trial if (name, calls) == (last, len(sets)) else record(contender, sets, calls)
+        for name, contender in contenders.items()
+    }
+    del trial
     for name, graph in graphs.items():
         check(name, graph)
 
     results: dict[str, dict[str, float]] = {name: {} for name in graphs}
-    modes = {"burst": (bursts, 1, max(REST_SECONDS, 10 * once))}
+    modes = {"burst": (bursts or pace.bursts, 1, max(pace.rest_seconds, pace.rest_calls * once))}
     if sustained:
         modes["sustained"] = (SUSTAINED_ROUNDS, math.ceil(SUSTAINED_SECONDS / (calls * once)), 0)
     for mode, (rounds, replays, rest) in modes.items():
@@ -178,15 +230,23 @@ def fastest(candidates: dict[Any, Contender], sets: list[Operands]) -> Any:
     return min(finalists, key=lambda key: statistics.median(times[key] for times in rounds))
 
 
+@functools.cache
+def _capture_stream() -> Any:
+    """One stream for all captures, as both sides prepare anew for each stream that they meet."""
+    return torch.cuda.Stream()
+
+
 def _graph(contender: Contender, sets: list[Operands], calls: int) -> Any:
     contender(sets[0])  # compiles
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    graph, stream = torch.cuda.CUDAGraph(), _capture_stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         graph.capture_begin()
-        for operand_set in itertools.islice(itertools.cycle(sets), calls):
-            contender(operand_set)
-        graph.capture_end()
+        try:
+            for operand_set in itertools.islice(itertools.cycle(sets), calls):
+                contender(operand_set)
+        finally:  # an open capture would fail every later race
+            graph.capture_end()
     graph.replay()
     return graph
 
@@ -208,21 +268,22 @@ def _elapsed(graph: Any, replays: int, head_start: int = HEAD_START_CYCLES) -> f
     return float(start.elapsed_time(end)) / 1e3
 
 
-def error(name: str, work: Workload, out: Any, exact: Any) -> float | None:
-    """The relative error of `out` in norm.
+def error(name: str, work: Workload, out: Any, exact: Any, magnitude: Any = None) -> float | None:
+    """The relative error of `out` in norm. `magnitude` is about `abs(a) @ abs(b)`: by default K, as for normal data.
 
-    An element that rounding does not explain ends the run if the result is ours, and gives None if it is Triton's.
+    An element that rounding does not explain raises if the result is ours, and gives None if it is Triton's.
     """
     difference = (out - exact).abs()
     allowed = 0
     if out.dtype != torch.int32:
-        summing = 32 * torch.finfo(torch.promote_types(out.dtype, torch.float32)).eps
+        summing = SUMMING * torch.finfo(torch.promote_types(out.dtype, torch.float32)).eps
         coarse = "float8" in work.dtype or work.suite.startswith("tf32")
-        allowed = torch.finfo(out.dtype).eps * exact.abs() + work.k * (COARSE_SUMMING if coarse else summing)
+        magnitude = work.k if magnitude is None else magnitude
+        allowed = torch.finfo(out.dtype).eps * exact.abs() + magnitude * (COARSE_SUMMING if coarse else summing)
     if name not in RIVALS and not (difference <= allowed).all():  # so NaN fails
         if name == TRITON:
             return None
-        sys.exit(f"{name} is wrong on {work}, by up to {difference.max().item()}")
+        raise WrongResult(f"{name} is wrong on {work}, by up to {difference.max().item()}")
     return float(difference.norm() / exact.norm())
 
 
@@ -261,7 +322,7 @@ def health() -> float:
 
 
 def host_run(title: str, commit: str | None, **versions: str) -> dict[str, Any]:
-    """The first results of a run whose times depend on the CPU too, with the `versions` of any more packages."""
+    """The first results of a run on a Hopper, with the host's cores and the `versions` of any more packages."""
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         sys.exit("this benchmark needs a Hopper GPU")
     results = {"title": title} | provenance(commit) | {"health": health(), "cores": len(os.sched_getaffinity(0))}

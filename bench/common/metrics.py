@@ -6,6 +6,8 @@ from typing import Any
 OURS, RIVALS, TRITON = "numbagemm", ("cublas", "cublaslt"), "triton"
 RIVAL = "rival"  # the library's own product, in a race of host times or of whole programs
 PLAIN = "plain"  # our product with no epilogue, in a race of fused products
+GENERAL, SYRK = "general", "SYRK"  # our `x @ y.T`, and cuBLAS's `x @ x.T`, in a race of symmetric products
+LAUNCH_SECONDS = 2e-6  # which a limit adds to the floor
 STALL_SECONDS = 0.25  # a request that takes this much longer cold than warm has stalled
 ERRORS = {"norm": "In norm", "worst": "Worst element, over |a| @ |b|"}
 Row = dict[str, Any]
@@ -23,7 +25,13 @@ def speed(row: Row, mode: str = "burst", name: str = OURS) -> float:
 
 def floor(row: Row, results: Row) -> float:
     """The seconds to move each array once at the speed of a copy, or for the arithmetic at its peak, if longer."""
-    return max(row["bytes"] / results["copy"], row["flop"] / results["peaks"][row["suite"]])
+    peaks = results["peaks"]  # by suite, or by type if a suite has several
+    return max(row["bytes"] / results["copy"], row["flop"] / (peaks.get(row["suite"]) or peaks[row["dtype"]]))
+
+
+def limit(row: Row, results: Row) -> float:
+    """The speed of a product that takes only its floor and a launch."""
+    return seconds(row) / (floor(row, results) + LAUNCH_SECONDS)
 
 
 def stalled(program: Row) -> float:
@@ -59,4 +67,6 @@ def line(row: Row) -> str:
     speeds = [f"{mode} {speed(row, mode):.3f}" for mode in ("burst", "sustained") if mode in row["times"].get(OURS, ())]
     times = ", ".join(f"{name} {microseconds(row, name)}" for name in row["times"])
     configs = dict.fromkeys(row[key] for key in ("kernel", "config", "tuned config") if key in row)
-    return "  ".join([f"{row['suite']:<12} {shape(row):<20} {row['layout']}", *speeds, f"{times} us", *configs])
+    return "  ".join(
+        [f"{row['suite']:<12} {shape(row):<20} {row['dtype']} {row['layout']}", *speeds, f"{times} us", *configs]
+    )

@@ -10,52 +10,63 @@ from matplotlib.lines import Line2D
 
 from .metrics import ERRORS, OURS, TRITON, Row, grouped, speed
 
-TICKS = (0.5, 0.7, 1, 1.5, 2, 3, 5, 8)  # a speed outside the ticks is drawn at the edge, to keep the scale
+# By section. A speed outside the ticks is drawn at the edge, to keep the scale.
+TICKS = {"shapes": (0.5, 0.7, 1, 1.5, 2, 3, 5, 8), "drawn": (0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 20, 30)}
 MARGIN = 1.06
 WIN = {"marker": "o", "color": "#1f6fb4", "ms": 4, "mew": 0, "alpha": 0.85}
 LOSS = WIN | {"color": "#d62728"}
-MEAN = {"marker": "_", "color": "black", "ms": 40, "mew": 1.4, "zorder": 1.9}
+MEAN = {"color": "black", "lw": 1.4, "zorder": 1.9}
 FAINT = {"marker": "x", "color": "#b0b0b0", "ms": 3.5, "mew": 0.8, "zorder": 1.8}
 
 
-def suites(results: Row, path: Path) -> None:
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
-    axes, columns = figure.subplots(), grouped(results["shapes"])
+def suites(runs: list[Row], path: Path) -> None:
+    """A panel for the fixed shapes of any of the `runs`, and one for the drawn shapes."""
+    panels = [(run, section) for run in runs for section in TICKS if section in run]
+    figure = Figure(figsize=(9, 0.4 + 3.6 * len(panels)), layout="constrained")
+    for axes, (run, section) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
+        kind = f"shapes drawn at random, seed {run['seed']}" if section == "drawn" else "fixed shapes"
+        axes.set_title(f"{len(run[section])} {kind}", loc="left", size=10, pad=19)
+        _panel(axes, grouped(run[section]), TICKS[section])
+
+    keys = {"a shape": WIN, "a loss": LOSS, "geometric mean": MEAN | {"marker": "_", "ms": 14, "mew": 1.4}}
+    if any(TRITON in row["times"] for run, section in panels for row in run[section]):
+        keys["Triton's tutorial"] = FAINT
+    handles = [Line2D([], [], ls="", label=label, **style) for label, style in keys.items()]
+    figure.legend(
+        handles=handles, loc="outside upper right", ncols=4, frameon=False, handletextpad=0.2, columnspacing=1
+    )
+    title = f"numbagemm on {runs[0]['card']}"
+    figure.text(0.008, 1 - 0.23 / figure.get_figheight(), title, weight="bold")
+    figure.savefig(path, dpi=100)
+
+
+def _panel(axes: Any, columns: dict[str, list[Row]], ticks: tuple[float, ...]) -> None:
     for place, rows in enumerate(columns.values()):
-        _column(axes, place, rows)
+        _column(axes, place, rows, ticks)
     axes.axhline(1, color="#777777", linewidth=0.8, zorder=1)
     axes.annotate("cuBLAS", (1, 1), (3, 0), xycoords=("axes fraction", "data"), textcoords="offset points", va="center")
-    axes.set(yscale="log", xlim=(-0.5, len(columns) - 0.5), ylim=(TICKS[0] / MARGIN, TICKS[-1] * MARGIN))
-    axes.set_xticks(range(len(columns)), [name.replace("-", "\n") for name in columns])
-    axes.set_yticks(TICKS, [f"{tick:g}" for tick in TICKS])
+    axes.set(yscale="log", xlim=(-0.5, len(columns) - 0.5), ylim=(ticks[0] / MARGIN, ticks[-1] * MARGIN))
+    axes.set_xticks(range(len(columns)), [x.replace("-", "\n") if len(columns) > 8 else x for x in columns])
+    axes.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.set_ylabel("Speed against cuBLAS")
     axes.minorticks_off()
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 
-    keys = {"a shape": WIN, "a loss": LOSS, "geometric mean": MEAN | {"ms": 14}}
-    keys |= {"Triton's tutorial": FAINT} if any(TRITON in row["times"] for row in results["shapes"]) else {}
-    handles = [Line2D([], [], ls="", label=label, **style) for label, style in keys.items()]
-    figure.legend(
-        handles=handles, loc="outside upper right", ncols=4, frameon=False, handletextpad=0.2, columnspacing=1
-    )
-    figure.text(0.008, 0.94, f"numbagemm on {results['card']}", weight="bold")
-    figure.savefig(path, dpi=100)
 
-
-def _column(axes: Any, place: int, rows: list[Row]) -> None:
+def _column(axes: Any, place: int, rows: list[Row], ticks: tuple[float, ...]) -> None:
     axes.axvspan(place - 0.47, place + 0.47, color="#f5f5f5", zorder=0)
     for x, row in zip(place + np.linspace(-0.42, 0.42, len(rows) + 2)[1:-1], rows, strict=True):
         for name in row["times"].keys() & {OURS, TRITON}:
             ratio = speed(row, name=name)
-            y = min(max(ratio, TICKS[0]), TICKS[-1])
+            y = min(max(ratio, ticks[0]), ticks[-1])
             style = FAINT if name == TRITON else WIN if ratio >= 1 else LOSS
             axes.plot(x, y, **style | ({} if y == ratio else {"marker": "^" if ratio > y else "v"}))
             if y != ratio and name == OURS:
                 label = {"textcoords": "offset points", "va": "center", "size": 7, "color": style["color"]}
-                axes.annotate(f"{ratio:.3g}", (x, y), (4, 0), **label)
+                axes.annotate(f"{ratio:.3g}" if ratio > 1 else f"{ratio:.2f}", (x, y), (4, 0), **label)
     mean = geometric_mean(map(speed, rows))
-    axes.plot(place, min(max(mean, TICKS[0]), TICKS[-1]), **MEAN)
+    axes.plot([place - 0.44, place + 0.44], [min(max(mean, ticks[0]), ticks[-1])] * 2, **MEAN)
     axes.text(place, 1.01, f"{mean:.2f}", transform=axes.get_xaxis_transform(), ha="center", va="bottom", weight="bold")
 
 

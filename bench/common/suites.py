@@ -13,21 +13,25 @@ from .harness import Contender, Operands
 from .metrics import OURS, TRITON, Row
 from .workloads import SUITES, SUITES_16_BIT, SUSTAINED_SUITES, Workload
 
-HOARDED_BYTES = 30e9  # if PyTorch reserves more than this, graphs have too little memory for their workspaces
+
+def works(parts: Sequence[str]) -> list[Workload]:
+    """Every shape of the suites among `parts`. Other parts are ignored."""
+    return [work for part in parts if part in SUITES for work in workloads.suite(part)]
 
 
 def race(parts: Sequence[str], sustained: bool, triton: bool = False) -> Iterator[Row]:
-    """Race every shape of the suites among `parts`. Other parts are ignored."""
-    for work in (work for part in parts if part in SUITES for work in workloads.suite(part)):
+    for work in works(parts):
         yield raced(work, sustained and work.suite in SUSTAINED_SUITES, triton and work.suite in SUITES_16_BIT)
-        if torch.cuda.memory_reserved() > HOARDED_BYTES:
-            torch.cuda.empty_cache()
+
+
+def options_for(work: Workload) -> dict[str, Any]:
+    return {"precision": "fast"} if work.suite == "tf32" else {}
 
 
 def raced(work: Workload, sustained: bool = False, triton: bool = False) -> Row:
-    options = {"precision": "fast"} if work.suite == "tf32" else {}
+    options = options_for(work)
     sets, contenders = harness.operands(work), {}
-    row = asdict(work) | {"flop": work.flop, "bytes": sum(tensor.nbytes for tensor in sets[0].tensors)}
+    row = asdict(work) | {"flop": work.flop, "bytes": sets[0].nbytes}
     row |= harness.chosen(sets[0], **options)
     if triton and (tile := _best_tile(sets)):
         # We run right after Triton in each round, so that heat from Triton's longer bursts does not slow cuBLAS.
@@ -36,10 +40,14 @@ def raced(work: Workload, sustained: bool = False, triton: bool = False) -> Row:
     return row | {"times": harness.race(work, contenders, sustained, sets=sets)}
 
 
+def rung(size: int) -> Workload:
+    return Workload("ladder", "", "bfloat16", "NT", 1, size, size, size)
+
+
 def ladder(steps: dict[str, dict[str, Any]], sizes: Sequence[int]) -> Iterator[Row]:
     """Race the `steps`, each a set of `matmul`'s options, on a square product of each of the `sizes`."""
     contenders = {name: harness.ours(**options) for name, options in steps.items()} | harness.rivals()
-    for work in (Workload("ladder", "", "bfloat16", "NT", 1, n, n, n) for n in sizes):
+    for work in map(rung, sizes):
         yield asdict(work) | {"flop": work.flop, "times": harness.race(work, contenders)}
 
 

@@ -5,15 +5,18 @@ from statistics import fmean, geometric_mean, median
 
 from .metrics import (
     ERRORS,
+    GENERAL,
     OURS,
     PLAIN,
     RIVAL,
     RIVALS,
+    SYRK,
     TRITON,
     Row,
     floor,
     grouped,
     last_stall,
+    limit,
     microseconds,
     seconds,
     shape,
@@ -21,6 +24,8 @@ from .metrics import (
     stalled,
     tflops,
 )
+
+LOSS = 0.9  # a speed below this is more than the difference between runs
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
@@ -45,9 +50,16 @@ def tables(results: Row) -> dict[str, str]:
         f"cuBLAS reached {results['health']:.0f} TFLOP/s in the health check."
         + (f" A copy moved {results['copy'] / 1e9:.0f} GB/s." if "copy" in results else "")
         + (f" The host had {results['cores']} cores." if "cores" in results else "")
+        + (" This run is rough, and not to be published." if "rough" in results else "")
     }
     if rows := results.get("shapes"):
         made |= {"suites": _summary(rows, results), "shapes": _records(_shape(row, results) for row in rows)}
+    if rows := results.get("drawn"):
+        made["drawn shapes"] = _records(_drawn_shape(row, results) for row in rows)
+        suites = grouped(rows) | {f"All, seed {results['seed']}": rows}
+        made["drawn suites"] = _records(_drawn_suite(name, each, results) for name, each in suites.items())
+    if rows := results.get("bandwidth"):
+        made["bandwidth"] = _bandwidth(rows)
     if rows := results.get("straddling"):
         made["straddling"] = _records(_shape(row, {}) for row in rows)
     if rows := results.get("model"):
@@ -130,6 +142,72 @@ def _shape(row: Row, results: Row) -> Row:
         "Triton, us": microseconds(row, TRITON) if TRITON in row["times"] else "",
         "Floor, us": f"{floor(row, results) * 1e6:.1f}" if "peaks" in results else "",
         "Speed": f"{speed(row):.2f}",
+    }
+
+
+def _drawn_shape(row: Row, results: Row) -> Row:
+    cells = _shape(row, results) | {"Name": "", "Limit": f"{limit(row, results):.2f}"}
+    return cells | {"Kernel": f"`{row['kernel']}`"}
+
+
+def _drawn_suite(name: str, rows: list[Row], results: Row) -> Row:
+    speeds, most = list(map(speed, rows)), geometric_mean(limit(row, results) for row in rows)
+    return {
+        "Suite": name,
+        "Shapes": len(rows),
+        "Speed": f"{geometric_mean(speeds):.3f}",
+        "Worst": f"{min(speeds):.3f}",
+        f"Below {LOSS}": str(sum(x < LOSS for x in speeds)),  # as text, so that a column of zeros stays
+        "Limit": f"{most:.2f}",
+        "Of the limit": f"{geometric_mean(speeds) / most:.1%}",
+    }
+
+
+def _of_a_copy(row: Row) -> float:
+    return row["bytes"] / seconds(row, name=OURS) / row["copy"]
+
+
+def _bandwidth(rows: list[Row]) -> str:
+    """For each product and type, the share of a copy's bandwidth, and the fastest rival's time over ours."""
+    cells = {(row["name"], row["dtype"]): f"{_of_a_copy(row):.0%}, {_lead(row):.2f}x" for row in rows}
+    names, types = (dict.fromkeys(keys) for keys in zip(*cells, strict=True))
+    return table(["Product", *types], ([name, *(cells.get((name, x), "") for x in types)] for name in names))
+
+
+def _streamed(row: Row) -> Row:
+    return _against_rival(row) | {"TFLOP/s": "", "Of a copy": f"{_of_a_copy(row):.0%}", "Kernel": row["kernel"]}
+
+
+def _data(row: Row) -> Row:
+    return {
+        "Data": row["name"],
+        "MxNxK": shape(row),
+        "Ours, us": microseconds(row, OURS),
+        "SGEMM, us": microseconds(row),
+        "Ours over SGEMM": f"{1 / speed(row):.2f}",
+    }
+
+
+def _symmetric(row: Row) -> Row:
+    times = {name: seconds(row, name=name) for name in row["times"]}
+    return {
+        "Type": row["dtype"],
+        "MxNxK": shape(row),
+        "`x @ x.T`, ms": f"{times[OURS] * 1e3:.2f}",
+        "`x @ y.T`, ms": f"{times[GENERAL] * 1e3:.2f}",
+        "Against `x @ y.T`": f"{times[GENERAL] / times[OURS]:.2f}",
+        "SYRK, ms": f"{times[SYRK] * 1e3:.2f}" if SYRK in times else "",
+        "Against SYRK": f"{times[SYRK] / times[OURS]:.2f}" if SYRK in times else "",
+    }
+
+
+def _mixed(row: Row) -> Row:
+    return {
+        "Types": f"{row['dtype']} by {row['b_dtype']}",
+        "MxNxK": shape(row),
+        "Ours, us": microseconds(row, OURS),
+        "CuPy, us": microseconds(row, "CuPy"),
+        "Speed": f"{_lead(row):.2f}",
     }
 
 
@@ -324,5 +402,11 @@ RECORDS = {
     "host first": _first_calls,
     "programs": _program,
     "programs in turn": _stalls,
+    "data": _data,
+    "symmetric": _symmetric,
+    "mixed": _mixed,
 }
-"""For the sections that the host's clock times, what makes the cells of a row."""
+"""For the sections whose table has a row for each result, what makes the cells of that row."""
+
+PROGRESS = RECORDS | {"bandwidth": _streamed}
+"""What makes the cells that a run prints for each result, in the sections that have other rivals than cuBLAS."""

@@ -9,6 +9,20 @@ from pathlib import Path
 SUITES_16_BIT = ("large", "prefill", "mid", "decode", "deep", "batched", "ragged")
 SUITES = (*SUITES_16_BIT, "fp8", "int8", "tf32", "fp32", "fp64", "fp64-batched")
 SUSTAINED_SUITES = ("large",)  # `--sustained` also times these suites at the power cap
+# Dense operations a second on the tensor cores of an H100 SXM, by NVIDIA. Full float32 is six bfloat16 products.
+PEAKS = dict.fromkeys(SUITES_16_BIT, 989.4e12) | {
+    "fp8": 1978.9e12,
+    "int8": 1978.9e12,
+    "tf32": 494.7e12,
+    "fp32": 989.4e12 / 6,
+    "fp64": 66.9e12,
+    "fp64-batched": 66.9e12,
+}
+PEAKS_BY_TYPE = (
+    dict.fromkeys(("float16", "bfloat16"), PEAKS["large"])
+    | dict.fromkeys(("float32", "complex64"), PEAKS["fp32"])
+    | dict.fromkeys(("float64", "complex128"), PEAKS["fp64"])
+)
 WIDER_RESULTS = {"float8_e4m3fn": "bfloat16", "int8": "int32"}
 
 
@@ -25,6 +39,7 @@ class Workload:
     out_dtype: str = ""  # the result's type, if it is not the inputs' type
     beta: float = 0  # how much of `out` is added to the product
     mean: float = 0  # of the inputs
+    b_dtype: str = ""  # the type of `b`, if it is not that of `a`
 
     @property
     def flop(self) -> int:
