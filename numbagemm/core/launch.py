@@ -11,6 +11,8 @@ from .dtypes import DType
 from .tensor_map import TensorMap
 from .tracing import Size, pinned
 
+WORKSPACE_ALIGNMENT = 256
+
 
 class Program(Hashable, Protocol):
     """A frozen dataclass of all that shapes a kernel's code. Its repr keys the disk cache."""
@@ -112,6 +114,16 @@ class Workspace(NamedTuple):
     name: str
     size: int  # in bytes
     purpose: str = ""  # of a copy of an operand, as a plan prints it. Other workspaces have none.
+
+
+def room(workspaces: Iterable[Workspace]) -> int:
+    """The bytes of one allocation that holds them all."""
+    return sum([size + -size % WORKSPACE_ALIGNMENT for _, size, _ in workspaces])
+
+
+def largest(workspaces: Iterable[Workspace]) -> tuple[Workspace, ...]:
+    """The largest of each name, for launches that use them in turn."""
+    return tuple({workspace.name: workspace for workspace in sorted(workspaces)}.values())
 
 
 class LaunchList(NamedTuple):

@@ -31,6 +31,7 @@ class At(NamedTuple):
 
 class UserArguments(NamedTuple):
     batch_strides: tuple[int, ...]  # that make `At.batch`; after a fold, last the rows or columns of each matrix
+    origin: tuple[int, ...]  # of a panel: its first matrix, row and column
     extras: tuple[Any, ...]
     passed: tuple[Any, ...]
     fault: Any
@@ -38,13 +39,14 @@ class UserArguments(NamedTuple):
 
 @dataclass(frozen=True)
 class UserFunction(Elementwise):
-    """Calls the function for each element that is no padding, with `at` as it was before orientation and folding."""
+    """Calls the function for each element that is no padding, with `at` as it was before lowering."""
 
     snapshot: Snapshot
     takes_place: bool
     swapped: bool
     batch_axes: int
     folded_into: str | None
+    in_panel: bool
 
     needs_coordinates = reads_much = True
 
@@ -54,14 +56,17 @@ class UserFunction(Elementwise):
         if not isinstance(spec.function, Snapshot):
             return None
         into = problem.fold.into if problem.fold and spec.takes_place else None
-        return cls(site, spec.function, spec.takes_place, problem.swapped, len(problem.batch), into)
+        in_panel = bool(problem.origin) and spec.takes_place
+        return cls(site, spec.function, spec.takes_place, problem.swapped, len(problem.batch), into, in_panel)
 
     def arguments(self, problem: Problem) -> UserArguments:
         strides, fold, spec = dense(problem.batch, np.dtype(bool)).strides, problem.fold, problem.epilogue
         if fold:
             strides = (*(stride * fold.matrices for stride in strides), fold.length)
         batch_strides = tuple(map(as_int64, strides)) if self.takes_place else ()
-        return UserArguments(batch_strides, tuple(map(_extra, spec.extras)), tuple(map(_extra, spec.passed)), FAULT)
+        origin = tuple(map(as_int64, problem.origin)) if self.in_panel else ()
+        extras, passed = tuple(map(_extra, spec.extras)), tuple(map(_extra, spec.passed))
+        return UserArguments(batch_strides, origin, extras, passed, FAULT)
 
     @property
     def function(self) -> Any:
@@ -77,7 +82,7 @@ class UserFunction(Elementwise):
         if not inside:
             return x
         if self.takes_place:
-            at = self.at(arguments.batch_strides, batch, row, col)
+            at = self.at(arguments.batch_strides, arguments.origin, batch, row, col)
             code, result = self.function(arguments.passed, x, at, *arguments.extras)
         else:
             code, result = self.function(arguments.passed, x)
@@ -86,7 +91,7 @@ class UserFunction(Elementwise):
         return self.missing if code else self.number(result)
 
     @device
-    def at(self, strides: Any, batch: Any, row: int, col: int) -> At:
+    def at(self, strides: Any, origin: Any, batch: Any, row: int, col: int) -> At:
         matrix = 0
         for axis in unroll(self.batch_axes):
             matrix += batch[axis] * strides[axis]
@@ -97,6 +102,8 @@ class UserFunction(Elementwise):
         elif self.folded_into == "columns":
             folded, place = divmod(at.col, strides[self.batch_axes])
             at = At(at.row, place, matrix + folded)
+        if self.in_panel:
+            at = At(at.row + origin[1], at.col + origin[2], at.batch + origin[0])
         return at
 
 

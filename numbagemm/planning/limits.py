@@ -8,7 +8,6 @@ from ..core.problem import Operand, Problem
 from ..lowering.conversion import with_one_type
 from ..lowering.copies import MOST_GROWTH
 
-MOST_GIBIBYTES = 8  # of 16-bit copies, which gain too little to be worth running out of memory for
 FAST_IN_PIECES = ((8, 0), (9, 0), (10, 0), (10, 3))  # on other chips, six bfloat16 products lose to one in float32
 
 
@@ -16,12 +15,8 @@ def objection(problem: Problem, lowered: Problem, steps: Steps, chip: Chip) -> s
     """`steps` make the operands of `lowered`."""
     if chip.capability not in FAST_IN_PIECES and lowered.pieces:
         return f"the tensor cores of {chip.arch} are too slow for float32 in full precision"
-    if not (copied := copied_bytes(steps)) or has_no_rival(problem):
-        return None
-    if copies_too_much(problem, steps):
+    if copied_bytes(steps) and not has_no_rival(problem) and copies_too_much(problem, steps):
         return f"it would need copies of more than {MOST_GROWTH} times the inputs"
-    if copied > MOST_GIBIBYTES * 2**30 and with_one_type(problem).in_halves:
-        return f"it would need copies of more than {MOST_GIBIBYTES} GiB"
     return None
 
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 from ..collective.interface import Config
 from ..core.chip import Chip
 from ..core.cost import Steps
-from ..core.launch import Launch, LaunchList
+from ..core.launch import Launch, LaunchList, room
 from ..core.problem import Problem
 from ..kernels.auxiliary.pairs import paired
 from ..kernels.registry import KERNELS
 from ..lowering.conversion import with_one_type
 from ..lowering.folding import folded
 from ..lowering.gemm import Gemm
+from ..lowering.panels import within_bound
 from ..lowering.passes import lower
 from .offers import Offer, offers_for
 from .ranking import Option, candidates, ranked, small_batch_config, with_rounded_rows
@@ -75,16 +76,16 @@ def _time(nanoseconds: float) -> str:
 
 
 def _choice(problem: Problem, chip: Chip, kernel: str, config: Config, reasons: list[str]) -> Choice:
-    steps = lower(problem, config, chip)
+    steps, workspaces, panels = within_bound(problem, config, chip)
     launches = [step.launch(chip) for step in steps]
     gemm, launch = [(step, launch) for step, launch in zip(steps, launches, strict=True) if type(step) is Gemm][-1]
     if gemm.problem.fold:
         reasons[-1] = f"the stack folds into {folded(with_one_type(problem))}; {reasons[-1]}"
-    return Choice(kernel, config, tuple(reasons), steps, _launch_list(steps, launches), launch)
-
-
-def _launch_list(steps: Steps, launches: list[Launch]) -> LaunchList:
-    return LaunchList.of(*paired(launches), workspaces=(step.workspace for step in steps if step.workspace))
+    if panels:
+        reasons.append(f"it runs in {panels}, which share a workspace of {room(workspaces) / 2**30:.2f} GiB")
+    return Choice(
+        kernel, config, tuple(reasons), steps, LaunchList.of(*paired(launches), workspaces=workspaces), launch
+    )
 
 
 class MatmulJob(NamedTuple):
@@ -103,8 +104,8 @@ class MatmulJob(NamedTuple):
 
     def launches_with(self, config: Config, chip: Chip) -> LaunchList:
         """The launches under one of the Configs that are on offer."""
-        steps = lower(self.problem, config, chip)
-        return _launch_list(steps, [step.launch(chip) for step in steps])
+        steps, workspaces, _ = within_bound(self.problem, config, chip)
+        return LaunchList.of(*paired(step.launch(chip) for step in steps), workspaces=workspaces)
 
     def variants(self, chip: Chip) -> dict[Any, "MatmulJob"]:
         name, own, *_ = self.choice(chip)

@@ -7,6 +7,7 @@ from numbagemm.core.cost import nanoseconds
 from numbagemm.core.launch import Mapped, Pointer, map_arguments
 from numbagemm.core.views import dense
 from numbagemm.kernels import sm90
+from numbagemm.lowering import panels
 from numbagemm.planning.shapes import Fused, describe
 
 
@@ -16,8 +17,9 @@ def names_read(launch):
     return {leaf.name for leaf in leaves if isinstance(leaf, Pointer | Mapped)} - launch.written
 
 
-def test_all_of_them_compose_into_one_flat_list():
+def test_all_of_them_compose_into_one_flat_list(monkeypatch):
     """A batch of real matrices times one complex matrix, into a column-major result, with a very long K."""
+    monkeypatch.setattr(panels, "MOST_BYTES", 2**40)
     k = 3 * 2**16 * H100.sm_count
     out = dense((5, 2, 8), C64)._replace(shape=(2, 8, 5), strides=(8 * 8, 8, 16 * 8))
     problem, _ = describe(dense((2, 8, k), F32), dense((k, 5), C64), out, None, terms=Fused(fast=True))

@@ -161,7 +161,7 @@ def product(m, n, k, dtype=BF16, stack=()):
         ((8, 8, 9), "mma", []),
         ((8192, 8192, 1), "wgmma", []),
         ((8192, 8192, 3), "mma", []),
-        ((400_000, 4096, 50257), "mma", []),
+        ((400_000, 4096, 50257), "wgmma", ["a repacked", "b repacked"]),
         ((1, 1, 2**31 + 1), "simt", ["partial sums"]),
         ((2**31, 16, 16), "simt", []),
         ((64, 64, 1 << 20), "wgmma", ["partial sums"]),
