@@ -11,6 +11,7 @@ from .core.problem import Operand, Problem
 from .dispatch.epilogue_arguments import is_number
 from .dispatch.matmul_call import MatmulCall, Options, fused_values
 from .dispatch.products import ONE, Product, gradient_product
+from .lowering.gemm import Gemm
 from .lowering.passes import lower
 from .planning.limits import can_do_without_copies, copies_too_much
 from .planning.selection import MatmulJob, choose
@@ -49,7 +50,8 @@ class Plan:
         self.kernel, self.config = str(options.kernel), options.config
         self._alpha, self._beta, self._has_c, self._more = planned.alpha, planned.beta, planned.has_c, planned.more
         self._problem, _ = planned.signature.described(options, planned.more)
-        self._launch = choose(self._problem, planned.chip, self.kernel, self.config).launch
+        choice = choose(self._problem, planned.chip, self.kernel, self.config)
+        self._launch, self._halved = choice.launch, any(type(x) is Gemm and x.problem.triangle for x in choice.steps)
         self._usual_alpha = ONE if self._alpha is None else self._alpha
         self._is_bare = not (self._has_c or self._more)
         self._yields = can_do_without_copies(self._problem) and not planned.named
@@ -119,11 +121,16 @@ class Plan:
         """The kernel's PTX."""
         return compiler.compiled(self._launch, self._planned.chip, "ptx").decode()
 
+    def _symmetry(self) -> str:
+        if not self._problem.symmetric:
+            return ""
+        return f", {'Hermitian' if self._problem.hermitian else 'symmetric'}{', by one triangle' * self._halved}"
+
     def __repr__(self) -> str:
         problem, launch, planned = self._problem, self._launch, self._planned
         clusters = f" in clusters of {launch.cluster}" if launch.cluster > 1 else ""
         rows = {
-            "product": problem,
+            "product": f"{problem}{self._symmetry()}",
             "arrays": ", ".join(f"{x.name} {orders[0]} {x.dtype}" for x, orders in _orders(problem)),
             "config": self.config,
             "grid": f"{launch.blocks} blocks of {launch.program.threads} threads{clusters}",

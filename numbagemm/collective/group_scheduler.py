@@ -9,6 +9,7 @@ from ..jit import device, int32, int64
 from ..tensors.indexing import Tile, divide
 from ..tensors.strided import strided
 from .tile_scheduler import TileScheduler, Tiling
+from .triangle import Triangle
 
 
 class GroupTile(NamedTuple):
@@ -131,4 +132,5 @@ def scheduler_for(
     if problem.k_offsets:
         return KGroupScheduler(tile_m, tile_n, *cluster, depth=depth)
     kind = GroupScheduler if problem.offsets else TileScheduler
-    return kind(tile_m, tile_n, *cluster, problem.k_parts > 1, k_granule)
+    triangle = Triangle(tile_m * cluster[0], tile_n * cluster[1]) if problem.triangle else None
+    return kind(tile_m, tile_n, *cluster, problem.k_parts > 1, k_granule, triangle)

@@ -28,6 +28,7 @@ class Needs(NamedTuple):
     operands: OperandNeeds
     split_k: Literal["never", "always", "if faster"] = "if faster"  # through a workspace
     truncates: bool = False  # whether its accumulators round toward zero, which bounds the K of each
+    triangles: bool = False  # whether it takes its tiles from `scheduler_for`, and so can compute only a triangle
 
 
 class Grid(NamedTuple):
@@ -36,6 +37,9 @@ class Grid(NamedTuple):
     blocks: int  # that all the tiles would take at once
     slots: tuple[int, ...]  # the numbers of blocks with which it is worth filling the chip
     k_shares: int = 1  # the fewest accumulators that share the K of one element, within the launch
+    # Whether all the elements are summed in one order, in which `a` and `b` could change places. Then `x @ x.T` is
+    # exactly symmetric by itself.
+    one_order: bool = False
 
 
 class Config(Hashable, Protocol):

@@ -10,6 +10,7 @@ from ..core.problem import Problem
 from ..core.tracing import as_int32, least
 from ..jit import device, int32, uint32
 from ..tensors.indexing import Tile, batch_coordinates, divide, even_share
+from .triangle import Triangle
 
 
 class Tiling(NamedTuple):
@@ -24,6 +25,7 @@ class Tiling(NamedTuple):
     offsets: Any = ()  # of groups
     shares: Any = ()  # of cluster split-K
     k: Any = ()  # if the groups lie along it
+    triangle: Any = ()  # its TriangleParams, if only that is computed
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class TileScheduler:
     cluster_n: int
     splits_k: bool = False  # workspace split-K: whether the first axis of the batch counts parts of K
     k_granule: int = 1  # a range of K is a multiple of so many steps
+    triangle: Triangle | None = None  # of cluster tiles, if the others are left out
 
     reads_offsets: ClassVar[bool] = False
     groups_k: ClassVar[bool] = False  # whether a tile's K is that of its group
@@ -56,11 +59,11 @@ class TileScheduler:
         rows, cols = self.cluster_tiles(problem)
         # A square wave would fetch least, but one a little wider than tall measures faster.
         height = 0.75 * math.sqrt(sm_count * self.tile_m * self.tile_n)
-        raster_group = least(rows, max(1, round(height / (self.tile_m * self.cluster_m))))
-        cluster_tiles, batch = problem.batch_count * rows * cols, tuple(map(as_int32, problem.batch))
-        return Tiling(
-            as_int32(cluster_tiles), as_int32(rows), as_int32(cols), as_int32(raster_group), batch, as_int32(problem.m)
-        )
+        raster_group = max(1, round(height / (self.tile_m * self.cluster_m)))
+        triangle = self.triangle.parameters(problem.n, raster_group) if self.triangle else None
+        cluster_tiles = problem.batch_count * (triangle.tiles if triangle else rows * cols)
+        counts = as_int32(cluster_tiles), as_int32(rows), as_int32(cols), as_int32(least(rows, raster_group))
+        return Tiling(*counts, tuple(map(as_int32, problem.batch)), as_int32(problem.m), triangle=triangle or ())
 
     @device
     def first(self, tiling: Tiling) -> Any:
@@ -107,8 +110,9 @@ class TileScheduler:
     @device
     def tile(self, tiling: Tiling, cluster_tile: int, rank: int) -> Tile:
         batch = int32(0), int32(0), int32(0)
-        if cluster_tile >= tiling.rows * tiling.cols:
-            batch_index, cluster_tile = divide(cluster_tile, int32(tiling.rows * tiling.cols))
+        in_matrix = tiling.triangle.tiles if self.triangle else tiling.rows * tiling.cols
+        if cluster_tile >= in_matrix:
+            batch_index, cluster_tile = divide(cluster_tile, int32(in_matrix))
             batch = batch_coordinates(batch_index, tiling.batch)
         row, col = self.corner(tiling, tiling.rows, cluster_tile, rank)
         return Tile(row, col, batch, tiling.m)
@@ -116,11 +120,19 @@ class TileScheduler:
     @device
     def corner(self, tiling: Tiling, rows: int, cluster_tile: int, rank: int) -> tuple[int, int]:
         """The first row and column of a tile in one matrix, which has `rows` rows of cluster tiles."""
+        if self.triangle:
+            row, col = self.triangle.place(tiling.triangle, rows, cluster_tile)
+        else:
+            row, col = self.place(tiling, rows, cluster_tile)
+        across, down = divide(rank, int32(self.cluster_m))
+        return int32((row * self.cluster_m + down) * self.tile_m), int32((col * self.cluster_n + across) * self.tile_n)
+
+    @device
+    def place(self, tiling: Tiling, rows: int, cluster_tile: int) -> tuple[int, int]:
+        """The row and column of a cluster tile among the others."""
         raster_group, cluster_tile = divide(cluster_tile, int32(tiling.raster_group * tiling.cols))
         top = int32(raster_group * tiling.raster_group)
         col, row = divide(cluster_tile, min(tiling.raster_group, int32(rows - top)))
         if raster_group & 1:
             col = int32(tiling.cols - 1 - col)
-        across, down = divide(rank, int32(self.cluster_m))
-        first_row = ((top + row) * self.cluster_m + down) * self.tile_m
-        return int32(first_row), int32((col * self.cluster_n + across) * self.tile_n)
+        return top + row, col

@@ -120,6 +120,7 @@ class Problem:
     offsets: Operand | None = None  # as a column
     k_offsets: Operand | None = None  # as a column
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
+    gram: bool = False  # whether the caller's `b` is `a` transposed, and the epilogue keeps the result symmetric
 
     # What the passes of `lowering` have done to it.
     fold: Fold | None = None
@@ -129,6 +130,7 @@ class Problem:
     pieces: Originals | None = None  # `a` and `b` are the bfloat16 pieces of these
     k_parts: int = 1  # workspace split-K: the first axis of the batch counts parts, which share out K
     carry: Operand | None = None  # the product of the earlier chunks of K, which the epilogue adds first
+    triangle: bool = False  # only the tiles that touch the lower triangle of `out` are computed
 
     def __hash__(self) -> int:
         """Planning looks a Problem up once for each Config, so the hash is kept."""
@@ -163,8 +165,19 @@ class Problem:
         return -(-self.k // most(self.batch_count, 1)) if self.k_offsets else self.k
 
     def tiles(self, tile_m: int, tile_n: int) -> int:
-        """The tiles of that size that cover the whole batch, if every group has `mean_m` rows."""
+        """The tiles of that size that the whole batch needs, if every group has `mean_m` rows."""
+        if self.triangle:
+            return self.batch_count * triangle_tiles(self.n, tile_m, tile_n)
         return self.batch_count * -(-self.mean_m // tile_m) * -(-self.n // tile_n)
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether `out` must be symmetric, or Hermitian. A panel that has an `origin` is only a part of such a one."""
+        return self.gram and not self.origin
+
+    @property
+    def hermitian(self) -> bool:
+        return self.symmetric and self.a.conjugated != self.b.conjugated
 
     @property
     def out_shape(self) -> tuple[int, int]:
@@ -234,7 +247,23 @@ class Problem:
         )
 
     def without_epilogue(self, out: Operand) -> "Problem":
-        """The bare product, stored in `out`. It keeps the block scales, which belong to the mainloop."""
+        """The bare product, stored in `out`. It keeps the block scales, which belong to the mainloop.
+
+        It need not be symmetric, as only the step that stores the result sees to that.
+        """
         scale_a, scale_b = (scale if scale and scale.blocked else None for scale in (self.scale_a, self.scale_b))
         bare = replace(self, out=out, c=None, bias=None, scaled=False, epilogue=EpilogueSpec(), carry=None)
-        return replace(bare, scale_a=scale_a, scale_b=scale_b)
+        return replace(bare, scale_a=scale_a, scale_b=scale_b, gram=False)
+
+
+def triangle_tiles(side: int, height: int, width: int) -> int:
+    """How many tiles of `height` x `width` touch the lower triangle of a matrix of `side` x `side`.
+
+    Column `j` of tiles lacks its first `j * width // height`. Taken a period apart, those are arithmetic series.
+    """
+    rows, cols, period = -(-side // height), -(-side // width), height // math.gcd(height, width)
+    tiles, rise = rows * cols, period * width // height
+    for j in range(period):
+        count = (cols - j + period - 1) // period
+        tiles -= count * (j * width // height) + rise * (count * (count - 1) // 2)
+    return tiles

@@ -1,7 +1,8 @@
 """Dispatch in three levels, each of which depends on as little as it can.
 
 A call's *signature* (options, types, alignments, streams) finds its Route. Its *sizes* (shapes and strides) give that
-Route's script. Its addresses and numbers are written into the script as it runs, and are in no key.
+Route's script. Its addresses and numbers are written into the script as it runs, and are in no key. The
+signature says only whether `a` and `b` have the same address, as they do in a symmetric product.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -57,7 +58,8 @@ def _found(form: Hashable, names: tuple[str, ...], arrays: tuple[Any, ...], stre
     """The call's signature, sizes, addresses, Route and script, with None for each that it lacks."""
     try:
         kinds, sizes, addresses = READERS[types := tuple(map(type, arrays))](arrays)
-        signature = form, names, types, kinds, EMULATED.get(), stream is None or (stream_handle(stream),)
+        one_address = "b" in names and addresses[b := names.index("b")] == addresses[b - 1]
+        signature = form, names, types, kinds, one_address, EMULATED.get(), stream is None or (stream_handle(stream),)
         route = ROUTES.get(signature)
     except (TypeError, RuntimeError):  # an array with no view as it is, or a bad argument: the Call finds out which
         return None, None, None, None, None

@@ -15,7 +15,7 @@ from ..core.tracing import Untraceable
 from ..core.views import View
 from ..jit.snapshots import Snapshot
 from ..planning.selection import MatmulJob, requested
-from ..planning.shapes import Fused, checked_type, describe
+from ..planning.shapes import Fused, are_transposes, checked_type, describe
 from ..runtime import faults
 from . import epilogue_arguments, weights
 from .call import Call
@@ -100,13 +100,13 @@ class Signature(NamedTuple):
     scaled: bool
     whole: bool = False  # whether the epilogue takes and gives integers
     lazy_conjugates: tuple[bool, bool] = (False, False)  # whether the memory of `a`, and of `b`, holds its conjugate
-    one_address: bool = False  # whether `a` and `b` start at the same one
+    one_address: bool = False  # whether `a` and `b` start at the same one, where that may make the result symmetric
 
     def described(self, options: Options, more: Mapping[str, Any]) -> tuple[Problem, View]:
         a, b, out, c = self.layouts["a"], self.layouts["b"], self.layouts.get("out"), self.layouts.get("c")
         conjugates = options.conjugates[0] != self.lazy_conjugates[0], options.conjugates[1] != self.lazy_conjugates[1]
-        terms = self._terms(options, more)
-        return describe(a, b, out, c, options.transposes, options.out_dtype, self.scaled, terms, conjugates)
+        others = options.transposes, options.out_dtype, self.scaled, self._terms(options, more), conjugates
+        return describe(a, b, out, c, *others, self.one_address)
 
     def _terms(self, options: Options, more: Mapping[str, Any]) -> Fused:
         if not more and options.function is None:
@@ -188,7 +188,9 @@ class MatmulCall(Call):
         writable = [name for name in extras if not self.copies.get(name, "").startswith("overlaps")]
         self._may_be_whole = options.function is not None and not self._factors and _are_whole(self.layouts)
         self._integers = _are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
-        lazy, one_address = ("a" in self.lazy_conjugates, "b" in self.lazy_conjugates), self.coincide("a", "b")
+        lazy, one_address = ("a" in self.lazy_conjugates, "b" in self.lazy_conjugates), self._one_address(options)
+        if alpha.imag and sum((*options.conjugates, *lazy)) % 2:  # which leaves a Hermitian product Hermitian no more
+            one_address = False
         for function in functions:
             self._options = options._replace(function=function)
             whole = self._integers and self._keeps_integers(function)
@@ -221,6 +223,12 @@ class MatmulCall(Call):
         weight = problem.b, problem.n, problem.k, problem.a.dtype, problem.out.dtype, problem.epilogue.function
         weights.met(weight, problem.m * problem.batch_count, self.device, lambda job: job, self.job)
         return loaded
+
+    def _one_address(self, options: Options) -> bool:
+        """Copies may be laid out as each other's transpose though their originals are not, so those are asked here."""
+        a, b = self.original("a"), self.original("b")
+        copied = "a" in self.copies or "b" in self.copies
+        return a.address == b.address and (not copied or are_transposes(a, b, options.transposes))
 
     def _linear(self, numbers: Mapping[str, Any]) -> tuple[Any, Any, float | None]:
         """`alpha` with the scales in it, and `beta`; and `scale_b`, if that must reach the kernel apart from them."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ..core.bounded import Bounded
 from ..jit.snapshots import Snapshot
 from . import epilogue_arguments
@@ -10,6 +12,7 @@ from .dispatcher import dispatch
 from .matmul_call import MatmulCall, Options, arrays, checked_options
 
 ONE = 1.0
+COMPLEX = (complex, np.complexfloating)
 OPERANDS, WITH_OUT = ("a", "b"), ("out", "a", "b")
 _PRODUCTS: Bounded[Any, "Product"] = Bounded(1024)
 
@@ -50,7 +53,8 @@ class Product:
                 form += name, type(value)
         if not usual:  # a kernel leaves out an `alpha` of 1, and a `c` that a `beta` of 0 scales
             numbers["alpha"], numbers["beta"] = alpha, int(c is not None) if beta is None else beta
-            form += alpha == 1, numbers["beta"] == 0
+            # Only a real `alpha` keeps a product Hermitian.
+            form += alpha == 1, numbers["beta"] == 0, isinstance(alpha, COMPLEX) and alpha.imag != 0
         return dispatch(
             tuple(form), tuple(given), tuple(given.values()), numbers or None, stream, self.prepare, arguments
         )

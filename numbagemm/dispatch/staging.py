@@ -73,14 +73,10 @@ class Staging:
 
     def overlap(self, first: str, second: str) -> bool:
         """Whether two arrays share memory."""
-        return self._original(first).overlaps(self._original(second))
+        return self.original(first).overlaps(self.original(second))
 
-    def coincide(self, first: str, second: str) -> bool:
-        """Whether two arrays start at one address."""
-        return self._original(first).address == self._original(second).address
-
-    def _original(self, name: str) -> View:
-        """The view of a NumPy array may be that of a copy, and this never is."""
+    def original(self, name: str) -> View:
+        """The caller's own array. Among the `views`, a NumPy array may be a copy."""
         return memory.host_view(self.on_host[name]) if name in self.on_host else self.views[name]
 
     def _copy_together(self, *names: str) -> None:

@@ -17,7 +17,7 @@ def fold(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
 
 def folded(problem: Problem) -> Problem:
     """The problem with the last axis of its batch folded into its rows, or else into its columns; or else as it is."""
-    if problem.groups or problem.batch[-1] < 2:
+    if problem.groups or problem.gram or problem.batch[-1] < 2:
         return problem
     if by_rows := _into_rows(problem):
         return by_rows

@@ -15,20 +15,21 @@ from .orientation import orient
 from .pieces import float32_as_pieces
 from .repacking import repack
 from .split_k import split_k
+from .symmetry import each_copy_once, one_operand, whole_or_triangle
 
 # Each of these gives a simpler Problem, and the steps that must run before it.
-OPERAND_PASSES = (zero_gaps, convert, fold, orient, complex_as_real, float32_as_pieces, repack)
+OPERAND_PASSES = (zero_gaps, one_operand, convert, fold, orient, complex_as_real, float32_as_pieces, repack)
 
 
 def lower(problem: Problem, config: Config, chip: Chip, chunks: bool = True) -> Steps:
     """The steps that compute `problem` with `config`, whose kernel must serve it and which must fit it.
 
-    After the OPERAND_PASSES, `split_k` and then `chunk_k` may each replace the one Gemm by several steps. Planning
-    ranks Configs without `chunks`, which add little to the time and may number thousands.
+    After the OPERAND_PASSES, `whole_or_triangle`, `split_k` and `chunk_k` may each replace the one Gemm by several
+    steps. Planning ranks Configs without `chunks`, which add little to the time and may number thousands.
     """
     needs = config.needs(with_one_type(problem), chip)
     problem, before = prepared(problem, needs.operands)
-    steps = split_k(Gemm(problem, config), needs, chip)
+    steps = (whole_or_triangle if problem.symmetric else split_k)(Gemm(problem, config), needs, chip)
     if chunks:
         steps = tuple(x for step in steps for x in (chunk_k(step, needs, chip) if type(step) is Gemm else [step]))
     return before + steps
@@ -41,4 +42,4 @@ def prepared(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
     for rewrite in OPERAND_PASSES:
         problem, steps = rewrite(problem, needs)
         before += steps
-    return problem, before
+    return problem, each_copy_once(before) if problem.symmetric else before

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..core import dtypes
 from ..core.problem import BATCH_AXES, SCALE_BLOCK, EpilogueSpec, Operand, Problem, Scale
-from ..core.tracing import cached
+from ..core.tracing import cached, least, most
 from ..core.views import View, dense
 
 MOST_GROUPED = 2**30  # rows, columns and tiles
@@ -37,9 +37,14 @@ def describe(
     scaled: bool = False,
     terms: Fused = Fused(),  # noqa: B008
     conjugates: tuple[bool, bool] = (False, False),
+    one_address: bool = False,
 ) -> tuple[Problem, View]:
-    """The Problem, and the layout of the result: `out`, or the array to make in its place."""
+    """The Problem, and the layout of the result: `out`, or the array to make in its place.
+
+    With `one_address`, `a` and `b` start at the same one, and so may be each other's transpose.
+    """
     dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms)
+    gram = one_address and not c and _keep_symmetry(terms) and are_transposes(a, b, transposes)
     a, b = _transposed("a", a, transposes[0]), _transposed("b", b, transposes[1])
     shape = _grouped_shape(a, b, terms.offsets) if terms.offsets else _product_shape(a, b)
     if terms.k_offsets:
@@ -92,9 +97,33 @@ def describe(
     accumulator = dtypes.accumulator(a.dtype, b.dtype, dtype, terms.fractional, terms.whole)
     more: dict[str, Any] = operands | (scales if k else {})  # with no K, block scales are empty
     fast = terms.fast and a.dtype in (*dtypes.FP8, *dtypes.SINGLES)
-    return Problem(
+    problem = Problem(
         extents, m, n, k, accumulator=accumulator, scaled=scaled, epilogue=terms.epilogue, fast=fast, **more
-    ), result
+    )
+    return replace(problem, gram=True) if gram and _has_two_triangles(problem) else problem, result
+
+
+def are_transposes(a: View, b: View, transposes: tuple[bool, bool]) -> bool:
+    """Whether two arrays at one address are each other's transpose, once the call's `transposes` are applied."""
+    if a.dtype != b.dtype or len(a.shape) < 2 or len(b.shape) < 2:
+        return False
+    b = b.transposed if transposes[0] == transposes[1] else b
+    steps = ([stride * (extent > 1) for extent, stride in zip(x.shape, x.strides, strict=True)][::-1] for x in (a, b))
+    return a.shape[-2:] == b.shape[-2:] and all(x == y for x, y in itertools.zip_longest(*steps, fillvalue=0))
+
+
+def _keep_symmetry(terms: Fused) -> bool:
+    """Whether the terms are no more than a named activation."""
+    epilogue, arrays = terms.epilogue, (terms.bias, terms.scale_a, terms.scale_b, terms.offsets, terms.k_offsets)
+    return isinstance(epilogue.function, str | None) and not (any(arrays) or epilogue.amax or epilogue.scale_out)
+
+
+def _has_two_triangles(problem: Problem) -> bool:
+    """Whether there is a triangle to mirror, or a diagonal to make real, in an `out` whose lines share no memory."""
+    if problem.n < 2 or not problem.k:
+        return bool(problem.n and problem.k) and problem.a.conjugated != problem.b.conjugated
+    down, across = abs(problem.out.row_stride), abs(problem.out.col_stride)
+    return bool(0 < problem.n * least(down, across) <= most(down, across))
 
 
 def operand(name: str, view: View, strides: list[int], kept: list[int | None]) -> Operand:

@@ -64,7 +64,7 @@ class Override:
     def _sum(self, c: Tensor, a: Tensor, b: Tensor, *out_dtype: Any, **keywords: Any) -> Tensor:
         alpha, beta = keywords.get("alpha", 1), keywords.get("beta", 1)
         numbers = None if alpha == beta == 1 else {"alpha": alpha, "beta": beta}
-        form = self._form, out_dtype, bool(numbers) and (alpha == 0, alpha == 1, beta == 0, beta == 1)
+        form = self._form, out_dtype, bool(numbers) and (alpha == 0, alpha == 1, not alpha.imag, beta == 0, beta == 1)
         out = c if self._in_place else keywords.get("out")
         if (result := repeat(form, (a, b, c) if out is None else (out, a, b, c), numbers, out)) is None:
             result = self._checked(form, a, b, out, c, numbers, *out_dtype)

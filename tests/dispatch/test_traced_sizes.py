@@ -49,6 +49,15 @@ def product(draw, dtype, other=None, batch=(), out=None, most=5000, deepest=5000
     return partial(ng.matmul, a, b, out and array(draw, out, *batch, m, n, order=draw.choice("CCF")))
 
 
+def gram(draw):
+    """Some of these start at one address, and yet are not symmetric."""
+    batch, dtype = draw.choice([[], [], [size(draw, 50)]]), draw.choice([BF16, F32, C128])
+    x = array(draw, dtype, *batch, size(draw, 9000), size(draw, 50_000), order=draw.choice("CF"))
+    rows = draw.choice([x.shape[-2]] * 3 + [-(-x.shape[-2] // 2)])
+    y = Phantom(x.address, (*batch, rows, x.shape[-1]), x.strides, dtype)
+    return partial(ng.matmul, x, y, transpose_b=True, conj_b=True)
+
+
 def fused(draw):
     call = product(draw, BF16, out=BF16)
     bias, amax = array(draw, F32, call.args[1].shape[1]), array(draw, F32, 1)
@@ -109,6 +118,7 @@ FAMILIES = {
     "int32": partial(product, dtype=I32),
     "mixed": partial(product, dtype=E4M3, other=BF16),
     "named": lambda draw: partial(product(draw, F16), kernel="mma_turing"),
+    "symmetric": gram,
     "fused": fused,
     "own function": own_function,
     "block scales": block_scales,

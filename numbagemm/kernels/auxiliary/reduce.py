@@ -1,4 +1,7 @@
-"""The reduction of workspace split-K: it adds up the partial products in a fixed order, and applies the epilogue."""
+"""The reduction of workspace split-K: it adds up the partial products in a fixed order, and applies the epilogue.
+
+Of a symmetric result it adds up only the lower triangle, and stores each element of that twice.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +19,7 @@ from ...isa import clusters
 from ...jit import device, int32, int64, unroll
 from ...tensors.indexing import divide
 from ...tiles.kinds import ALL_LANES
+from .mirror import mirrored
 
 THREADS, THREADS_IN_SM = 256, 512
 IN_FLIGHT = 16  # loads of a thread
@@ -35,6 +39,8 @@ class Reduce:
     store: ElementStore
     number: DType
     pdl: bool  # whether it starts while the products end
+    symmetric: bool
+    hermitian: bool
 
     name = "split"
 
@@ -52,17 +58,21 @@ class Reduce:
         sharer, element = divide(lane, width)
         element, total = int32(warp * width + element), self.wide.type(0)
         batch, row, col = self.store.locate(out, element)
+        inside = (element < out.size) & (row >= col) if self.symmetric else element < out.size
         if self.pdl:
             clusters.launch_dependents()
             clusters.grid_dependency_wait()
-        for first in range(sharer, params.parts if element < out.size else int32(0), int32(IN_FLIGHT * params.sharers)):
+        for first in range(sharer, params.parts if inside else int32(0), int32(IN_FLIGHT * params.sharers)):
             each = tuple(self.part(params, int32(first + i * params.sharers), element) for i in unroll(IN_FLIGHT))
             for i in unroll(IN_FLIGHT):
                 total = self.wide.type(total + each[i])
         while width < 32:
             total, width = self.wide.type(total + self.shuffled(total, width)), int32(2 * width)
-        if element < out.size and sharer == 0:
-            self.store.store(total, out, batch, row, col)
+        if inside and sharer == 0:
+            if self.symmetric:
+                self.store.store(mirrored(total, row == col) if self.hermitian else total, out, batch, col, row)
+            if not self.symmetric or row != col:
+                self.store.store(total, out, batch, row, col)
 
     @device
     def part(self, params: ReduceParams, part: int, element: int) -> Any:
@@ -91,7 +101,8 @@ class Reduction(NamedTuple):
 
     def estimate(self, chip: Chip) -> Estimate:
         """Without PDL it counts a launch more, which errs toward fewer splits, as each also costs the host."""
-        return Estimate(REDUCTION + PARTIAL * self.parts * self.size + (0 if self.pdl else LAUNCH))
+        size = self.size / 2 if self.problem.triangle else self.size
+        return Estimate(REDUCTION + PARTIAL * self.parts * size + (0 if self.pdl else LAUNCH))
 
     def launch(self, chip: Chip) -> Launch:
         store, size, sharers, number = ElementStore.of(self.problem), self.size, 1, self.partials.dtype
@@ -100,4 +111,5 @@ class Reduction(NamedTuple):
             sharers = where(pays, 2 * half, sharers)
         partials, out = Pointer(self.partials.name, number), store.parameters(self.problem)
         params = ReduceParams(partials, as_int32(self.parts), as_int32(sharers), out)
-        return Launch(Reduce(store, number, self.pdl), (params,), -(-size * sharers // THREADS), pdl=self.pdl)
+        program = Reduce(store, number, self.pdl, self.problem.symmetric, self.problem.hermitian)
+        return Launch(program, (params,), -(-size * sharers // THREADS), pdl=self.pdl)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...collective.group_scheduler import scheduler_for
 from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
-from ...collective.requirements import sums_fit_int32
+from ...collective.requirements import sums_fit_int32, tiling_refusal
 from ...core import dtypes
 from ...core.chip import Chip
 from ...core.cost import Estimate
@@ -62,11 +62,13 @@ class Config:
         """The reduction of a split K is built on PTX, and takes partial products of the accumulators' own type."""
         floats = problem.accumulator.kind in "fc" and _acc_type(problem) == problem.accumulator
         splits = floats and chip.runs_ptx and not problem.blocked
-        return Needs(OperandNeeds(tensor_cores=False, stores="any"), "if faster" if splits else "never")
+        operands = OperandNeeds(tensor_cores=False, stores="any")
+        triangles = problem.gram and not tiling_refusal(problem, chip)
+        return Needs(operands, "if faster" if splits else "never", triangles=triangles)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         slots = tuple(chip.sm_count * _resident(problem, block) for block in self.blocks(problem, chip))
-        return Grid(problem.tiles(self.tile, self.tile), slots)
+        return Grid(problem.tiles(self.tile, self.tile), slots, one_order=not problem.is_complex)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         fastest = functools.reduce(least, [_estimate(problem, x, chip).nanoseconds for x in self.blocks(problem, chip)])
@@ -125,9 +127,9 @@ def _integer(problem: Problem, tiles: int) -> Any:
 def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
     a, b, number = problem.a, problem.b, _acc_type(problem)
     epilogue = Epilogue.of(problem, width=1, uses_ptx=False)
-    groups = scheduler_for(problem, block.tile, block.tile) if problem.groups else None
-    tiling: Any = groups.tiling(problem, chip.sm_count) if groups else ()
-    tiles = tiling.cluster_tiles if groups else problem.tiles(block.tile, block.tile)
+    scheduler = scheduler_for(problem, block.tile, block.tile) if problem.groups or problem.triangle else None
+    tiling: Any = scheduler.tiling(problem, chip.sm_count) if scheduler else ()
+    tiles = tiling.cluster_tiles if scheduler else problem.tiles(block.tile, block.tile)
     integer, (scale_a, scale_b) = _integer(problem, tiles), block_factors(problem, number)
     program = Simt(
         block,
@@ -138,7 +140,7 @@ def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
         a.dtype.kind == b.dtype.kind == "b",
         epilogue,
         codec(problem.out.dtype),
-        groups,
+        scheduler,
         problem.k_parts > 1,
     )
     arrays = strided(a), strided(b.transposed), strided(problem.out)

@@ -37,7 +37,7 @@ class SimtParams(NamedTuple):
     tiles: int
     epilogue: tuple[Any, ...]
     block_scales: tuple[Any, Any]
-    groups: Any  # their Tiling, or ()
+    tiling: Any  # the tile scheduler's, or ()
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Simt:
     logical: bool  # a product of bools is their `any` of `and`s
     epilogue: Epilogue
     out: Codec
-    groups: Any  # a GroupScheduler, or None
+    scheduler: Any  # the tile scheduler of groups or of a triangle, or None
     splits_k: bool  # workspace split-K: whether the first axis of the batch counts parts of K
 
     name = "simt"
@@ -189,7 +189,7 @@ class Simt:
         self.epilogue.start(params.epilogue, epilogue_state)
         tile = self.integer(cuda.blockIdx.x)
         while tile < params.tiles:
-            top, left, stop = self.in_group(params, tile, batch) if self.groups else self.locate(params, tile, batch)
+            top, left, stop = self.dealt(params, tile, batch) if self.scheduler else self.locate(params, tile, batch)
             if top < stop:
                 self.sum_tile(acc, shared, params, batch, top, left, stop, thread)
                 for first in unroll(0, SPAN, SPAN // self.rounds):
@@ -236,8 +236,8 @@ class Simt:
             first, count = even_share(batch[0], self.divide(steps, params.batch[0]))
             start = self.integer(first * self.block.depth)
             return start, self.integer(min(count * self.block.depth, params.k - start))
-        elif self.groups and self.groups.groups_k:
-            first = self.groups.numbered(params.groups, int32(batch[2] * params.groups.rows * params.groups.cols))
+        elif self.scheduler and self.scheduler.groups_k:
+            first = self.scheduler.numbered(params.tiling, int32(batch[2] * params.tiling.rows * params.tiling.cols))
             return self.integer(first.start), self.integer(first.stop - first.start)
         else:
             return self.integer(0), params.k
@@ -333,9 +333,11 @@ class Simt:
         return quotient, self.integer(dividend - quotient * divisor)
 
     @device
-    def in_group(self, params: SimtParams, tile: int, batch: Any) -> tuple[int, int, int]:
-        cluster_tile, top = self.groups.numbered(params.groups, int32(tile)), int32(0)
+    def dealt(self, params: SimtParams, tile: int, batch: Any) -> tuple[int, int, int]:
+        cluster_tile, top = self.scheduler.numbered(params.tiling, int32(tile)), int32(0)
         left = stop = top
-        if self.groups.exists(params.groups, cluster_tile):
-            top, left, (batch[0], batch[1], batch[2]), stop = self.groups.locate(params.groups, cluster_tile, int32(0))
+        if self.scheduler.exists(params.tiling, cluster_tile):
+            top, left, (batch[0], batch[1], batch[2]), stop = self.scheduler.locate(
+                params.tiling, cluster_tile, int32(0)
+            )
         return self.integer(top), self.integer(left), self.integer(stop)

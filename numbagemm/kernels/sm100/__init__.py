@@ -28,7 +28,7 @@ SHARED_BYTES = SHARED_KIBIBYTES[10, 0] * 1024
 BLOCK_ROWS, SLAB_K, ACCUMULATORS = 128, DEPTH_BYTES // 2, 2
 WIDEST_PART = 128  # of a strip that the epilogue holds at once
 RATES = TileRates(7200, line=32, ends=64)  # of one SM in 16 bits. They are guesses, not fitted on a chip.
-NEEDS = Needs(tma_mainloop.OPERANDS, truncates=True)  # as FP8 too stays in tensor memory
+NEEDS = Needs(tma_mainloop.OPERANDS, truncates=True, triangles=True)  # as FP8 too stays in tensor memory
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Config:
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         tiles = problem.tiles(self.tile_m, self.tile_n)
-        return Grid(tiles * self.blocks, (chip.sm_count,))
+        return Grid(tiles * self.blocks, (chip.sm_count,), one_order=True)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         rates = RATES._replace(multiply_adds=RATES.multiply_adds * self.blocks * 2 / problem.a.dtype.itemsize)

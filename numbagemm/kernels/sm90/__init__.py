@@ -41,13 +41,13 @@ class Config(HopperConfig):
         return None
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
-        return Needs(
-            SWAPPED if self.swap else tma_mainloop.OPERANDS, "always" if self.partials else "never", problem.truncates
-        )
+        operands = SWAPPED if self.swap else tma_mainloop.OPERANDS
+        return Needs(operands, "always" if self.partials else "never", problem.truncates, triangles=True)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         whole, shared, sharers, _ = sizes_of(problem).schedule(self, chip.sm_count)
-        return Grid((whole + shared) * self.split, (slots(self, self.split, chip.sm_count),), where(whole, 1, sharers))
+        blocks, room = (whole + shared) * self.split, slots(self, self.split, chip.sm_count)
+        return Grid(blocks, (room,), where(whole, 1, sharers), one_order=least(whole, shared) == 0)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         return estimate(problem, self, chip.sm_count)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...collective.pieces import PIECES
 from ...collective.tma_operands import DEPTH_BYTES
 from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max, total
-from ...core.problem import Operand, Problem
+from ...core.problem import Operand, Problem, triangle_tiles
 from ...core.tracing import cached, least, may_hold, most, where
 from ...tensors.tma import L2_LINE, SECTOR, is_k_major, widest_swizzle
 from .config import DOWN, HopperConfig
@@ -70,9 +70,13 @@ class Sizes(NamedTuple):
     read: float  # the cost of the operands' bytes, as a number of bytes
     written: int  # bytes. The cost of a split-K reduction includes those of the partial products.
     grouped: bool  # then `a` has the rows of an average group
+    triangle: bool
 
     def schedule(self, config: HopperConfig, sm_count: int) -> Schedule:
         (down, across), shares = config.cluster, GROUP_SIZES if self.grouped else (1,)
+        if self.triangle:
+            in_matrix = triangle_tiles(self.b.length, down * config.tile_m, across * config.tile_n)
+            return Schedule.of(config, self.batch_count * in_matrix * down * across, self.granules, sm_count)
         rows = sum([math.ceil(share * self.a.length / (down * config.tile_m)) for share in shares])
         cols = -(-self.b.length // (across * config.tile_n))
         tiles = self.batch_count * rows * cols // len(shares) * down * across
@@ -86,9 +90,9 @@ def sizes_of(problem: Problem) -> Sizes:
     steps = -(-problem.mean_k * problem.a.dtype.itemsize // DEPTH_BYTES)
     off_sector = least(a.alignment, b.alignment) < SECTOR
     read = count // parts * problem.input_bytes * where(off_sector, OFF_SECTOR_IN_MEMORY, 1)
-    written = count * a.length * b.length * problem.out.dtype.itemsize if parts == 1 else 0
+    written = count * a.length * b.length * problem.out.dtype.itemsize // (1 + problem.triangle) if parts == 1 else 0
     granules = -(-steps // k_granule(problem)) // parts
-    return Sizes(a, b, count, steps / parts, granules, read, written, bool(problem.offsets))
+    return Sizes(a, b, count, steps / parts, granules, read, written, bool(problem.offsets), problem.triangle)
 
 
 def estimate(problem: Problem, config: HopperConfig, sm_count: int) -> Estimate:

@@ -33,11 +33,12 @@ def _describe(table: int, tensor: int, at: int, end: int) -> int:
 def read_tensors(none: int, arguments: int) -> int:
     """`read_tensors(table, scratch, tensors, addresses)` gives the tensors' layouts, types and devices, as bytes.
 
-    It appends their addresses to that list. It gives None if one is not dense, or the scratch is too short.
+    It appends their addresses to that list. Of each, the bytes keep its alignment, and whether the tensor before has it
+    too. It gives None if one is not dense, or the scratch is too short.
     """
     given = words(arguments)
     table, start = bytearray_start(given[0]), bytearray_start(given[1])
-    at, end = start, start + bytearray_size(given[1])
+    at, end, before = start, start + bytearray_size(given[1]), 0
     for i in range(tuple_size(given[2])):
         fields = words(at)
         at = _describe(table, tuple_item(given[2], i), at, end)
@@ -45,7 +46,8 @@ def read_tensors(none: int, arguments: int) -> int:
             incref(none)
             return none
         address = fields[formats.ADDRESS]
-        fields[formats.ADDRESS] = address & 15 if address != 0 else -1
+        fields[formats.ADDRESS] = address & 15 | (address == before) << 4 if address != 0 else -1
+        before = address
         number = new_integer(address)
         if number == 0:
             return 0

@@ -68,3 +68,9 @@ def test_integers_stay_so_only_if_the_epilogue_returns_them():
     a = np.full((1, 2), 3, np.int64)
     results = [ng.matmul(a, a.T, config=Config(16), epilogue=f) for f in (lambda t: t % 7, lambda t: t / 4)]
     assert [(x.dtype, x.item()) for x in results] == [(np.int64, 4), (np.float64, 4.5)]
+
+
+@pytest.mark.parametrize("n", [5, 34])
+def test_a_hermitian_product_is_mirrored(n):
+    x = integers((n, 3), np.complex128)
+    assert_equal(ng.matmul(x, x.T, conj_a=True, config=Config(16)), x.conj() @ x.T)
