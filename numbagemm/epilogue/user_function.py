@@ -56,7 +56,7 @@ class UserFunction(Elementwise):
         if not isinstance(spec.function, Snapshot):
             return None
         into = problem.fold.into if problem.fold and spec.takes_place else None
-        in_panel = bool(problem.origin) and spec.takes_place
+        in_panel = bool(problem.origin)
         return cls(site, spec.function, spec.takes_place, problem.swapped, len(problem.batch), into, in_panel)
 
     def arguments(self, problem: Problem) -> UserArguments:
@@ -64,9 +64,8 @@ class UserFunction(Elementwise):
         if fold:
             strides = (*(stride * fold.matrices for stride in strides), fold.length)
         batch_strides = tuple(map(as_int64, strides)) if self.takes_place else ()
-        origin = tuple(map(as_int64, problem.origin)) if self.in_panel else ()
         extras, passed = tuple(map(_extra, spec.extras)), tuple(map(_extra, spec.passed))
-        return UserArguments(batch_strides, origin, extras, passed, FAULT)
+        return UserArguments(batch_strides, tuple(map(as_int64, problem.origin)), extras, passed, FAULT)
 
     @property
     def function(self) -> Any:

@@ -2,6 +2,7 @@
 
 This is the outermost pass. It cuts the caller's Problem along the batch, the rows, the columns and K, and lowers each
 panel as a product of its own. The panels along K leave partial products, which a reduction adds up as for split-K.
+Of a symmetric result only the panels of the lower triangle are computed, which are square, and then mirrored.
 A launch waits for the one before it, with PDL too, so no workspace is written while it is still read.
 """
 
@@ -21,6 +22,7 @@ from ..core.launch import Launch, Workspace, largest, room
 from ..core.problem import BATCH_AXES, SCALE_BLOCK, Operand, Problem, Scale
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.tracing import pinned
+from ..kernels.auxiliary.mirror import Mirror
 from ..kernels.auxiliary.offsets import ShiftOffsets
 from ..kernels.auxiliary.reduce import Reduction
 from ..kernels.auxiliary.repack import Copy
@@ -99,12 +101,14 @@ class Panels:
 
     @property
     def count(self) -> int:
-        return math.prod(map(len, self.starts))
+        return sum(map(self._is_computed, itertools.product(*self.starts)))
 
     @cached_property
     def workspaces(self) -> tuple[Workspace, ...]:
-        """The panels at the corners have every shape that there is."""
-        corners = itertools.product(*({starts[0], starts[-1]} for starts in self.starts))
+        """The first and last panels of each axis have every shape, and the second row has one off the diagonal."""
+        ends = [{starts[0], starts[-1]} for starts in self.starts]
+        ends[ROWS].update(self.starts[ROWS][:2])
+        corners = filter(self._is_computed, itertools.product(*ends))
         own = [workspace for corner in corners for workspace in _workspaces(self._lowered(corner))]
         return largest([*own, self._partial((0,) * len(self.shape))[1]] if self._cuts_k else own)
 
@@ -118,7 +122,8 @@ class Panels:
         order = sorted(range(-len(self.shape), 0), key=lambda axis: axis == self._fastest[1])
         places = itertools.product(*(self.starts[axis] for axis in order))
         starts = (tuple(start for _, start in sorted(zip(order, place, strict=True))) for place in places)
-        return zero_gaps(self.problem, OperandNeeds())[1] + self._in_turn(starts)
+        steps = zero_gaps(self.problem, OperandNeeds())[1] + self._in_turn(starts)
+        return (*steps, Mirror(self.problem, self._pdl)) if self.problem.gram and len(self.starts[ROWS]) > 1 else steps
 
     @property
     def nanoseconds(self) -> float:
@@ -128,13 +133,18 @@ class Panels:
     def halves(self) -> list["Panels"]:
         """The panels halved along each axis. Each keeps a run of the batch's matrices, so that one number places it."""
         outermost = [axis for axis in range(-len(self.shape), ROWS) if self.shape[axis] > 1][:1]
-        return [half for axis in (*outermost, ROWS, COLS, K) if (half := self.halved(axis))]
+        rows = self.halved(ROWS)
+        # A symmetric result's quarter needs both halves of its one operand, so it may take two cuts to save anything.
+        other = rows and rows.halved(ROWS) if self.problem.gram else self.halved(COLS)
+        return [half for half in (*map(self.halved, outermost), rows, other, self.halved(K)) if half]
 
     def halved(self, axis: int) -> "Panels | None":
         shape, unit = list(self.shape), 1 if axis < ROWS else UNIT
         if shape[axis] <= unit or (axis == K and self.problem.offsets):  # a reduction knows of no groups of rows
             return None
         shape[axis] = unit * -(-shape[axis] // (2 * unit))
+        if self.problem.gram:
+            shape[COLS] = shape[ROWS]
         return replace(self, shape=tuple(shape))
 
     def price(self, smaller: "Panels") -> tuple[float, int]:
@@ -145,15 +155,25 @@ class Panels:
     def _cuts_k(self) -> bool:
         return len(self.starts[K]) > 1
 
+    @property
+    def _pdl(self) -> bool:
+        return self.config.needs(with_one_type(self.problem), self.chip).operands.pdl
+
+    def _is_computed(self, start: Coordinates) -> bool:
+        return not self.problem.gram or start[ROWS] >= start[COLS]
+
     @cached_property
     def _fastest(self) -> tuple[float, int]:
-        """The time of all the panels, from that of one line of them; and the axis of the best such line."""
+        """The time of all the panels, from that of one line or triangle of them; and the axis of the best such line."""
+        gram, axes = self.problem.gram, range(-len(self.shape), 0)
 
         def time(axis: int) -> float:
-            line = itertools.product(*(x if i == axis % len(self.shape) else [0] for i, x in enumerate(self.starts)))
-            return sum(map(self._time, self._in_turn(line))) * self.count / len(self.starts[axis])
+            sampled = (axis, ROWS, COLS) if gram else (axis,)
+            sample = itertools.product(*(self.starts[x] if x in sampled else [0] for x in axes))
+            repeats = math.prod(len(self.starts[x]) for x in axes if x not in sampled)
+            return repeats * sum(map(self._time, self._in_turn(sample)))
 
-        return min((time(axis), axis) for axis in ([K] if self._cuts_k else range(-len(self.shape), K)))
+        return min((time(axis), axis) for axis in ([K] if self._cuts_k else [COLS] if gram else axes[:K]))
 
     def _time(self, step: Step) -> float:
         """A Config that splits K has no estimate for a panel that needs no split. That takes its share of the whole."""
@@ -164,7 +184,7 @@ class Panels:
         return time * _work(step.problem) / _work(whole.problem) if time < math.inf else 0
 
     def _in_turn(self, starts: Iterable[Coordinates]) -> Steps:
-        return tuple(_without_repeats(step for start in starts for step in self._lowered(start)))
+        return tuple(_without_repeats(step for x in starts if self._is_computed(x) for step in self._lowered(x)))
 
     def _lowered(self, start: Coordinates) -> Steps:
         """The steps of one panel."""
@@ -172,8 +192,7 @@ class Panels:
         product = self._partial(start)[0] if self._cuts_k else panel
         steps = lower(product, self.config, self.chip)
         if self._cuts_k and start[K] == self.starts[K][-1]:
-            pdl = self.config.needs(with_one_type(panel), self.chip).operands.pdl
-            steps += (Reduction(panel, product.out, len(self.starts[K]), pdl),)
+            steps += (Reduction(panel, product.out, len(self.starts[K]), self._pdl),)
         if groups := self.problem.groups:
             first = start[ROWS if self.problem.offsets else K]
             steps = ShiftOffsets(groups, start[ROWS - 1], panel.batch_count, first), *steps
@@ -181,11 +200,11 @@ class Panels:
 
     def _partial(self, start: Coordinates) -> tuple[Problem, Workspace]:
         """The panel's bare product, in its place among those along K; and the workspace of them all."""
-        whole = self.problem
+        whole, panel = self.problem, self._panel(start)
         dtype = INT32 if sums_fit_int32(whole) and not whole.blocked else whole.accumulator
-        bare, (name, size, _) = into_workspace(self._panel(start), SUMS, dtype)
+        bare, (name, size, _) = into_workspace(panel, SUMS, dtype)
         out = replace(bare.out, offset=self.starts[K].index(start[K]) * size, aligned=size % TMA_ALIGNMENT == 0)
-        return replace(bare, out=out), Workspace(name, len(self.starts[K]) * size)
+        return replace(bare, out=out, gram=panel.gram), Workspace(name, len(self.starts[K]) * size)
 
     def _panel(self, start: Coordinates) -> Problem:
         whole = self.problem
@@ -193,11 +212,9 @@ class Panels:
 
         def moved(x: Operand, down: int, along: int, spans: tuple[int, int] = (1, 1)) -> Operand:
             """`x` has the axes `down` and `along`, and an element for each of `spans` along those."""
-            axes = [*range(len(batch)), down, along]
-            strides = zip(
-                axes, (*x.batch_strides, x.row_stride, x.col_stride), [1] * len(batch) + [*spans], strict=True
-            )
-            pitches = {axis: self.shape[axis] // span * stride * x.dtype.itemsize for axis, stride, span in strides}
+            axes = [(axis, stride, 1) for axis, stride in enumerate(x.batch_strides)]
+            axes += (down, x.row_stride, spans[0]), (along, x.col_stride, spans[1])
+            pitches = {axis: self.shape[axis] // span * stride * x.dtype.itemsize for axis, stride, span in axes}
             offset = sum(self.starts[axis].index(start[axis]) * pitch for axis, pitch in pitches.items())
             # All the panels count as aligned or none, so that they run the same kernels.
             odd = any(pitch % TMA_ALIGNMENT for axis, pitch in pitches.items() if len(self.starts[axis]) > 1)
@@ -222,7 +239,8 @@ class Panels:
             offsets=whole.offsets and ShiftOffsets.result(whole.offsets),
             k_offsets=whole.k_offsets and ShiftOffsets.result(whole.k_offsets),
             zeroes_gaps=False,
-            origin=(matrix, start[ROWS], start[COLS]),
+            gram=whole.gram and start[ROWS] == start[COLS],
+            origin=(matrix, start[ROWS], start[COLS]) if whole.epilogue.takes_place else (),
             **results,
         )
 
@@ -247,7 +265,7 @@ def _without_repeats(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def _work(problem: Problem) -> int:
-    return max(problem.batch_count // problem.k_parts * problem.mean_m * problem.n * problem.mean_k, 1)
+    return max(problem.tiles(1, 1) // problem.k_parts * problem.mean_k, 1)
 
 
 def _workspaces(steps: Steps) -> tuple[Workspace, ...]:

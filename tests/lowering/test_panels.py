@@ -37,6 +37,7 @@ from wgmma_cases import IN_PARTS, SHARED, SWAPPED
 
 import numbagemm as ng
 from numbagemm.core.chip import Chip
+from numbagemm.core.cost import nanoseconds
 from numbagemm.core.views import dense
 from numbagemm.dispatch import dispatcher, loading
 from numbagemm.dispatch.products import ONE, product_for
@@ -250,6 +251,47 @@ def test_groups_along_k(kernel, k, cut):
     assert_equal(out, np.stack([wide(a[:, i:j]) @ wide(b[i:j]) for i, j in itertools.pairwise(bounds)]))
 
 
+def gram(x, out, **options):
+    on_device(x, out, function=lambda x, out: ng.matmul(x, x, out, transpose_b=True, **options))
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(("n", "k", "count"), some([(128, ALL, 6), (128, 128, 12), (ALL, 128, 2)], 1, 2))
+@pytest.mark.parametrize(
+    ("dtype", "order", "options"),
+    some(
+        [
+            (F32, "N", {"config": SMALL}),
+            (BF16, "T", {"config": SMALL}),
+            (F32, "T", {"kernel": "mma"}),
+            (C64, "N", {"config": SMALL, "conj_b": True}),
+            (C128, "T", {"kernel": "dmma", "conj_a": True}),
+        ],
+        0,
+    ),
+    ids=str,
+)
+def test_a_symmetric_result_is_exactly_so(dtype, order, options, n, k, count, cut, lowered):
+    cut(m=n, n=n, k=k)
+    parts = np.random.default_rng(0).standard_normal((2, 257, 131))
+    x = fenced((parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0]).astype(dtype))
+    gram(x, out := fenced(poison((257, 257), F32 if dtype == BF16 else dtype), order), **options)
+    exact = wide(x) @ wide(x).conj().T
+    np.testing.assert_allclose(out, exact.conj() if "conj_a" in options else exact, rtol=0, atol=1e-3)
+    assert np.array_equal(out, out.conj().T) and lowered[-1].panels.count == count
+
+
+@pytest.mark.parametrize(("n", "k"), [(32768, 32768), (16384, 65536), (1024, 10**7), (100_000, 50_000)])
+def test_a_large_symmetric_product_keeps_within_4_gib_at_half_the_work(n, k):
+    general = product((n, k), (k, n))
+    x = dense((n, k), F32)
+    choice = choose(describe(x, x, None, None, (False, True), one_address=True)[0], H100)
+    used = {step.workspace for step in choice.steps if step.workspace}
+    assert all(x.size <= {y.name: y.size for y in choice.launches.workspaces}[x.name] for x in used)
+    assert allocated(choice.launches.workspaces) <= BOUND
+    assert nanoseconds(choice.steps, H100) < 0.7 * nanoseconds(choose(general, H100).steps, H100)
+
+
 @pytest.mark.wide
 def test_the_products_of_einsum(cut, monkeypatch):
     cut(m=128, n=128, k=128)
@@ -348,14 +390,19 @@ def test_a_route_launches_the_panels_of_a_call(runs, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.hopper
-@pytest.mark.parametrize(("m", "n", "k"), [(100_000, 1024, 8192), (1024, 1024, 400_000)], ids=["rows", "K"])
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [(100_000, 1024, 8192), (1024, 1024, 400_000), (20480, 20480, 40_000)],
+    ids=["rows", "K", "x @ x.T"],
+)
 def test_a_large_float32_product_is_right_and_takes_no_more_than_the_bound(m, n, k, torch, monkeypatch, planned_afresh):
     """Its pieces would take 4.6 GiB. The sums of small integers are exact, so a few vectors check every element."""
     taken, placed = [], loading.placed
     monkeypatch.setattr(loading, "placed", lambda workspaces: taken.append(placed(workspaces)) or taken[-1])
     if torch.cuda.mem_get_info()[0] < 12 * 2**30:
         pytest.skip("needs 12 GiB of free memory")
-    a, b = (torch.empty(shape, device="cuda").random_(-3, 4) for shape in ((m, k), (k, n)))
+    a = torch.empty((m, k), device="cuda").random_(-3, 4)
+    b = a.T if n > 1024 else torch.empty((k, n), device="cuda").random_(-3, 4)
     out = torch.full((m, n), torch.nan, device="cuda")
     ng.matmul(a, b, out, kernel="wgmma")
 
