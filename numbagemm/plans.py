@@ -11,6 +11,7 @@ from .core.problem import Operand, Problem
 from .dispatch.epilogue_arguments import is_number
 from .dispatch.matmul_call import MatmulCall, Options, fused_values
 from .dispatch.products import ONE, Product, gradient_product
+from .kernels.registry import KERNELS
 from .lowering.gemm import Gemm
 from .lowering.passes import lower
 from .planning.limits import can_do_without_copies, copies_too_much
@@ -54,7 +55,7 @@ class Plan:
         self._launch, self._halved = choice.launch, any(type(x) is Gemm and x.problem.triangle for x in choice.steps)
         self._usual_alpha = ONE if self._alpha is None else self._alpha
         self._is_bare = not (self._has_c or self._more)
-        self._yields = can_do_without_copies(self._problem) and not planned.named
+        self._yields = bool(can_do_without_copies(self._problem) or KERNELS[self.kernel].competes) and not planned.named
         self._run = _PlannedProduct(options, self._problem, self._yields, self._usual_alpha, self._beta).run
 
     def __getstate__(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ class OperandNeeds(NamedTuple):
 
     # Real operands of one type; float32 as pieces unless it is TF32; 8-bit and TF32 operands aligned and K-major.
     tensor_cores: bool = True
+    widens: bool = False  # without `tensor_cores`: whether it takes only floats, any mix of those of 32 bits and more
     aligned: bool = False  # whether the contiguous lines of 16-bit and 64-bit operands too must start on 16 bytes
     whole_vectors: bool = False  # whether aligned lines must also end on 16 bytes, or be padded with zeros
     stores: Literal["any", "rows", "tma"] = "rows"  # how the kernel stores fastest
@@ -74,4 +75,6 @@ class Kernel(NamedTuple):
     refusal: Callable[[Problem, Chip], str | None]  # why it cannot serve a product on a chip
     candidates: Callable[[Problem, Chip], Sequence[Config]]  # the Configs to choose among
     small_batch_config: Callable[[Problem, Chip], Config | None] = _no_config  # for a long batch of small matrices
+    # Of a specialist: whether it competes for this product with the first of the other kernels that serves.
+    competes: Callable[[Problem, Chip], bool] | None = None
     on_trial: bool = False  # whether it has never met its hardware, so that a default must pass `numbagemm check`

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..core import dtypes
 from ..core.chip import Chip
 from ..core.dtypes import COMPLEX64, FLOAT32, FP8, INT8, INT32, PTX_BYTES, PTX_TYPES, SINGLES
 from ..core.problem import BATCH_AXES, Problem
@@ -16,6 +17,26 @@ def require(config: Any, field: str, allowed: Any, wanted: str) -> None:
 
 def sums_fit_int32(problem: Problem) -> bool:
     return problem.a.dtype == problem.b.dtype == INT8 and problem.k <= DEEPEST_INT8
+
+
+def summed_as(problem: Problem) -> dtypes.DType:
+    """The type in which CUDA cores sum. Short integers stay exact and real numbers real, whatever the epilogue."""
+    short = all(dtypes.is_whole(x.dtype) and x.dtype.itemsize <= 2 for x in (problem.a, problem.b))
+    if not short or dtypes.is_whole(problem.accumulator) or problem.blocked:
+        real = "c" not in (problem.a.dtype.kind, problem.b.dtype.kind)
+        return dtypes.real(problem.accumulator) if real else problem.accumulator
+    return INT32 if sums_fit_int32(problem) else dtypes.INT64
+
+
+def specialist_refusal(problem: Problem, chip: Chip) -> str | None:
+    """What `gemv`, `stack` and `sliced` all leave to other kernels."""
+    if problem.groups or problem.blocked:
+        return "it takes neither groups nor block scales"
+    if problem.a.dtype.kind == problem.b.dtype.kind == "b":
+        return "it takes no product of two bool arrays"
+    if 0 in (*problem.batch, problem.m, problem.n, problem.k):
+        return f"it takes no axis of length 0, and the product is {problem}"
+    return size_refusal(problem) or tiling_refusal(problem, chip)
 
 
 def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:

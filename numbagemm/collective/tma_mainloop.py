@@ -12,7 +12,6 @@ from ..jit import device, int32, unroll
 from ..tensors.indexing import Tile, divide
 from ..tensors.terms import block_scales
 from .interface import OperandNeeds
-from .pieces import originals
 from .pipeline import Pipeline
 from .requirements import tensor_core_refusal
 from .tile_scheduler import TileScheduler, Tiling
@@ -38,7 +37,6 @@ class TmaParams(NamedTuple):
     block_scales: tuple[Any, Any]
     tiling: Tiling
     steps: int  # along K, a stage each; for groups along K, those of an average one
-    originals: Any  # of operands that are in pieces, or ()
     spacing: Any = ()  # the steps from one chunk of a store to the next, in a kernel that defers them
 
 
@@ -78,7 +76,7 @@ class TmaMainloop:
         steps = -(-problem.mean_k // self.depth)
         steps += -steps % self.scheduler.k_granule
         store = self.store.parameters(problem)
-        return TmaParams(*sources, store, block_scales(problem), tiling, as_int32(steps), originals(problem))
+        return TmaParams(*sources, store, block_scales(problem), tiling, as_int32(steps))
 
     @device
     def fetches(self, params: TmaParams, tile: Tile, rank: int) -> tuple[Fetch, Fetch]:

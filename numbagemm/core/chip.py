@@ -47,5 +47,10 @@ class Chip(NamedTuple):
         return f"sm_{major}{minor}{'a' if major in (9, 10) else ''}"
 
     @property
+    def has_clusters(self) -> bool:
+        """Programmatic dependent launch came with them."""
+        return self.capability >= (9, 0)
+
+    @property
     def shared_bytes(self) -> int:
         return SHARED_KIBIBYTES.get(self.capability, 99) * 1024

@@ -92,6 +92,15 @@ class Originals(NamedTuple):
     a: Operand
     b: Operand
     k: int
+    flags: tuple["Flags", "Flags"]
+
+
+class Flags(NamedTuple):
+    """A byte for each block that made pieces, which tells whether the block met a number that is too large for them."""
+
+    name: str  # of the workspace
+    offset: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -120,11 +129,11 @@ class Problem:
     offsets: Operand | None = None  # as a column
     k_offsets: Operand | None = None  # as a column
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
-    gram: bool = False  # whether the caller's `b` is `a` transposed, and the epilogue keeps the result symmetric
+    symmetric: bool = False  # whether the caller's `b` is `a` transposed, and the epilogue keeps the result symmetric
 
     # What the passes of `lowering` have done to it.
     fold: Fold | None = None
-    origin: tuple[int, ...] = ()  # of a panel: the caller's coordinates of its first element, the batch's first
+    origin: tuple[int, ...] = ()  # of a panel whose epilogue takes `at`: its first matrix, row and column
     swapped: bool = False  # its rows are the caller's columns
     complex_as_real: bool = False  # `a` and `b` are real, and `m` and `n` are twice those of the complex `out`
     pieces: Originals | None = None  # `a` and `b` are the bfloat16 pieces of these
@@ -171,11 +180,6 @@ class Problem:
         return self.batch_count * -(-self.mean_m // tile_m) * -(-self.n // tile_n)
 
     @property
-    def symmetric(self) -> bool:
-        """Whether `out` must be symmetric, or Hermitian. A panel that has an `origin` is only a part of such a one."""
-        return self.gram and not self.origin
-
-    @property
     def hermitian(self) -> bool:
         return self.symmetric and self.a.conjugated != self.b.conjugated
 
@@ -187,6 +191,13 @@ class Problem:
     def input_bytes(self) -> int:
         """The bytes of `a` and `b` for one matrix of the batch."""
         return self.mean_k * (self.mean_m * self.a.dtype.itemsize + self.n * self.b.dtype.itemsize)
+
+    @property
+    def moved_bytes(self) -> float:
+        """Those of `a`, `b` and the result in the whole batch, without any partial products."""
+        rows, cols = self.out_shape
+        stored = rows * cols * self.out.dtype.itemsize if self.k_parts == 1 else 0
+        return self.batch_count // self.k_parts * (self.input_bytes + stored)
 
     @property
     def in_bytes(self) -> bool:
@@ -253,7 +264,7 @@ class Problem:
         """
         scale_a, scale_b = (scale if scale and scale.blocked else None for scale in (self.scale_a, self.scale_b))
         bare = replace(self, out=out, c=None, bias=None, scaled=False, epilogue=EpilogueSpec(), carry=None)
-        return replace(bare, scale_a=scale_a, scale_b=scale_b, gram=False)
+        return replace(bare, scale_a=scale_a, scale_b=scale_b, symmetric=False)
 
 
 def triangle_tiles(side: int, height: int, width: int) -> int:

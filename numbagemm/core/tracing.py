@@ -210,6 +210,11 @@ def bit_floor(x: int) -> Any:
     return _operation(BIT_FLOOR, x)
 
 
+def bit_ceil(x: int) -> Any:
+    """The least power of two from `x` up."""
+    return bit_floor(2 * most(x, 1) - 1)
+
+
 def may_hold(condition: Any) -> bool:
     """Whether the condition holds for these sizes, or could for others that share their trace."""
     return type(condition) is Size or bool(condition)

@@ -6,14 +6,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core.dtypes import INT8
-from ..core.launch import Job, Launch, Workspace
+from ..core.launch import WORKSPACE_ALIGNMENT, Job, Launch, Workspace
 from ..core.tracing import pinned, sampled
 from ..core.views import View
 from ..runtime import builds, cache, compiler, host_code
 from ..runtime.device import Bound, Device, Function, Kernel
 from . import ahead
-
-WORKSPACE_ALIGNMENT = 256
 
 
 class Loaded(NamedTuple):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Protocol
 from ..core.problem import Problem
 from ..core.tracing import as_int32
 from ..jit import device, int32, registers, reinterpret, uint32, unroll
-from ..tensors.codecs import Codec, codec
+from ..tensors.codecs import Codec
 from ..tensors.indexing import Tile, batch_coordinates, divide
+from ..tensors.packing import HalfCodec, quick_codec
 from ..tensors.strided import Strided, index, matrix_start, strided
 from .fusion import PAIR, Epilogue, pair
 from .operation import Fragment
@@ -62,14 +63,14 @@ class ElementParams(NamedTuple):
 
 @dataclass(frozen=True)
 class ElementStore:
-    """Treats the result as a flat list of elements, for kernels in which each thread makes one."""
+    """For kernels whose threads take elements one by one. It can treat the result as a flat list of them."""
 
     epilogue: Epilogue
-    codec: Codec
+    codec: Codec | HalfCodec
 
     @classmethod
     def of(cls, problem: Problem) -> "ElementStore":
-        return cls(Epilogue.of(problem, width=1), codec(problem.out.dtype))
+        return cls(Epilogue.of(problem, width=1), quick_codec(problem.out.dtype, problem.accumulator))
 
     def parameters(self, problem: Problem) -> ElementParams:
         m, n = problem.m, problem.n
@@ -87,7 +88,12 @@ class ElementStore:
     def store(self, acc: Any, out: ElementParams, batch: Any, row: int, col: int) -> None:
         array, state = out.array, registers(self.epilogue.state_words, uint32)
         self.epilogue.start(out.epilogue, state)
-        result = self.epilogue.step(Fragment((acc,), batch, row, (col,), (True,)), out.epilogue, state)
         offset = matrix_start(array, batch) + row * array.row_stride + col * array.col_stride
-        array.data[offset] = self.codec.encode(result.values[0])
+        array.data[offset] = self.encoded(acc, batch, row, col, True, out.epilogue, state)
         self.epilogue.end(out.epilogue, state)
+
+    @device
+    def encoded(self, acc: Any, batch: Any, row: int, col: int, inside: bool, arguments: Any, state: Any) -> Any:
+        """An element after the epilogue, as it is stored. Padding, which is not `inside`, must borrow coordinates."""
+        fragment = Fragment((acc,), batch, index(row), (index(col),), (inside,))
+        return self.codec.encode(self.epilogue.step(fragment, arguments, state).values[0])

@@ -71,7 +71,7 @@ class EachWarp(Blocking):
         return next(side for side in cls.sides if side * tiles >= size)
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
-        return super().needs(problem, chip)._replace(split_k="never")
+        return super().needs(problem, chip)._replace(split_k="never", triangles=False)
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         launch = _launch(problem, self, chip)

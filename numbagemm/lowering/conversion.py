@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..collective.interface import OperandNeeds
 from ..core import dtypes
 from ..core.cost import Steps
-from ..core.dtypes import FP8, PTX_TYPES, DType
+from ..core.dtypes import DOUBLES, FP8, PTX_TYPES, SINGLES, DType
 from ..core.problem import Operand, Problem
 from ..kernels.auxiliary.repack import Convert
 from ..tensors.codecs import codec
@@ -14,7 +14,7 @@ from .copies import Lines, copied
 
 
 def convert(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
-    if not needs.tensor_cores or (dtype := _common_type(problem.a.dtype, problem.b.dtype)) is None:
+    if not (needs.tensor_cores or needs.widens) or (dtype := _common_type(problem.a.dtype, problem.b.dtype)) is None:
         return problem, ()
     a, first = _converted(Lines(problem.a, problem.batch, problem.m, problem.k), dtype, needs)
     b, second = _converted(Lines(problem.b.transposed, problem.batch, problem.n, problem.k), dtype, needs)
@@ -41,7 +41,7 @@ def _common_type(a: DType, b: DType) -> DType | None:
 
 def _converted(lines: Lines, dtype: DType, needs: OperandNeeds) -> tuple[Operand, Steps]:
     """The copy keeps the operand's order."""
-    if lines.operand.dtype == dtype:
+    if lines.operand.dtype == dtype or (needs.widens and lines.operand.dtype in (*SINGLES, *DOUBLES)):
         return lines.operand, ()
     across = lines.lie_across
     lines = lines.transposed if across else lines

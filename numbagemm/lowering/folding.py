@@ -10,14 +10,14 @@ from ..core.problem import BATCH_AXES, Fold, Operand, Problem
 
 
 def fold(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
-    """A batch stays as it is if the large product would have too many rows for a tensor-core kernel."""
+    """A batch stays as it is if the large product would have too many rows to count in 32 bits."""
     whole = folded(problem) if needs.folds else problem
-    return problem if whole.fold and needs.tensor_cores and size_refusal(whole) else whole, ()
+    return problem if whole.fold and size_refusal(whole) else whole, ()
 
 
 def folded(problem: Problem) -> Problem:
     """The problem with the last axis of its batch folded into its rows, or else into its columns; or else as it is."""
-    if problem.groups or problem.gram or problem.batch[-1] < 2:
+    if problem.groups or problem.symmetric or problem.batch[-1] < 2:
         return problem
     if by_rows := _into_rows(problem):
         return by_rows

@@ -10,6 +10,7 @@ from ..core.dtypes import DType
 from ..core.launch import Launch, Workspace
 from ..core.problem import Operand, Problem
 from ..core.views import dense
+from ..kernels.sliced.fallback import with_fallback
 
 
 class Gemm(NamedTuple):
@@ -21,7 +22,8 @@ class Gemm(NamedTuple):
         return self.config.estimate(self.problem, chip)
 
     def launch(self, chip: Chip) -> Launch:
-        return replace(self.config.launch(self.problem, chip), output=self.problem.out.name)
+        launch = replace(self.config.launch(self.problem, chip), output=self.problem.out.name)
+        return with_fallback(launch, self.problem, chip) if self.problem.pieces else launch
 
 
 def into_workspace(problem: Problem, name: str, dtype: DType) -> tuple[Problem, Workspace]:

@@ -18,7 +18,7 @@ from ..collective.requirements import sums_fit_int32
 from ..core.chip import Chip
 from ..core.cost import Step, Steps
 from ..core.dtypes import INT32
-from ..core.launch import Launch, Workspace, largest, room
+from ..core.launch import Workspace, largest, room
 from ..core.problem import BATCH_AXES, SCALE_BLOCK, Operand, Problem, Scale
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.tracing import pinned
@@ -123,7 +123,11 @@ class Panels:
         places = itertools.product(*(self.starts[axis] for axis in order))
         starts = (tuple(start for _, start in sorted(zip(order, place, strict=True))) for place in places)
         steps = zero_gaps(self.problem, OperandNeeds())[1] + self._in_turn(starts)
-        return (*steps, Mirror(self.problem, self._pdl)) if self.problem.gram and len(self.starts[ROWS]) > 1 else steps
+        return (
+            (*steps, Mirror(self.problem, self._pdl))
+            if self.problem.symmetric and len(self.starts[ROWS]) > 1
+            else steps
+        )
 
     @property
     def nanoseconds(self) -> float:
@@ -135,7 +139,7 @@ class Panels:
         outermost = [axis for axis in range(-len(self.shape), ROWS) if self.shape[axis] > 1][:1]
         rows = self.halved(ROWS)
         # A symmetric result's quarter needs both halves of its one operand, so it may take two cuts to save anything.
-        other = rows and rows.halved(ROWS) if self.problem.gram else self.halved(COLS)
+        other = rows and rows.halved(ROWS) if self.problem.symmetric else self.halved(COLS)
         return [half for half in (*map(self.halved, outermost), rows, other, self.halved(K)) if half]
 
     def halved(self, axis: int) -> "Panels | None":
@@ -143,7 +147,7 @@ class Panels:
         if shape[axis] <= unit or (axis == K and self.problem.offsets):  # a reduction knows of no groups of rows
             return None
         shape[axis] = unit * -(-shape[axis] // (2 * unit))
-        if self.problem.gram:
+        if self.problem.symmetric:
             shape[COLS] = shape[ROWS]
         return replace(self, shape=tuple(shape))
 
@@ -160,20 +164,20 @@ class Panels:
         return self.config.needs(with_one_type(self.problem), self.chip).operands.pdl
 
     def _is_computed(self, start: Coordinates) -> bool:
-        return not self.problem.gram or start[ROWS] >= start[COLS]
+        return not self.problem.symmetric or start[ROWS] >= start[COLS]
 
     @cached_property
     def _fastest(self) -> tuple[float, int]:
         """The time of all the panels, from that of one line or triangle of them; and the axis of the best such line."""
-        gram, axes = self.problem.gram, range(-len(self.shape), 0)
+        symmetric, axes = self.problem.symmetric, range(-len(self.shape), 0)
 
         def time(axis: int) -> float:
-            sampled = (axis, ROWS, COLS) if gram else (axis,)
+            sampled = (axis, ROWS, COLS) if symmetric else (axis,)
             sample = itertools.product(*(self.starts[x] if x in sampled else [0] for x in axes))
             repeats = math.prod(len(self.starts[x]) for x in axes if x not in sampled)
             return repeats * sum(map(self._time, self._in_turn(sample)))
 
-        return min((time(axis), axis) for axis in ([K] if self._cuts_k else [COLS] if gram else axes[:K]))
+        return min((time(axis), axis) for axis in ([K] if self._cuts_k else [COLS] if symmetric else axes[:K]))
 
     def _time(self, step: Step) -> float:
         """A Config that splits K has no estimate for a panel that needs no split. That takes its share of the whole."""
@@ -196,7 +200,7 @@ class Panels:
         if groups := self.problem.groups:
             first = start[ROWS if self.problem.offsets else K]
             steps = ShiftOffsets(groups, start[ROWS - 1], panel.batch_count, first), *steps
-        return tuple(_Reduction(*step) if type(step) is Reduction else step for step in steps)
+        return steps
 
     def _partial(self, start: Coordinates) -> tuple[Problem, Workspace]:
         """The panel's bare product, in its place among those along K; and the workspace of them all."""
@@ -204,7 +208,7 @@ class Panels:
         dtype = INT32 if sums_fit_int32(whole) and not whole.blocked else whole.accumulator
         bare, (name, size, _) = into_workspace(panel, SUMS, dtype)
         out = replace(bare.out, offset=self.starts[K].index(start[K]) * size, aligned=size % TMA_ALIGNMENT == 0)
-        return replace(bare, out=out, gram=panel.gram), Workspace(name, len(self.starts[K]) * size)
+        return replace(bare, out=out, symmetric=panel.symmetric), Workspace(name, len(self.starts[K]) * size)
 
     def _panel(self, start: Coordinates) -> Problem:
         whole = self.problem
@@ -239,17 +243,10 @@ class Panels:
             offsets=whole.offsets and ShiftOffsets.result(whole.offsets),
             k_offsets=whole.k_offsets and ShiftOffsets.result(whole.k_offsets),
             zeroes_gaps=False,
-            gram=whole.gram and start[ROWS] == start[COLS],
+            symmetric=whole.symmetric and start[ROWS] == start[COLS],
             origin=(matrix, start[ROWS], start[COLS]) if whole.epilogue.takes_place else (),
             **results,
         )
-
-
-class _Reduction(Reduction):
-    """A reduction that says what it writes, which may be a workspace."""
-
-    def launch(self, chip: Chip) -> Launch:
-        return replace(super().launch(chip), output=self.problem.out.name)
 
 
 def _without_repeats(steps: Iterable[Step]) -> Iterator[Step]:

@@ -10,7 +10,7 @@ from ..collective.pieces import PIECES, SLICE
 from ..core.cost import Steps
 from ..core.dtypes import BFLOAT16
 from ..core.problem import Originals, Problem
-from ..kernels.auxiliary.repack import Pieces
+from ..kernels.auxiliary.repack import Copy, Pieces
 from ..tensors.strided import Rows
 from .copies import Lines, copied
 
@@ -18,7 +18,7 @@ from .copies import Lines, copied
 def float32_as_pieces(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
     if not (needs.tensor_cores and problem.needs_pieces):
         return problem, ()
-    originals, k = Originals(problem.a, problem.b.transposed, problem.k), PIECES * (problem.k + -problem.k % SLICE)
+    originals, k = (problem.a, problem.b.transposed), PIECES * (problem.k + -problem.k % SLICE)
     (a, first), (b, second) = (
         copied(
             Lines(x, problem.batch, rows, problem.k),
@@ -28,6 +28,11 @@ def float32_as_pieces(problem: Problem, needs: OperandNeeds) -> tuple[Problem, S
             BFLOAT16,
             k,
         )
-        for x, rows in ((originals.a, problem.m), (originals.b, problem.n))
+        for x, rows in zip(originals, (problem.m, problem.n), strict=True)
     )
-    return replace(problem, a=a, b=b.transposed, k=k, pieces=originals), (first, second)
+    pieces = Originals(*originals, problem.k, (first.flags, second.flags))
+    return replace(problem, a=a, b=b.transposed, k=k, pieces=pieces), (_with_flags(first), _with_flags(second))
+
+
+def _with_flags(copy: Copy) -> Copy:
+    return copy._replace(workspace=copy.workspace._replace(size=copy.flags.offset + copy.flags.size))

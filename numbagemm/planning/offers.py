@@ -88,11 +88,14 @@ def _named(problem: Problem, chip: Chip, kernel: Kernel) -> Offers:
 
 
 def _default(problem: Problem, chip: Chip) -> Offers:
-    """The first kernel that serves; and if it needs copies, the later ones that need none.
+    """The first kernel that serves, and the specialists that compete with it.
 
-    CUDA cores can match tensor cores on float32 and complex numbers, so those always meet the later kernels.
+    If that kernel needs copies, the later ones that need none compete too, unless a specialist suits any size. CUDA
+    cores can match tensor cores on float32 and complex numbers, so those count as needing copies.
     """
     offered = with_one_type(problem)
+    specialists = [kernel for kernel in KERNELS.values() if _competes(kernel, problem, chip)]
+    covered = any(kernel.configs for kernel in specialists)
     reasons: dict[str, str] = {}  # each said once, by the first kernel to give it
     offers: list[Offer] = []
     for kernel in _in_order(offered, chip):
@@ -116,9 +119,15 @@ def _default(problem: Problem, chip: Chip) -> Offers:
                 copies[config] = copying
         if copies:
             offers.append(offer._replace(configs=tuple(copies)))
-            if limits.has_no_rival(problem) or not (offered.is_wide or all(copies.values())):
+            if covered or limits.has_no_rival(problem) or not (offered.is_wide or all(copies.values())):
                 break
+    offers += [_ways(kernel, problem, chip)[0] for kernel in specialists]
     return Offers(tuple(offers), tuple(reasons.values()))
+
+
+def _competes(kernel: Kernel, problem: Problem, chip: Chip) -> bool:
+    whole = folded(with_one_type(problem))
+    return bool(kernel.competes and kernel.competes(whole, chip) and not kernel.refusal(whole, chip))
 
 
 def _ways(kernel: Kernel, problem: Problem, chip: Chip) -> tuple[Offer, list[tuple[Config, Problem, Steps]]]:
@@ -143,4 +152,4 @@ def _untried(kernel: Kernel, chip: Chip) -> bool:
 def _in_order(problem: Problem, chip: Chip) -> list[Kernel]:
     """A batch of small matrices is bound by memory, so the simplest kernel with a Config for it goes first."""
     small = [x for x in reversed(KERNELS.values()) if small_batch_config(x, problem, chip)]
-    return small + [kernel for kernel in KERNELS.values() if kernel not in small]
+    return small + [kernel for kernel in KERNELS.values() if kernel not in small and not kernel.competes]

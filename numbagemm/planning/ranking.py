@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..collective.interface import Config, Kernel
+from ..collective.requirements import size_refusal
 from ..core.chip import Chip
 from ..core.cost import nanoseconds
 from ..core.problem import Problem
@@ -28,8 +29,7 @@ def refusal(kernel: Kernel, problem: Problem, chip: Chip, config: Config | None 
     config = config or small_batch_config(kernel, offered, chip)
     folds = config is None or config.needs(offered, chip).operands.folds
     whole = folded(offered) if folds else offered
-    reason = kernel.refusal(whole, chip)
-    return kernel.refusal(offered, chip) if reason and whole.fold else reason
+    return kernel.refusal(offered if whole.fold and size_refusal(whole) else whole, chip)
 
 
 def small_batch_config(kernel: Kernel, problem: Problem, chip: Chip) -> Config | None:

@@ -44,7 +44,7 @@ def describe(
     With `one_address`, `a` and `b` start at the same one, and so may be each other's transpose.
     """
     dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms)
-    gram = one_address and not c and _keep_symmetry(terms) and are_transposes(a, b, transposes)
+    symmetric = one_address and not c and _keep_symmetry(terms) and are_transposes(a, b, transposes)
     a, b = _transposed("a", a, transposes[0]), _transposed("b", b, transposes[1])
     shape = _grouped_shape(a, b, terms.offsets) if terms.offsets else _product_shape(a, b)
     if terms.k_offsets:
@@ -100,7 +100,7 @@ def describe(
     problem = Problem(
         extents, m, n, k, accumulator=accumulator, scaled=scaled, epilogue=terms.epilogue, fast=fast, **more
     )
-    return replace(problem, gram=True) if gram and _has_two_triangles(problem) else problem, result
+    return replace(problem, symmetric=True) if symmetric and _has_two_triangles(problem) else problem, result
 
 
 def are_transposes(a: View, b: View, transposes: tuple[bool, bool]) -> bool:

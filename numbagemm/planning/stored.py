@@ -24,7 +24,7 @@ def workload(problem: Problem) -> Workload | None:
     problem = folded(problem)
     a, b, out, m, n, k = problem.a, problem.b, problem.out, problem.m, problem.n, problem.k
     layout = _order(a, m, k) + _order(b, k, n)
-    if problem.groups or problem.blocked or problem.gram or len(layout) < 2 or _order(out, m, n) != "N":
+    if problem.groups or problem.blocked or problem.symmetric or len(layout) < 2 or _order(out, m, n) != "N":
         return None
     if not (a.aligned and b.aligned):
         return None

@@ -23,6 +23,7 @@ from .status import checked, driver_version
 from .streams import DEFAULT_STREAM, beside_captures
 
 OLDEST_CAPABILITY = (7, 5)
+STATIC_SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
 OLDEST_DRIVER = 13000
 
 
@@ -96,7 +97,7 @@ class Gpu(Context, Device):
         if (key := (self.chip.arch, compiler.identity(launch))) not in self._functions:
             cubin = compiler.compiled(launch, self.chip, "cubin")
             with self, beside_captures():
-                self._functions.setdefault(key, _loaded(cubin, launch, self.device))
+                self._functions.setdefault(key, _loaded(cubin, launch, self.device, self.chip))
         return self._functions[key]
 
     def has_function(self, launch: Launch) -> bool:
@@ -184,11 +185,13 @@ class Gpu(Context, Device):
         return lease
 
 
-def _loaded(cubin: bytes, launch: Launch, device: Any) -> Function:
+def _loaded(cubin: bytes, launch: Launch, device: Any, chip: Chip) -> Function:
     library = checked(driver.cuLibraryLoadData(cubin, None, None, 0, None, None, 0))
     kernel = checked(driver.cuLibraryGetKernel(library, compiler.entry_name(launch.program).encode()))
-    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    checked(driver.cuKernelSetAttribute(limit, launch.shared_bytes, kernel, device))
+    if launch.shared_bytes:  # another launch of the kernel may take more
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        static = checked(driver.cuKernelGetAttribute(STATIC_SHARED, kernel, device))
+        checked(driver.cuKernelSetAttribute(limit, chip.shared_bytes - static, kernel, device))
     function = checked(driver.cuKernelGetFunction(kernel))
     offsets = (checked(driver.cuFuncGetParamInfo(function, i)) for i in range(parameter_count(launch)))
     return Function(int(function), tuple(offsets))

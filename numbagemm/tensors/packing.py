@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.dtypes import FP8, PTX_BYTES, PTX_TYPES, DType
+import numpy as np
+
+from ..core.dtypes import FLOAT16, FLOAT32, FP8, PTX_BYTES, PTX_TYPES, DType
 from ..isa import conversions, fp8
-from ..jit import device, target_chip, uint32
+from ..jit import device, float32, target_chip, uint32
 from .codecs import Codec, codec
 
 
@@ -26,3 +28,31 @@ class Packer:
             if target_chip() >= 89:
                 return uint32(fp8.pack(first, second, PTX_BYTES[self.dtype]))
         return uint32(self.codec.encode(first) & 0xFF | (self.codec.encode(second) & 0xFF) << 8)
+
+
+@dataclass(frozen=True)
+class HalfCodec:
+    """A Codec between float32 and a 16-bit float, on the chip's own instructions."""
+
+    dtype: DType
+
+    storage = np.dtype(np.uint16)
+
+    @property
+    def plain(self) -> Codec:
+        return codec(self.dtype)
+
+    @device
+    def decode(self, stored: Any) -> Any:
+        return conversions.widen_half(stored) if self.dtype == FLOAT16 else self.plain.decode(stored)
+
+    @device
+    def encode(self, value: Any) -> Any:
+        if target_chip() >= 80:
+            return np.uint16(conversions.pack(value, float32(0), type=PTX_TYPES[self.dtype]))
+        return self.plain.encode(value)
+
+
+def quick_codec(dtype: DType, number: DType = FLOAT32) -> Codec | HalfCodec:
+    """For a kernel that is built on PTX, and encodes values of the type `number`."""
+    return HalfCodec(dtype) if dtype in PTX_TYPES and number == FLOAT32 else codec(dtype)

@@ -124,7 +124,7 @@ def test_waves_are_compact(config):
 @pytest.mark.parametrize("dtype", [BF16, F32, F64, C64, C128], ids=str)
 def test_a_large_product_is_half_the_work_with_one_copy(dtype):
     problem = gram(8192, 4096, dtype)
-    half, whole = choose(problem, H100), choose(replace(problem, gram=False), H100)
+    half, whole = choose(problem, H100), choose(replace(problem, symmetric=False), H100)
     assert names(half)[-1] == "mirror" and len(workspaces(whole)) == 2 * len(workspaces(half))
     assert nanoseconds(half.steps, H100) < 0.6 * nanoseconds(whole.steps, H100)
 
@@ -134,7 +134,7 @@ def test_a_large_product_is_half_the_work_with_one_copy(dtype):
 )
 def test_a_small_or_shallow_product_launches_no_more_than_a_general_one(n, k, dtype):
     problem = gram(n, k, dtype)
-    assert names(choose(problem, H100)) == names(choose(replace(problem, gram=False), H100))
+    assert names(choose(problem, H100)) == names(choose(replace(problem, symmetric=False), H100))
 
 
 WAYS = [

@@ -68,11 +68,12 @@ class Blocking:
         return None
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
-        return Needs(OperandNeeds(aligned=self.repack, whole_vectors=True), truncates=problem.truncates)
+        return Needs(OperandNeeds(aligned=self.repack, whole_vectors=True), truncates=problem.truncates, triangles=True)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         tiles = problem.tiles(self.tile_m, self.tile_n)
-        return Grid(tiles, (chip.sm_count * min(chip.shared_bytes // max(self.shared_bytes, 1), MOST_RESIDENT),))
+        resident = min(chip.shared_bytes // max(self.shared_bytes, 1), MOST_RESIDENT)
+        return Grid(tiles, (chip.sm_count * resident,), one_order=True)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         rates, rate = self.rates, self.rates.multiply_adds

@@ -22,7 +22,6 @@ from ...tensors.terms import block_scales
 from ...tiles.kinds import TYPES
 from ...tiles.products import Bytes, Tf32
 from ..group_scheduler import scheduler_for
-from ..pieces import originals
 from ..tile_scheduler import TileScheduler, Tiling
 from .config import Blocking
 from .matrix import Matrix, operands
@@ -39,7 +38,6 @@ class MmaParams(NamedTuple):
     tiling: Tiling
     epilogue: tuple[Any, ...]
     block_scales: tuple[Any, Any]
-    originals: Any  # of operands that are in pieces, or ()
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ class Frame:
         moved, tiling = _as_moved(problem), self.scheduler.tiling(problem, chip.sm_count)
         m, n, k = moved.m, moved.n, moved.k
         arrays = _strided(moved.a, m, k), _strided(moved.b, k, n), _strided(moved.out, m, n)
-        fused = self.epilogue.arguments(problem), block_scales(problem), originals(problem)
+        fused = self.epilogue.arguments(problem), block_scales(problem)
         params = MmaParams(*arrays, as_int32(n), as_int32(k), tiling, *fused)
         blocks = -(-tiling.cluster_tiles // self.config.tiles_in_block)
         guarded: Program = Guarded(program, self) if problem.offsets or self.config.tiles_in_block > 1 else program

@@ -6,11 +6,8 @@ from typing import Any
 from numba import cuda
 
 from ... import tiles
-from ...core.chip import Chip
-from ...core.problem import Problem
 from ...jit import device, int32
 from ...tensors.indexing import Tile
-from ..interface import Grid, Needs
 from ..requirements import require
 from .config import Blocking
 from .frame import Frame, MmaParams
@@ -29,12 +26,6 @@ class Staged(Blocking):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self, "stages", range(2, 9), "2 to 8")
-
-    def needs(self, problem: Problem, chip: Chip) -> Needs:
-        return super().needs(problem, chip)._replace(triangles=True)
-
-    def grid(self, problem: Problem, chip: Chip) -> Grid:
-        return super().grid(problem, chip)._replace(one_order=True)
 
 
 @dataclass(frozen=True)

@@ -112,4 +112,4 @@ class Reduction(NamedTuple):
         partials, out = Pointer(self.partials.name, number), store.parameters(self.problem)
         params = ReduceParams(partials, as_int32(self.parts), as_int32(sharers), out)
         program = Reduce(store, number, self.pdl, self.problem.symmetric, self.problem.hermitian)
-        return Launch(program, (params,), -(-size * sharers // THREADS), pdl=self.pdl)
+        return Launch(program, (params,), -(-size * sharers // THREADS), pdl=self.pdl, output=self.problem.out.name)

@@ -15,7 +15,7 @@ from ...core.chip import Chip
 from ...core.cost import BYTE, LAUNCH, Estimate
 from ...core.dtypes import BFLOAT16, FLOAT16, INT8, DType
 from ...core.launch import Launch, Pointer, Workspace
-from ...core.problem import Operand
+from ...core.problem import Flags, Operand
 from ...core.tracing import as_int32
 from ...isa import conversions, moves
 from ...jit import device, float32, int32, int64, pointer, registers, reinterpret, uint32, unroll
@@ -183,25 +183,40 @@ class Floats(Repack):
 
 
 class Pieces(Floats):
+    """The pieces are followed by their Flags."""
+
     written = PIECES * WORDS // 2
 
     @device
     def write(self, shared: Any, params: RepackParams, at: int, line: int, lane: int, rows: int, words: int) -> None:
         """Write a warp's rows as pieces. A lane takes half a slice, which makes a vector of each piece."""
+        too_large = False
         for row in unroll(0, LINES, 8):
-            self.write_half(shared, params, at, line, row + (lane >> 2), lane & 3, rows, words)
+            too_large |= self.write_half(shared, params, at, line, row + (lane >> 2), lane & 3, rows, words)
+        flag, end = registers(1, uint32), int64(params.rows) * params.words * 4
+        for axis in range(len(params.batch)):
+            end *= params.batch[axis]
+        flag[0] = cuda.syncthreads_or(int32(too_large))
+        address = reinterpret(params.target, int64) + end + (cuda.blockIdx.x - params.first_block)
+        moves.store(flag, address, cuda.threadIdx.x == 0, "global", "u8")
 
     @device
     def write_half(
         self, shared: Any, params: RepackParams, at: int, line: int, row: int, half: int, rows: int, words: int
-    ) -> None:
+    ) -> bool:
+        """Tells whether any of the numbers is too large. A NaN is not, as pieces make of it what they should."""
         first, word = self.slot(line + row, half * 8), (half >> 1) * (PIECES * SLICE // 2) + (half & 1) * 4
-        pairs = tuple(pieces.split(shared[first + i], shared[first + i + 1]) for i in unroll(0, 8, 2))
+        numbers = tuple(shared[first + i] for i in unroll(8))
+        pairs = tuple(pieces.split(numbers[i], numbers[i + 1]) for i in unroll(0, 8, 2))
         address, vector = reinterpret(params.target, int64) + 4 * (at + row * params.words + word), registers(4, uint32)
         for piece in unroll(PIECES):
             vector[0], vector[1], vector[2], vector[3] = tuple(pairs[i][piece] for i in unroll(4))
             inside = (row < rows) & (word + piece * SLICE // 2 < words)
             moves.store(vector, address + piece * SLICE * 2, inside, "global", "v4.b32")
+        too_large, largest = False, pieces.largest(params.k)
+        for i in unroll(8):
+            too_large |= abs(numbers[i]) > largest
+        return too_large
 
 
 @dataclass(frozen=True)
@@ -262,6 +277,10 @@ class Copy(NamedTuple):
     @property
     def blocks(self) -> int:
         return math.prod(self.batch) * -(-self.rows // SIDE) * -(-self.words // self.program.written)
+
+    @property
+    def flags(self) -> Flags:
+        return Flags(self.workspace.name, math.prod(self.batch) * self.rows * self.pitch, self.blocks)
 
     def estimate(self, chip: Chip) -> Estimate:
         block = BLOCK if self.program.unit.itemsize < 8 else WIDE_BLOCK

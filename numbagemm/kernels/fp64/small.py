@@ -77,7 +77,7 @@ class ByThread:
         return NEEDS
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
-        return Grid(-(-_size(problem) // THREADS), ())
+        return Grid(-(-_size(problem) // THREADS), (), one_order=True)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         return tile_estimate(problem, TINY, TINY, chip.sm_count, RATES)

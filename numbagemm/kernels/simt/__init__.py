@@ -6,7 +6,7 @@ from typing import Any
 
 from ...collective.group_scheduler import scheduler_for
 from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
-from ...collective.requirements import sums_fit_int32, tiling_refusal
+from ...collective.requirements import summed_as, tiling_refusal
 from ...core import dtypes
 from ...core.chip import Chip
 from ...core.cost import Estimate
@@ -60,10 +60,10 @@ class Config:
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
         """The reduction of a split K is built on PTX, and takes partial products of the accumulators' own type."""
-        floats = problem.accumulator.kind in "fc" and _acc_type(problem) == problem.accumulator
+        floats = problem.accumulator.kind in "fc" and summed_as(problem) == problem.accumulator
         splits = floats and chip.runs_ptx and not problem.blocked
         operands = OperandNeeds(tensor_cores=False, stores="any")
-        triangles = problem.gram and not tiling_refusal(problem, chip)
+        triangles = problem.symmetric and not tiling_refusal(problem, chip)
         return Needs(operands, "if faster" if splits else "never", triangles=triangles)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
@@ -83,7 +83,7 @@ class Config:
 
 def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
     tiles, steps = problem.tiles(block.tile, block.tile), -(-problem.mean_k // (problem.k_parts * block.depth))
-    number, blocks = _acc_type(problem), -(-tiles // chip.sm_count)  # on the busiest SM
+    number, blocks = summed_as(problem), -(-tiles // chip.sm_count)  # on the busiest SM
     step, tile = (
         cost * number.itemsize / 4 * (COMPLEX[block.tile] if number.kind == "c" else 1) for cost in COSTS[block]
     )
@@ -100,16 +100,7 @@ def _estimate(problem: Problem, block: Block, chip: Chip) -> Estimate:
 
 
 def _resident(problem: Problem, block: Block) -> int:
-    return RESIDENT_THREADS[_acc_type(problem).itemsize] // block.threads
-
-
-def _acc_type(problem: Problem) -> dtypes.DType:
-    """Short integers are summed exactly and real numbers as such, whatever the epilogue then makes of them."""
-    short = all(dtypes.is_whole(x.dtype) and x.dtype.itemsize <= 2 for x in (problem.a, problem.b))
-    if not short or dtypes.is_whole(problem.accumulator) or problem.blocked:
-        real = "c" not in (problem.a.dtype.kind, problem.b.dtype.kind)
-        return dtypes.real(problem.accumulator) if real else problem.accumulator
-    return dtypes.INT32 if sums_fit_int32(problem) else dtypes.INT64
+    return RESIDENT_THREADS[summed_as(problem).itemsize] // block.threads
 
 
 def _integer(problem: Problem, tiles: int) -> Any:
@@ -125,7 +116,7 @@ def _integer(problem: Problem, tiles: int) -> Any:
 
 
 def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
-    a, b, number = problem.a, problem.b, _acc_type(problem)
+    a, b, number = problem.a, problem.b, summed_as(problem)
     epilogue = Epilogue.of(problem, width=1, uses_ptx=False)
     scheduler = scheduler_for(problem, block.tile, block.tile) if problem.groups or problem.triangle else None
     tiling: Any = scheduler.tiling(problem, chip.sm_count) if scheduler else ()

@@ -11,7 +11,7 @@ from ...collective.interface import Kernel
 from ...collective.mma_sync.config import is_small_batch, refusal, with_repacking
 from ...collective.mma_sync.frame import Frame
 from ...collective.mma_sync.stages import Staged, shared_bytes
-from ...collective.pieces import PIECES, NonFiniteFixup
+from ...collective.pieces import PIECES
 from ...core.chip import Chip
 from ...core.cost import TileRates
 from ...core.dtypes import FLOAT32, FP8
@@ -46,8 +46,7 @@ class Config(Staged):
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         frame = Frame.of(problem, self.widened if problem.pieces else self)
         if problem.pieces:
-            fixup = NonFiniteFixup.of(problem, self.acc._kind)
-            return frame.launch(PiecesPromotion(Ampere.of(frame, PIECES * SLICE), fixup), problem, chip)
+            return frame.launch(PiecesPromotion(Ampere.of(frame, PIECES * SLICE)), problem, chip)
         loop = Ampere.of(frame, SLICE)
         return frame.launch(
             BlockPromotion(loop, *block_factors(problem, FLOAT32)) if problem.promotes else loop, problem, chip

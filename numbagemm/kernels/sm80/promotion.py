@@ -7,10 +7,9 @@ from ... import tiles
 from ...collective import pieces
 from ...collective.mma_sync.frame import MmaParams, place
 from ...collective.mma_sync.stages import Stages
-from ...collective.pieces import PIECES, PRODUCTS, NonFiniteFixup
+from ...collective.pieces import PIECES, PRODUCTS, UNSCALE
 from ...core.problem import SCALE_BLOCK
-from ...jit import device, float32, int32, registers, reinterpret, uint32, unroll
-from ...jit.generics import Lowering, generic
+from ...jit import device, float32, int32, unroll
 from ...tensors.indexing import Tile
 from ...tensors.scaling import times_in_bytes
 from ...tensors.terms import Factor
@@ -73,8 +72,6 @@ class BlockPromotion(Promoting):
 class PiecesPromotion(Promoting):
     """The mainloop for float32. A slice of the pipeline is the three pieces of one slice of K, promoted at once."""
 
-    fixup: NonFiniteFixup
-
     @property
     def pieces(self) -> Stages:
         return Stages(self.loop.frame, SLICE)
@@ -97,17 +94,4 @@ class PiecesPromotion(Promoting):
             tiles.commit()
             current, spent = self.loop.after(current), current
         tiles.wait(0)
-        self.loop.stages.store(self.mended(acc, params, tile), params, tile, out)
-
-    @generic
-    def mended(self, acc: Any, params: Any, tile: Any) -> Lowering:
-        return Lowering(self.mend, acc)
-
-    @device
-    def mend(self, acc: Any, params: MmaParams, tile: Tile, out: Any) -> None:
-        numbers = registers(self.fixup.count, float32)
-        for i in range(self.fixup.count):
-            numbers[i] = reinterpret(acc[i], float32)
-        self.fixup.apply(numbers, params.originals, tile, params.n, self.loop.frame.k_range(params, tile))
-        for i in range(self.fixup.count):
-            out[i] = reinterpret(numbers[i], uint32)
+        self.loop.stages.store(acc * float32(UNSCALE), params, tile, out)

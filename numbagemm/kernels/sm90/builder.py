@@ -2,12 +2,11 @@
 
 from ...collective.cluster_split_k import ClusterSplitK, ClusterSplitKScheduler, NoSplitK
 from ...collective.group_scheduler import scheduler_for
-from ...collective.pieces import NonFiniteFixup
 from ...collective.pipeline import BARRIER_BYTES, Pipeline
 from ...collective.tma_operands import DEPTH_BYTES, OperandTile
 from ...core.dtypes import FLOAT32, INT8
 from ...core.problem import Problem
-from ...epilogue.tma_store import Strip, TmaStore
+from ...epilogue.tma_store import TmaStore
 from ...jit import float32, int32
 from ...tensors.terms import block_factors
 from .config import SHARED_BYTES, HopperConfig
@@ -37,7 +36,7 @@ def build(problem: Problem, config: HopperConfig) -> Hopper:
     dtypes, width = (problem.a.dtype, problem.b.dtype), instruction_width(problem, tile_n)
     parts = scheduler, a, b, pipeline, store, dtypes, width, split_k
     if problem.pieces:
-        return PiecesPromotion(*parts, NonFiniteFixup.of(problem, Strip(tile_n)), promotion_interval(problem))
+        return PiecesPromotion(*parts, promotion_interval(problem))
     if problem.promotes:
         return BlockPromotion(*parts, *block_factors(problem, FLOAT32), scale_band(problem, tile_n))
     return Hopper(*parts)

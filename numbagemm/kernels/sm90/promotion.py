@@ -11,7 +11,7 @@ from typing import Any
 from numba import cuda
 
 from ...collective import pieces
-from ...collective.pieces import PIECES, PRODUCTS, NonFiniteFixup
+from ...collective.pieces import PIECES, PRODUCTS, UNSCALE
 from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaParams
 from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
@@ -236,7 +236,6 @@ class BlockPromotion(Promoting):
 class PiecesPromotion(Promoting):
     """The mainloop for float32. Three stages hold four slices of K, each slice as its three pieces in turn."""
 
-    fixup: NonFiniteFixup
     interval: int  # pieces from one promotion to the next: those of one slice, or of two
 
     @property
@@ -266,8 +265,8 @@ class PiecesPromotion(Promoting):
                     self.pipeline.consumer_release(shared, states[stage])
                 self.promote(acc, partial)
             state = self.pipeline.advance(states[2])
-        k = int32(k_range[0] * self.depth), int32((k_range[0] + k_range[1]) * self.depth)
-        self.fixup.apply(acc, params.originals, strip, int32(params.store.last_col + 1), k)
+        for i in range(self.width // 2):
+            acc[i] *= float32(UNSCALE)
         return state
 
     @device

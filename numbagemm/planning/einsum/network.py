@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ...core.chip import Chip
-from ...core.launch import LaunchList, Workspace
+from ...core.launch import LaunchList, Workspace, largest
 from ...core.views import View
 from ...kernels.einsum.direct import Loop
 from ...tensors.labelled import Tensor
@@ -78,8 +78,7 @@ def _launches(job: EinsumJob, chip: Chip) -> LaunchList:
     targets = [step.target for step in job.steps(chip) if step.target.name != "out"]
     workspaces = [Workspace(x.name, x.span * x.dtype.itemsize) for x in targets]
     workspaces += [workspace for each in lists for workspace in each.workspaces]
-    largest = {workspace.name: workspace for workspace in sorted(workspaces)}
-    return LaunchList.of(*(launch for each in lists for launch in each.launches), workspaces=largest.values())
+    return LaunchList.of(*(launch for each in lists for launch in each.launches), workspaces=largest(workspaces))
 
 
 @functools.lru_cache(maxsize=256)

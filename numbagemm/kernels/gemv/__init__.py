@@ -1,0 +1,132 @@
+"""`kernel="gemv"`, for a matrix times a few vectors: its Config, its cost and its launch.
+
+`kernel.py` is the kernel.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
+from ...collective.requirements import specialist_refusal, summed_as
+from ...core.chip import Chip
+from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max
+from ...core.launch import Launch
+from ...core.problem import Problem
+from ...core.tracing import as_int32, bit_ceil, bit_floor, cached, least, most, pinned
+from ...epilogue.direct_store import ElementStore
+from ...tensors.arithmetic import Arithmetic
+from ...tensors.order import Order, are_aligned
+from ...tensors.strided import strided
+from ..auxiliary.pdl import with_pdl
+from .kernel import THREADS, Gemv, GemvParams
+
+MOST_VECTORS = 8
+ROWS, ACC_BYTES, IN_FLIGHT_BYTES = 4, 64, 128  # the most in a thread
+WITH_TMA = ((9, 0), (10, 0), (10, 3))
+RESIDENT = 3  # blocks on an SM
+STEPS = 8  # of a thread along a long K, if more threads could share it
+# Nanoseconds, fitted on an H100.
+LAUNCH, STEP_LATENCY, BLOCK_LATENCY = 1500, 700, 900
+LOAD, MULTIPLY_ADD, BLOCK = 10, 1.1, 330  # of an SM, for those of each thread of a block
+IDLE_MEMORY = 1.06  # a factor on the time of the bytes
+
+
+class Layout(NamedTuple):
+    """How a block covers a Problem whose `b` has the vectors."""
+
+    problem: Problem
+    rows: int  # of a thread
+    cols: int
+    depth: int
+    along: int  # the threads that share a row's K
+    k_major: bool
+
+    @property
+    def down(self) -> int:
+        return THREADS // self.along
+
+    @property
+    def tiles(self) -> int:
+        """Down one matrix."""
+        return -(-self.problem.m // (self.rows * self.down))
+
+    @property
+    def sets(self) -> int:
+        """Of vectors, each of which reads the matrix again."""
+        return -(-self.problem.n // self.cols)
+
+    @property
+    def blocks(self) -> int:
+        return self.problem.batch_count * self.tiles * self.sets
+
+
+@cached(16)
+def _layout(problem: Problem) -> Layout:
+    problem = problem.transposed if problem.n > problem.m else problem
+    m, k, size = problem.m, problem.k, max(summed_as(problem).itemsize, 4)
+    cols = pinned(least(bit_ceil(problem.n), MOST_VECTORS))
+    rows = max(1, min(ROWS, ACC_BYTES // (size * cols))) if m > 1 else 1
+    depth = max(1, min(8, bit_floor(IN_FLIGHT_BYTES // (size * (rows + cols)))))
+    k_major, most_along, most_down = (
+        Order.of(problem.a, m, k).by_rows,
+        bit_ceil(-(-k // depth)),
+        bit_ceil(-(-m // rows)),
+    )
+    along = most(32, bit_floor(k // (STEPS * depth))) if k_major else THREADS // 32
+    along = least(most(least(along, most_along), THREADS // most_down), THREADS)
+    return Layout(problem, rows, cols, depth, along, k_major)
+
+
+@dataclass(frozen=True)
+class Config:
+    """The sizes of a product decide how its blocks cover it."""
+
+    tag = "Config"
+
+    def misfit(self, problem: Problem, chip: Chip) -> None:
+        return None
+
+    def needs(self, problem: Problem, chip: Chip) -> Needs:
+        """The reduction of a split K takes partial products of the accumulators' own type, and no unsigned one."""
+        splits = summed_as(problem) == problem.accumulator and problem.accumulator.kind != "u"
+        operands = OperandNeeds(tensor_cores=False, stores="any", pdl=chip.has_clusters)
+        return Needs(operands, "if faster" if splits else "never")
+
+    def grid(self, problem: Problem, chip: Chip) -> Grid:
+        return Grid(_layout(problem).blocks, (RESIDENT * chip.sm_count,), one_order=summed_as(problem).kind != "c")
+
+    def estimate(self, problem: Problem, chip: Chip) -> Estimate:
+        x, number = _layout(problem), summed_as(problem)
+        steps, blocks = -(-problem.k // (problem.k_parts * x.along * x.depth)), -(-x.blocks // chip.sm_count)
+        products = x.rows * x.cols * number.itemsize / 4 * (2 if number.kind == "c" else 1)
+        working = blocks * (BLOCK + steps * x.depth * (LOAD * (x.rows + x.cols) + MULTIPLY_ADD * products))
+        waiting, memory = -(-blocks // RESIDENT) * (BLOCK_LATENCY + steps * STEP_LATENCY), problem.moved_bytes * BYTE
+        time = soft_max(OVERLAP, most(working, waiting), IDLE_MEMORY * memory)
+        return Estimate(LAUNCH + time, lambda: (limit(LAUNCH, memory, time), f"{x.blocks} block(s)"))
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        x = _layout(problem)
+        problem = x.problem
+        a, b, store = problem.a, problem.b.transposed, ElementStore.of(problem)
+        arithmetic = Arithmetic.of(a, b, summed_as(problem))
+        program = Gemv(x.rows, x.cols, x.depth, arithmetic, bool(problem.k_parts > 1), store)
+        arrays, batch = map(strided, (a, b, problem.out)), tuple(map(as_int32, problem.batch))
+        sizes = map(as_int32, (problem.m, problem.n, problem.k, x.tiles, x.sets, x.down, x.along, x.k_major))
+        params = GemvParams._make((*arrays, batch, *sizes, store.epilogue.arguments(problem)))
+        launch = Launch(program, (params,), x.blocks, resident=RESIDENT)
+        return with_pdl(launch) if chip.has_clusters else launch
+
+
+def _refusal(problem: Problem, chip: Chip) -> str | None:
+    if problem.tiles(1, 1) >= 2**31:
+        return f"it counts blocks in 32 bits, and the result of {problem} could need too many"
+    return specialist_refusal(problem, chip)
+
+
+def _competes(problem: Problem, chip: Chip) -> bool:
+    """TMA streams an aligned matrix of 8 or 16 bits as fast, and its tensor cores take any number of vectors."""
+    streamed = problem.in_bytes or (problem.in_halves and chip.capability in WITH_TMA and are_aligned(problem))
+    return bool((most if streamed else least)(problem.m, problem.n) <= MOST_VECTORS)
+
+
+KERNEL = Kernel("gemv", (Config,), (), _refusal, lambda *_: (Config(),), competes=_competes)

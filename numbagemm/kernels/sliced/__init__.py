@@ -1,0 +1,119 @@
+"""`kernel="sliced"`, for small, narrow and unaligned products with no copy: its Configs, and what it serves.
+
+`kernel.py` is the mainloop, `loads.py` has its copies, `cores.py` its products and `gather.py` its stores.
+`builder.py` puts a kernel together, and `cost.py` estimates its time. `fallback.py` lends it to float32's pieces.
+"""
+
+from collections.abc import Sequence
+
+from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
+from ...collective.requirements import specialist_refusal
+from ...core.chip import Chip
+from ...core.cost import Estimate
+from ...core.dtypes import DOUBLES, FLOAT32, SINGLES
+from ...core.launch import Launch
+from ...core.problem import Problem
+from ...core.tracing import least, most
+from ...tensors.order import are_aligned, orders
+from ..fp64 import FAST_CHIPS
+from .builder import build, parameters
+from .config import SlicedConfig
+from .cost import resident, schedule
+
+EARLY_BLOCKS = 4  # for each SM: the most that could start before the previous grid ends
+
+
+class Config(SlicedConfig):
+    tag = "Config"
+
+    def misfit(self, problem: Problem, chip: Chip) -> str | None:
+        (down, across, slices), size = self.warps, problem.a.dtype.itemsize
+        rows, cols, depth = (16, 16, 16) if problem.in_halves else (8 if problem.is_complex else 16, 8, 8)
+        if self.tile_m % (rows * down) or self.tile_n % (cols * across) or self.tile_k % (depth * slices):
+            return f"cannot multiply {problem.a.dtype}; give each warp a multiple of {rows} x {cols} x {depth}"
+        stages = self.stages * self.tile_k * (self.tile_m + self.tile_n) * size * (1.25 if problem.in_halves else 1)
+        gathered = (
+            slices
+            * (self.tile_m + 8)
+            * (self.tile_n + 8)
+            * (4 if problem.in_halves else 16 if problem.is_complex else 8)
+        )
+        if max(stages, gathered) > chip.shared_bytes:
+            return f"needs more than the {chip.shared_bytes} bytes of shared memory of {chip.arch}; use a smaller one"
+        if self.split > 1 and not chip.has_clusters:
+            return f"needs clusters, which {chip.arch} lacks; leave out split"
+        return None
+
+    def needs(self, problem: Problem, chip: Chip) -> Needs:
+        operands = OperandNeeds(tensor_cores=False, widens=True, stores="any", pdl=chip.has_clusters)
+        return Needs(operands, "never" if self.split else "if faster", problem.in_halves, triangles=True)
+
+    def grid(self, problem: Problem, chip: Chip) -> Grid:
+        problem = _oriented(problem)
+        slots = chip.sm_count * resident(problem, self, chip)
+        return Grid(problem.tiles(self.tile_m, self.tile_n), (slots,), one_order=not problem.is_complex)
+
+    def estimate(self, problem: Problem, chip: Chip) -> Estimate:
+        return schedule(_oriented(problem), self, chip).estimate
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        problem = _oriented(problem)
+        program, (split, early, _) = build(problem, self, chip.has_clusters), schedule(problem, self, chip)
+        params = parameters(program, problem, chip, split, early, EARLY_BLOCKS * chip.sm_count)
+        # A short K leaves stages unused, and more blocks fit on an SM without them.
+        slices = -(-problem.k // (program.slice_depth * split * problem.k_parts))
+        stages = least(-(-slices * program.slice_depth // self.tile_k), self.stages)
+        shared_bytes = most(stages * program.stage_bytes, program.gather.size)
+        return Launch(program, (params,), params.tiling.cluster_tiles * split, split, shared_bytes, program.pdl)
+
+
+def _oriented(problem: Problem) -> Problem:
+    """Tiles are never wider than tall, so the longer side gives the rows. But a lone complex operand must be `a`."""
+    if (problem.a.dtype.kind == "c") != (problem.b.dtype.kind == "c"):
+        return problem if problem.is_complex else problem.transposed
+    return problem.transposed if problem.n > problem.m else problem
+
+
+HALF_CONFIGS = (
+    Config(128, 64, 64, (4, 2, 1), 3),
+    Config(64, 64, 64, (2, 2, 2), 4),
+    Config(64, 32, 64, (4, 1, 2), 4),
+    Config(64, 16, 128, (4, 1, 2), 3),
+)
+REAL_CONFIGS = (
+    Config(128, 64, 16, (4, 2, 1), 4),
+    Config(64, 64, 32, (2, 2, 2), 4),
+    Config(64, 32, 32, (2, 2, 1), 4),
+    Config(32, 32, 32, (2, 2, 1), 4),
+    Config(16, 16, 64, (1, 1, 4), 4),
+)
+COMPLEX_CONFIGS = (Config(64, 64, 16, (4, 2, 1), 4), Config(32, 32, 16, (2, 2, 1), 3), Config(16, 16, 32, (1, 1, 4), 4))
+
+
+def _refusal(problem: Problem, chip: Chip) -> str | None:
+    a, b = problem.a.dtype, problem.b.dtype
+    if a != b or not (problem.in_halves or a in (*SINGLES, *DOUBLES)):
+        return f"it multiplies floats of 16 bits and more, not {a} and {b}"
+    if reason := specialist_refusal(problem, chip):
+        return reason
+    if not problem.in_halves:
+        fast = chip.capability in FAST_CHIPS
+        return None if fast else f"it needs the fast float64 tensor cores of sm_80 or sm_90 for {a}, not {chip.arch}"
+    if chip.capability < (8, 0):
+        return f"it needs sm_80 or later, not {chip.arch}"
+    if problem.accumulator != FLOAT32:
+        return f"it sums {a} in float32, not {problem.accumulator}"
+    if not all(order.contiguous for order in orders(problem)):
+        return f"it takes {a} with contiguous rows or columns, in arrays that start on 16 bytes"
+    return None
+
+
+def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
+    return HALF_CONFIGS if problem.in_halves else COMPLEX_CONFIGS if problem.is_complex else REAL_CONFIGS
+
+
+def _competes(problem: Problem, chip: Chip) -> bool:
+    return not (problem.in_halves and are_aligned(problem))
+
+
+KERNEL = Kernel("sliced", (Config,), REAL_CONFIGS, _refusal, _candidates, competes=_competes)

@@ -1,0 +1,43 @@
+"""Puts the sliced kernel and its parameters together, for a lowered Problem and a Config."""
+
+from ...collective.group_scheduler import scheduler_for
+from ...core.chip import Chip
+from ...core.problem import Operand, Problem
+from ...core.tracing import as_int32
+from ...epilogue.direct_store import ElementStore
+from ...tensors.order import Order
+from ...tensors.strided import strided
+from .config import SlicedConfig
+from .cores import DoubleFragments, Fragments, HalfFragments, WarpProduct
+from .gather import Gather, GatherParams
+from .kernel import Sliced, SlicedParams
+from .loads import StagedTile
+
+
+def build(problem: Problem, config: SlicedConfig, on_hopper: bool) -> Sliced:
+    """`on_hopper` says that it may use clusters and PDL."""
+
+    def fragments(x: Operand, rows: int, extent: int, warps: int, is_a: bool) -> Fragments:
+        order = Order.of(x, rows, problem.k)
+        starts_anywhere = problem.offsets and is_a and not order.by_rows  # as a group does
+        alignment = x.dtype.itemsize if starts_anywhere else order.alignment
+        tile = StagedTile(x.dtype, extent, config.tile_k, order.by_rows, alignment, config.threads)
+        return (HalfFragments if problem.in_halves else DoubleFragments)(tile, extent // warps, is_a, x.conjugated)
+
+    (down, across, slices), tile_m, tile_n = config.warps, config.tile_m, config.tile_n
+    a = fragments(problem.a, problem.m, tile_m, down, True)
+    product = WarpProduct(a, fragments(problem.b.transposed, problem.n, tile_n, across, False))
+    out = Order.of(problem.out, problem.m, problem.n)
+    width = 2 if problem.in_halves and problem.out.dtype.itemsize == 2 and out.alignment > 2 else 1
+    store = ElementStore.of(problem)
+    gather = Gather(product, tile_m, tile_n, slices, config.threads, not out.by_rows, width, on_hopper, store)
+    return Sliced(scheduler_for(problem, tile_m, tile_n), product, gather, config.warps, config.stages, on_hopper)
+
+
+def parameters(
+    program: Sliced, problem: Problem, chip: Chip, split: int, early: bool, prefetching: int
+) -> SlicedParams:
+    out = GatherParams(strided(problem.out), as_int32(problem.n), program.gather.store.epilogue.arguments(problem))
+    sizes = map(as_int32, (problem.k, split, prefetching, early))
+    arrays = strided(problem.a), strided(problem.b.transposed)
+    return SlicedParams._make((*arrays, *sizes, program.scheduler.tiling(problem, chip.sm_count), out))

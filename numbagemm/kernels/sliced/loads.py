@@ -1,0 +1,214 @@
+"""Copies tiles of `a` and `b` of any strides and alignment to shared memory, with cp.async."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from ...core.dtypes import DType
+from ...core.tracing import bit_ceil
+from ...isa import barriers, cp_async, moves
+from ...jit import device, int32, int64, registers, reinterpret, uint32, unroll
+from ...tensors.indexing import divide
+from ...tensors.strided import Strided, index, matrix_start
+from ...tiles.kinds import VECTOR_BYTES
+
+BANKS = 128  # bytes
+
+
+class Cursor(NamedTuple):
+    """What one thread needs to copy its share of each stage."""
+
+    source: int  # the address of its first unit, at the start of K
+    line_stride: int  # in bytes
+    element_stride: int
+    line: int  # of that unit, in the tile
+    place: int  # the bytes of the line that come before that unit
+    skew: int  # the bytes by which its lines start after an aligned vector
+    rows: int  # of the tile that lie inside the operand
+
+
+@dataclass(frozen=True)
+class StagedTile:
+    """`rows` rows of `a`, or columns of `b`, by `depth` of K. Its lines are those of the operand, swizzled.
+
+    A thread copies *units* as long as the lines' alignment. cp.async cannot copy 2 bytes, so a line that is aligned
+    to no more is copied as the vectors that cover it, and then realigned. The last of them lands after the tile.
+
+    Zeros follow the end of K. Rows past the operand's edge are not copied, as they reach no result that is stored.
+    """
+
+    dtype: DType
+    rows: int
+    depth: int
+    k_major: bool
+    alignment: int
+    threads: int
+    prefetches: bool = False  # whether `copy` only brings the units into L2
+
+    @property
+    def prefetching(self) -> Self:
+        return replace(self, prefetches=True)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def realigns(self) -> bool:
+        return self.alignment == 2
+
+    @property
+    def unit(self) -> int:
+        return VECTOR_BYTES if self.realigns else self.alignment
+
+    @property
+    def lines(self) -> int:
+        return self.rows if self.k_major else self.depth
+
+    @property
+    def pitch(self) -> int:
+        return (self.depth if self.k_major else self.rows) * self.itemsize
+
+    @property
+    def size(self) -> int:
+        return self.lines * (self.pitch + VECTOR_BYTES * self.realigns)
+
+    @property
+    def width(self) -> int:
+        """The bytes that a warp reads from each of the lines that share a pass through the banks."""
+        return VECTOR_BYTES if self.itemsize == 2 else 4 * self.itemsize if self.k_major else 32
+
+    @property
+    def swizzle(self) -> int:
+        """The bytes of a line within which the swizzle moves them. Padding would slow cp.async."""
+        return math.gcd(self.pitch, BANKS)
+
+    @property
+    def lanes(self) -> int:
+        """The threads that share a line. All the lines of one thread have the same swizzle and skew."""
+        most = self.threads * self.width // BANKS
+        return min(bit_ceil(self.pitch // self.unit), most, 32 if self.realigns else most)
+
+    @property
+    def span(self) -> int:
+        """The bytes of a line that its threads copy at once."""
+        return self.lanes * self.unit
+
+    @property
+    def at_once(self) -> int:
+        """The lines that the block copies at once."""
+        return self.threads // self.lanes
+
+    @property
+    def passes(self) -> int:
+        return -(-self.lines // self.at_once)
+
+    @property
+    def spans(self) -> int:
+        return -(-self.pitch // self.span)
+
+    @property
+    def cache(self) -> str:
+        return "cg" if self.unit == VECTOR_BYTES else "ca"
+
+    @device
+    def offset(self, line: int, byte: int) -> int:
+        """Where that byte of that line lies in the tile."""
+        turn = uint32(line) // (BANKS // self.swizzle) * self.width & (self.swizzle - 1)
+        return int32(line * self.pitch + (byte ^ turn))
+
+    @device
+    def open(self, array: Strided, batch: Any, row: int, stop: int, k: int, thread: int) -> Cursor:
+        """A thread's Cursor for the tile at `row` and `k` of a matrix with `stop` rows."""
+        line, lane = divide(thread, int32(self.lanes))
+        line_stride = (array.row_stride if self.k_major else array.col_stride) * self.itemsize
+        step = 1 if self.unit > self.itemsize else array.col_stride if self.k_major else array.row_stride
+        start = matrix_start(array, batch) + index(row) * array.row_stride + index(k) * array.col_stride
+        source = reinterpret(array.data, int64) + start * self.itemsize + line * line_stride + lane * self.unit * step
+        skew = int32(source & (VECTOR_BYTES - 1) if self.realigns else 0)
+        rows = min(int32(stop - row), int32(self.rows))
+        return Cursor(source - skew, line_stride, step, line, int32(lane * self.unit), skew, rows)
+
+    @device
+    def copy(self, cursor: Cursor, tile: int, k: int, k_left: int, share: int, shares: int) -> None:
+        """Start one of so many shares of the stage that begins `k` along K, from where `k_left` remain."""
+        along = cursor.element_stride * self.itemsize if self.k_major else cursor.line_stride
+        source, depth = cursor.source + index(k) * along, min(k_left, int32(self.depth))
+        lines = int32((cursor.rows if self.k_major else depth) - cursor.line)
+        length = int32((depth if self.k_major else cursor.rows) * self.itemsize + cursor.skew - cursor.place)
+        for i in unroll(self.passes * self.spans):
+            if i * shares // (self.passes * self.spans) == share:
+                line, place = i // self.spans * self.at_once, i % self.spans * self.span
+                target = tile + self.offset(cursor.line, cursor.place + place % self.swizzle)
+                offset, inside = line * self.pitch + place - place % self.swizzle, cursor.place + place < self.pitch
+                self.copy_unit(cursor, target, offset, source, line, place, lines, length, inside)
+        if self.realigns:  # noqa: SIM102  (it is folded)
+            if share == shares - 1:
+                target = tile + self.lines * self.pitch + cursor.line * VECTOR_BYTES
+                for line in unroll(0, self.lines, self.at_once):
+                    first = cursor.place == 0
+                    self.copy_unit(cursor, target, line * VECTOR_BYTES, source, line, self.pitch, lines, length, first)
+
+    @device
+    def copy_unit(
+        self,
+        cursor: Cursor,
+        target: int,
+        offset: int,
+        source: int,
+        line: int,
+        place: int,
+        lines: int,
+        length: int,
+        wanted: bool,
+    ) -> None:
+        """Copy the unit that is `line` and `place` past this thread's first, past which `lines` and `length` exist."""
+        source += line * cursor.line_stride + place * cursor.element_stride
+        exists = line < lines, place < length
+        if self.k_major:
+            read, wanted = exists[1], wanted & exists[0]
+        else:
+            read, wanted = exists[0], wanted & exists[1] & (self.at_once <= self.lines or cursor.line < self.lines)
+        if self.prefetches:
+            if wanted & read:
+                moves.prefetch(source)
+        elif self.realigns:
+            cp_async.copy_part(target, offset, source, min(int32(length - place), VECTOR_BYTES) if read else 0, wanted)
+        else:
+            cp_async.copy_unit(target, offset, source, read, wanted, self.unit, self.cache)
+
+    @device
+    def realign(self, cursor: Cursor, tile: int) -> None:
+        """Move each line that this warp has copied back by its skew, once the warp's copies have landed."""
+        if self.realigns:
+            barriers.sync_warp()
+            for place in unroll(0, self.pitch, self.span):
+                self.realign_span(cursor, tile, int32(cursor.place + place))
+
+    @device
+    def realign_span(self, cursor: Cursor, tile: int, place: int) -> None:
+        lines = int32((cursor.rows if self.k_major else self.lines) - cursor.line) if place < self.pitch else int32(0)
+        own, following = (tile + self.offset(cursor.line, place), tile + self.offset(cursor.line, place + VECTOR_BYTES))
+        pitch = self.pitch
+        if place + VECTOR_BYTES == self.pitch:
+            following, pitch = tile + self.lines * self.pitch + cursor.line * VECTOR_BYTES, VECTOR_BYTES
+        vectors = tuple(
+            self.shifted(int32(own + line * self.pitch), int32(following + line * pitch), cursor.skew, line < lines)
+            for line in unroll(0, self.lines, self.at_once)
+        )
+        barriers.sync_warp()
+        words = registers(4, uint32)
+        for line in unroll(0, self.lines, self.at_once):
+            words[0], words[1], words[2], words[3] = vectors[line // self.at_once]
+            moves.store(words, int32(own + line * self.pitch), line < lines, "shared", "v4.b32")
+
+    @device
+    def shifted(self, own: int, following: int, skew: int, wanted: bool) -> Any:
+        """The 16 bytes that start `skew` into two vectors. Registers take no run-time index, so it selects."""
+        low, high = registers(4, uint32), registers(4, uint32)
+        moves.load(low, own, wanted, "shared", "v4.b32")
+        moves.load(high, following, wanted, "shared", "v4.b32")
+        eight = tuple(low[i] if i < 4 else high[i - 4] for i in unroll(8))
+        six = tuple(eight[i + 2] if skew & 8 else eight[i] for i in unroll(6))
+        five = tuple(six[i + 1] if skew & 4 else six[i] for i in unroll(5))
+        return tuple(moves.funnel_shift(five[i], five[i + 1], skew << 3) for i in unroll(4))

@@ -1,0 +1,128 @@
+"""`kernel="stack"`, for long batches of small matrices and for tall times small: its Config, its cost and its launch.
+
+`kernel.py` is the kernel, `staging.py` has its copies and `patches.py` its products, and `layout.py` sizes them.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
+from ...collective.requirements import specialist_refusal, summed_as
+from ...core.chip import Chip
+from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max
+from ...core.dtypes import FLOAT32
+from ...core.launch import Launch
+from ...core.problem import Operand, Problem
+from ...core.tracing import as_int32, least, most, pinned
+from ...epilogue.direct_store import ElementStore
+from ...tensors.arithmetic import Arithmetic
+from ...tensors.order import are_aligned
+from ...tensors.strided import strided
+from ..auxiliary.pdl import with_pdl
+from .kernel import Stack, StackParams
+from .layout import TENSOR_ROWS, Layout, Sizes, layout_of
+from .patches import MultiplyAdds, Side, TensorCores
+from .staging import Staged
+
+MOST_BYTES = 36_000  # of one product's matrices, which with their padding must fit 48 KiB of static shared memory
+# Each size is a kernel to compile, which less work would not repay: matrices for each SM, and rows of a tall one.
+FEWEST_MATRICES, FEWEST_ROWS = 8, 512
+SHORTEST_RUN = 32  # matrices along the last axis of the batch, which a block does not cross
+LONGEST_VECTOR = 32  # of a product with a vector. Attention's grow at each call, and `gemv` takes any.
+REGISTERS = 80  # of a thread
+LAUNCH, BLOCK, INSTRUCTION, IDLE_MEMORY = 1700, 40, 0.25, 1.06  # nanoseconds on an H100, and a factor on the bytes'
+
+
+@dataclass(frozen=True)
+class Config:
+    """The sizes of a product decide how its blocks cover it."""
+
+    tag = "Config"
+
+    def misfit(self, problem: Problem, chip: Chip) -> None:
+        return None
+
+    def needs(self, problem: Problem, chip: Chip) -> Needs:
+        return Needs(OperandNeeds(tensor_cores=False, stores="any", pdl=chip.has_clusters), split_k="never")
+
+    def grid(self, problem: Problem, chip: Chip) -> Grid:
+        problem, layout = _laid_out(problem, chip)
+        return Grid(math.prod(_blocks(problem, layout)), (), one_order=summed_as(problem).kind != "c")
+
+    def estimate(self, problem: Problem, chip: Chip) -> Estimate:
+        blocks, memory = self.grid(problem, chip).blocks, problem.moved_bytes * BYTE
+        working = -(-blocks // chip.sm_count) * (BLOCK + INSTRUCTION * _laid_out(problem, chip)[1].instructions)
+        time = soft_max(OVERLAP, working, IDLE_MEMORY * memory)
+        return Estimate(LAUNCH + time, lambda: (limit(LAUNCH, memory, time), f"{blocks} block(s)"))
+
+    def launch(self, problem: Problem, chip: Chip) -> Launch:
+        problem, layout = _laid_out(problem, chip)
+        a, b, out, batch, m = problem.a, problem.b.transposed, problem.out, problem.batch, problem.m
+        if tall := bool(problem.batch_count == 1):  # its rows are copied as a batch of matrices with one row each
+            a, out = (replace(x, batch_strides=(0, 0, x.row_stride)) for x in (a, out))
+            b, batch, m = replace(b, batch_strides=(0, 0, 0)), (1, 1, m), 1
+        m, n, k = pinned((m, problem.n, problem.k))
+
+        def staged(x: Operand, rows: int, cols: int) -> tuple[Staged, tuple[int, int, int]]:
+            matrices = Staged.of(x, layout.products, rows, cols, layout.threads)
+            return matrices, matrices.as_rows if tall and x is not b else matrices.strides
+
+        left = Side(*staged(a, m, k), layout.products if tall else m, layout.patch[0])
+        right = Side(*staged(b, n, k), n, layout.patch[1])
+        kind, store = TensorCores if layout.on_tensor_cores else MultiplyAdds, ElementStore.of(problem)
+        cores = kind(left, right, k, Arithmetic.of(a, b, summed_as(problem)))
+        program, blocks = Stack(cores, *staged(out, m, n), layout.products, tall, store), _blocks(problem, layout)
+        counts = tuple(map(as_int32, batch)), tuple(map(as_int32, blocks))
+        params = StackParams(strided(a), strided(b), strided(out), *counts, store.epilogue.arguments(problem))
+        launch = Launch(program, (params,), math.prod(blocks), resident=2**16 // (REGISTERS * layout.threads))
+        return with_pdl(launch) if chip.has_clusters else launch
+
+
+def _oriented(problem: Problem) -> Problem:
+    """A single matrix has its long side as its rows."""
+    return problem.transposed if problem.batch_count == 1 and problem.n > problem.m else problem
+
+
+def _sizes(problem: Problem, chip: Chip) -> Sizes:
+    itemsizes = problem.a.dtype.itemsize, problem.b.dtype.itemsize, problem.out.dtype.itemsize
+    number = summed_as(problem)
+    in_halves = problem.in_halves and problem.a.dtype == problem.b.dtype and number == FLOAT32
+    m = 0 if problem.batch_count == 1 else problem.m
+    return Sizes(m, problem.n, problem.k, itemsizes, number, in_halves and chip.capability >= (8, 0))
+
+
+def _laid_out(problem: Problem, chip: Chip) -> tuple[Problem, Layout]:
+    problem = _oriented(problem)
+    return problem, layout_of(pinned(_sizes(problem, chip)))
+
+
+def _blocks(problem: Problem, layout: Layout) -> tuple[int, ...]:
+    """Along each axis of the batch."""
+    *outer, last = (1, 1, problem.m) if problem.batch_count == 1 else problem.batch
+    return *outer, -(-last // layout.products)
+
+
+def _refusal(problem: Problem, chip: Chip) -> str | None:
+    sizes = _sizes(_oriented(problem), chip)
+    if sum(sizes.bytes(sizes.m or TENSOR_ROWS)) > MOST_BYTES:
+        return f"it takes matrices of up to {MOST_BYTES} bytes for each product, or tall times small, not {problem}"
+    return specialist_refusal(problem, chip)
+
+
+def _competes(problem: Problem, chip: Chip) -> bool:
+    m, n, k, enough = problem.m, problem.n, problem.k, FEWEST_MATRICES * chip.sm_count
+    if problem.batch_count == 1:
+        problem = _oriented(problem)
+        if problem.m < FEWEST_ROWS * chip.sm_count:
+            return False
+        a, out, n = problem.a, problem.out, problem.n
+        dense = a.row_stride == k and out.row_stride == n
+        return bool(dense and (n > 1 or k <= LONGEST_VECTOR))
+    if problem.batch_count < enough or problem.batch[-1] < least(SHORTEST_RUN, enough):
+        return False
+    if problem.in_halves and least(least(m, n), k) >= TENSOR_ROWS and are_aligned(problem):
+        return False  # the tensor-core kernels have Configs for those
+    return bool(least(m, n) > 1 or most(most(m, n), k) <= LONGEST_VECTOR)
+
+
+KERNEL = Kernel("stack", (Config,), (), _refusal, lambda *_: (Config(),), competes=_competes)
