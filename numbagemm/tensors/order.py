@@ -11,7 +11,9 @@ class Order(NamedTuple):
 
     by_rows: bool  # whether the lines are rows
     contiguous: bool  # whether the elements of a line are adjacent, in an array that starts on 16 bytes
-    alignment: int  # the bytes on which every line starts and ends: 16, 4 for a narrower type, or else an element's
+    # The bytes on which every line starts and ends: 16, 4 for a narrower type, or else an element's. A complex array
+    # that starts off 16 bytes may be aligned to no more than its parts.
+    alignment: int
 
     @classmethod
     def of(cls, x: Operand, rows: int, cols: int) -> Self:
@@ -21,7 +23,8 @@ class Order(NamedTuple):
         contiguous = bool(x.aligned and y.col_stride == 1 and all(pitch >= 0 for pitch in pitches))
         ends = [size * count for count in (*pitches, length)]
         units = (unit for unit in (TMA_ALIGNMENT, 4) if unit > size and not sum([end % unit for end in ends]))
-        return cls(by_rows, contiguous, next(units, size) if contiguous else size)
+        least = size // 2 if x.dtype.kind == "c" and not x.aligned else size
+        return cls(by_rows, contiguous, next(units, size) if contiguous else least)
 
 
 def orders(problem: Problem) -> tuple[Order, Order]:

@@ -19,9 +19,11 @@ def build(problem: Problem, config: SlicedConfig, on_hopper: bool) -> Sliced:
 
     def fragments(x: Operand, rows: int, extent: int, warps: int, is_a: bool) -> Fragments:
         order = Order.of(x, rows, problem.k)
-        starts_anywhere = problem.offsets and is_a and not order.by_rows  # as a group does
-        alignment = x.dtype.itemsize if starts_anywhere else order.alignment
-        tile = StagedTile(x.dtype, extent, config.tile_k, order.by_rows, alignment, config.threads)
+        # 16-bit lines must be contiguous, and a panel's single row may lie across them.
+        k_major = bool(x.col_stride == 1) if problem.in_halves and not order.contiguous else order.by_rows
+        starts_anywhere = problem.offsets and is_a and not k_major  # as a group does
+        alignment = min(order.alignment, x.dtype.itemsize) if starts_anywhere else order.alignment
+        tile = StagedTile(x.dtype, extent, config.tile_k, k_major, alignment, config.threads)
         return (HalfFragments if problem.in_halves else DoubleFragments)(tile, extent // warps, is_a, x.conjugated)
 
     (down, across, slices), tile_m, tile_n = config.warps, config.tile_m, config.tile_n

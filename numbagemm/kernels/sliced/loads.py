@@ -124,7 +124,9 @@ class StagedTile:
         line_stride = (array.row_stride if self.k_major else array.col_stride) * self.itemsize
         step = 1 if self.unit > self.itemsize else array.col_stride if self.k_major else array.row_stride
         start = matrix_start(array, batch) + index(row) * array.row_stride + index(k) * array.col_stride
-        source = reinterpret(array.data, int64) + start * self.itemsize + line * line_stride + lane * self.unit * step
+        part = lane * self.unit & (self.itemsize - 1) if self.unit < self.itemsize else 0  # of a complex number
+        along = (lane * self.unit - part) * step + part
+        source = reinterpret(array.data, int64) + start * self.itemsize + line * line_stride + along
         skew = int32(source & (VECTOR_BYTES - 1) if self.realigns else 0)
         rows = min(int32(stop - row), int32(self.rows))
         return Cursor(source - skew, line_stride, step, line, int32(lane * self.unit), skew, rows)

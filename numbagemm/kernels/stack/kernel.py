@@ -51,8 +51,8 @@ class Stack:
 
     @device
     def main(self, params: StackParams) -> None:
-        a = cuda.shared.array(self.a.size, self.a.matrices.storage, alignment=16)
-        b = cuda.shared.array(self.b.size, self.b.matrices.storage, alignment=16)
+        a = cuda.shared.array(self.cores.sizes[0], self.a.matrices.storage, alignment=16)
+        b = cuda.shared.array(self.cores.sizes[1], self.b.matrices.storage, alignment=16)
         out = cuda.shared.array(self.out.size, self.out.storage, alignment=16)
         outer, middle, block = batch_coordinates(int32(cuda.blockIdx.x), params.blocks)
         batch = outer, middle, int32(block * self.count)
@@ -96,7 +96,10 @@ class Stack:
         ):
             at = uint32(matrix * self.strides[0]) + row * self.strides[1] + col * self.strides[2]
             if self.tall:
-                row, last, first = int32(batch[2] + row), int32(params.batch[2] - 1), (int32(0), int32(0), int32(0))
-                out[at] = self.store.encoded(acc, first, min(row, last), col, row <= last, params.epilogue, state)
+                last, first = int32(params.batch[2] - 1 - batch[2]), (int32(0), int32(0), int32(0))
+                number = int32(batch[2] + min(row, last))
+                result = self.store.encoded(acc, first, number, col, row <= last, params.epilogue, state)
+                if self.strides[1] or row == 0:  # with a stride of 0, the padding would overwrite the one row
+                    out[at] = result
             else:
                 out[at] = self.store.encoded(acc, (batch[0], batch[1], number), row, col, True, params.epilogue, state)

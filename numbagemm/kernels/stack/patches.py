@@ -19,7 +19,7 @@ class Side:
     """How the rows of `a`, or the columns of `b`, are dealt out in patches of `extent`.
 
     A patch has adjacent rows where that lets a vector load them, and else rows in turn, which meet in fewer banks.
-    Rows past the edge read whatever follows, and reach no result that is stored.
+    Rows past the edge reach no result that is stored. A thread reads whatever follows, and a warp the last row again.
     """
 
     matrices: Staged
@@ -33,12 +33,8 @@ class Side:
 
     @property
     def size(self) -> int:
-        """The elements of shared memory that patches may read."""
-        return (
-            self.matrices.size
-            + (self.patches * self.extent - self.rows) * self.strides[1]
-            + 16 * self.strides[2] * (self.extent >= 8)
-        )
+        """The elements of shared memory that the patches of threads may read."""
+        return self.matrices.size + (self.patches * self.extent - self.rows) * self.strides[1]
 
     @device
     def row(self, patch: int, i: int) -> int:
@@ -47,6 +43,15 @@ class Side:
     @device
     def at(self, matrix: int, row: int, k: int) -> int:
         return uint32(matrix * self.strides[0] + row * self.strides[1] + k * self.strides[2])
+
+    @device
+    def starts(self, matrix: int, patch: int, lane: int, k: int) -> Any:
+        """Of a lane's row in each block of 8 of a warp's patch."""
+        rows = tuple(int32(patch * self.extent + i + (lane >> 2)) for i in unroll(0, self.extent, 8))
+        return tuple(
+            self.at(matrix, min(rows[i], int32(self.rows - 1)) if self.rows % self.extent else rows[i], k)
+            for i in unroll(self.extent // 8)
+        )
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,10 @@ class MultiplyAdds:
     arithmetic: Arithmetic
 
     team = 1  # the threads that share a patch
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.a.size, self.b.size
 
     @property
     def count(self) -> int:
@@ -106,6 +115,10 @@ class TensorCores:
     team = 32
 
     @property
+    def sizes(self) -> tuple[int, int]:
+        return self.a.matrices.size, self.b.matrices.size
+
+    @property
     def across(self) -> int:
         return self.b.extent // 8
 
@@ -121,19 +134,18 @@ class TensorCores:
     @device
     def multiply(self, acc: Any, a: Any, b: Any, matrix: int, down: int, across: int, lane: int) -> None:
         own = 2 * (lane & 3)
-        a_at = self.a.at(matrix, down * self.a.extent + (lane >> 2), own)
-        b_at = self.b.at(matrix, across * self.b.extent + (lane >> 2), own)
+        a_at, b_at = self.a.starts(matrix, down, lane, own), self.b.starts(matrix, across, lane, own)
         for k in unroll(0, self.k, 16):
             self.step(acc, a, b, a_at, b_at, k, int32(self.k - k - own))
 
     @device
-    def step(self, acc: Any, a: Any, b: Any, a_at: int, b_at: int, k: int, left: int) -> None:
+    def step(self, acc: Any, a: Any, b: Any, a_at: Any, b_at: Any, k: int, left: int) -> None:
         rows = tuple(
-            self.pair(a, a_at + self.a.at(0, i // 2 * 8, k + i % 2 * 8), self.a.strides[2], left - i % 2 * 8)
+            self.pair(a, a_at[i // 2] + self.a.at(0, 0, k + i % 2 * 8), self.a.strides[2], left - i % 2 * 8)
             for i in unroll(self.a.extent // 4)
         )
         cols = tuple(
-            self.pair(b, b_at + self.b.at(0, i // 2 * 8, k + i % 2 * 8), self.b.strides[2], left - i % 2 * 8)
+            self.pair(b, b_at[i // 2] + self.b.at(0, 0, k + i % 2 * 8), self.b.strides[2], left - i % 2 * 8)
             for i in unroll(self.b.extent // 4)
         )
         for t in unroll(self.count // 4):

@@ -60,7 +60,7 @@ class Staged:
         else:
             steps = [apart, lines * length] if lines_run else [apart, pitch, length] if elements_run else [1]
         units = (unit for unit in (16, 8, 4) if not sum([step * size % unit for step in (*outer, *steps)]))
-        unit = next(units, size) if x.aligned else size // 2 if x.dtype.kind == "c" and size > 8 else size
+        unit = next(units, size) if x.aligned else size // 2 if x.dtype.kind == "c" else size
         return cls(x.dtype, count, lines, length, by_rows, (matrices_run, lines_run, elements_run), unit, threads)
 
     @property
