@@ -15,6 +15,7 @@ from .kernels.registry import KERNELS
 from .lowering.gemm import Gemm
 from .lowering.passes import lower
 from .planning.limits import can_do_without_copies, copies_too_much
+from .planning.offers import competes
 from .planning.selection import MatmulJob, choose
 from .runtime import compiler
 from .runtime.libraries.native import is_traced, untraced
@@ -30,11 +31,10 @@ def plan(a: Any, b: Any, out: Any = None, **options: Any) -> "Plan":
     with call.device as device:
         call.load()
         registers = device.load(choice.launch).registers
-    copies = [f"{name} {why}" for name, why in call.copies.items()]
-    copies += [f"{name} {purpose}" for name, _, purpose in choice.launches.workspaces if purpose]
+    copies = [f"{name} {why}" for name, why in call.copies.items()] + choice.copies
     pinned = fixed._replace(kernel=choice.kernel, config=choice.config, out_dtype=call.result.dtype)
     numbers = {name: value if is_number(value) else None for name, value in more.items()}
-    facts = registers, ", ".join(copies) or "none", "; ".join(choice.reasons), fixed.kernel is not None
+    facts = registers, ", ".join(copies) or "none", choice.why, fixed.kernel is not None
     return Plan(PlanState(pinned, call.signature, device.chip, alpha, beta, c is not None, numbers, *facts))
 
 
@@ -130,12 +130,13 @@ class Plan:
     def __repr__(self) -> str:
         problem, launch, planned = self._problem, self._launch, self._planned
         clusters = f" in clusters of {launch.cluster}" if launch.cluster > 1 else ""
+        registers = "not known" if planned.registers is None else f"{planned.registers} a thread at launch"
         rows = {
             "product": f"{problem}{self._symmetry()}",
             "arrays": ", ".join(f"{x.name} {orders[0]} {x.dtype}" for x, orders in _orders(problem)),
             "config": self.config,
             "grid": f"{launch.blocks} blocks of {launch.program.threads} threads{clusters}",
-            "registers": f"{planned.registers} a thread at launch" if planned.chip.runs_ptx else "none",
+            "registers": registers if planned.chip.runs_ptx else "none",
             "copies": planned.copies,
             "why": planned.why,
         }
@@ -156,7 +157,7 @@ class _PlannedCall(MatmulCall):
     """Refuses types or layouts that are not the planned ones."""
 
     def __init__(self, planned: Problem, yields: bool, *arguments: Any) -> None:
-        """If the plan `yields`, a call that its kernel cannot serve, or only with too much memory, takes another."""
+        """If the plan `yields`, a call that its kernel does not suit, or only with too much memory, takes another."""
         self._planned, self._yields = planned, yields
         super().__init__(*arguments, multiply=gradient_product)
 
@@ -174,6 +175,9 @@ class _PlannedCall(MatmulCall):
 
 
 def _suits(job: MatmulJob, chip: Chip) -> bool:
+    """A specialist with no general Config may serve a product that is not its kind, but slowly."""
+    if not (kernel := KERNELS[str(job.kernel)]).configs and not competes(kernel, job.problem, chip):
+        return False
     with contextlib.suppress(ValueError):
         job.offers(chip)  # which raises if the kernel cannot serve
         return not copies_too_much(job.problem, lower(job.problem, job.config, chip, chunks=False))

@@ -9,13 +9,12 @@ import types
 import numpy as np
 import pytest
 from numba import cuda
-from support import F16, F32, ROOT, assert_equal, integers, some, wide
+from support import F16, F32, F64, ROOT, assert_equal, integers, some, wide
 from wgmma_cases import SWAPPED
 
 import numbagemm as ng
 from numbagemm.api import stored_plan
-from numbagemm.kernels import register_tile
-from numbagemm.kernels.fp64 import small
+from numbagemm.kernels import gemv, register_tile, sliced, stack
 from numbagemm.runtime import compiler, devices
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -58,7 +57,8 @@ def test_an_epilogue_travels_with_the_values_that_were_planned(monkeypatch):
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize("config", [small.ByThread(), small.ByWarp(8, 8, 8)], ids=str)
+@pytest.mark.hopper
+@pytest.mark.parametrize("config", [gemv.Config(), stack.Config(), sliced.REAL_CONFIGS[-1]], ids=range(3))
 def test_each_form_of_a_config(config):
     plan = ng.plan(wide(A), wide(B), config=config, epilogue=abs)
     copy = pickle.loads(pickle.dumps(plan))
@@ -81,6 +81,33 @@ def test_a_plan_of_each_format_still_opens(format):
     plan = pickle.loads((ROOT / f"tests/stored/plan_{format}.pickle").read_bytes())
     assert plan.kernel == "wgmma"
     assert_equal(plan(A, B, bias=BIAS), np.maximum(2 * A @ B + 1, 0))
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(("form", "n"), [("ByThread", 4), ("ByWarp", 8)])
+def test_a_plan_with_a_retired_form_of_dmma_takes_the_default(form, n, monkeypatch):
+    """`ng.plan(x, y, alpha=2)` for 5000 float64 matrices of n x n, on an emulated sm_90a. ByWarp's names its kernel."""
+    pickled = (ROOT / f"tests/stored/plan_{form}.pickle").read_bytes()
+    assert form.encode() in pickled
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "of", None)
+        patch.setattr(compiler, "compiled", None)
+        plan = pickle.loads(pickled)
+    assert plan.kernel == "stack" and "registers  not known" in str(plan) and "Config for those" not in str(plan)
+    assert str(pickle.loads(pickle.dumps(plan))) == str(plan)
+    for count, m, k in (1100, n, n), (2, 70, 90), (3, n, 0):
+        a, b = integers((count, m, k), F64, 1), integers((count, k, m), F64, 2)
+        assert_equal(plan(a, b), 2 * a @ b)
+
+
+@pytest.mark.parametrize("kernel", [None, "gemv"])
+def test_a_plan_for_a_vector_leaves_a_matrix_to_another_kernel_unless_its_own_was_named(kernel, runs):
+    a, b = integers((40, 24), "i4", 1), integers((24, 600), "i4", 2)
+    plan = ng.plan(a[:1], b, kernel="gemv")
+    plan = ng.plans.Plan(plan._planned._replace(named=bool(kernel)))
+    for rows in 1, 40:
+        assert_equal(plan(a[:rows], b), a[:rows] @ b)
+    assert [call.job.choice(call.device.chip).kernel for call in runs] == ["gemv", kernel or "simt"]
 
 
 def test_what_cannot_be_read_says_why():

@@ -18,8 +18,7 @@ import numbagemm as ng
 from numbagemm.api import tune
 from numbagemm.cli import main
 from numbagemm.dispatch import ahead
-from numbagemm.kernels import simt, sm90
-from numbagemm.kernels.fp64.small import ByThread
+from numbagemm.kernels import simt, sm90, stack
 from numbagemm.planning.selection import MatmulJob
 from numbagemm.runtime import builds, cache, compiler, host_code
 from numbagemm.runtime.emulated import Emulated
@@ -63,9 +62,9 @@ def test_a_call_is_compiled_once_for_any_rows(links):
 
 
 def test_calls_in_the_emulator_then_compile_nothing(monkeypatch):
-    a = np.ones((3, 3))
+    a = np.ones((2, 3, 3))
     with ng.emulate():
-        call = partial(ng.matmul, a, a, config=ByThread(), epilogue=lambda x: x + 0.25)
+        call = partial(ng.matmul, a, a, config=stack.Config(), epilogue=lambda x: x + 0.25)
         assert ng.precompile(call) == 1  # as its sizes are compiled in
         monkeypatch.setattr(compiler, "link", None)
         np.testing.assert_array_equal(call(), a @ a + 0.25)

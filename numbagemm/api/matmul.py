@@ -66,7 +66,8 @@ def matmul(
         epilogue_args: Arrays and numbers for that function.
         out_dtype: The type of a new result. By default it is that of the inputs, or wider if they are FP8 or int8.
         precision: "fast" lets float32 and complex64 be rounded to TF32, and leaves FP8's sums in the tensor cores.
-        kernel: "wgmma", "tcgen05", "mma", "mma_turing", "register_tile", "dmma" or "simt". By default the fastest.
+        kernel: "wgmma", "tcgen05", "mma", "mma_turing", "register_tile", "dmma", "sliced", "gemv", "stack" or "simt".
+            By default the fastest.
         config: Pins a Config of the kernel, such as `plan(...).config`.
         stream: By default, the current stream of the arrays' own library.
     """

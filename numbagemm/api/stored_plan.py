@@ -16,6 +16,7 @@ from ..core.views import View
 from ..dispatch.matmul_call import Options, Signature
 from ..jit.snapshots import Snapshot, snapshot
 from ..kernels.registry import KERNELS
+from ..planning.selection import choose
 from ..planning.stored import plain, restored
 
 FORMAT = 6
@@ -32,7 +33,7 @@ class PlanState(NamedTuple):
     beta: Any
     has_c: bool
     more: dict[str, Any]  # the further numbers by name, and None for each array
-    registers: int
+    registers: int | None  # None if the kernel was chosen as the plan was opened, which compiles nothing
     copies: str
     why: str
     named: bool  # whether the caller asked for the kernel
@@ -65,11 +66,13 @@ class PlanState(NamedTuple):
             stored = stored | {"whole": False}
         if stored["format"] < 6:  # when no kernel conjugated, and no product was seen to be symmetric
             stored = stored | {"conjugates": (False, False), "lazy_conjugates": (False, False), "one_address": False}
+        # Before format 6, dmma had forms for small matrices.
+        retired = stored["kernel"] == "dmma" and stored["config"][0] in ("ByWarp", "ByThread")
         options = Options(
             stored["transposes"],
             SUPPORTED[stored["out_dtype"]],
             stored["kernel"],
-            restored(KERNELS[stored["kernel"]].forms, stored["config"]),
+            None if retired else restored(KERNELS[stored["kernel"]].forms, stored["config"]),
             _function(*stored["epilogue"]) if isinstance(stored["epilogue"], tuple) else stored["epilogue"],
             stored["fast"],
             scaled=stored["alpha"] is not None,
@@ -77,7 +80,15 @@ class PlanState(NamedTuple):
         )
         layouts = {name: _layout(*fields) for name, fields in stored["layouts"].items()}
         signature = Signature(layouts, *(stored[name] for name in OF_SIGNATURE))
-        return cls(options, signature, Chip(*stored["chip"]), *(stored[name] for name in AS_THEY_ARE))
+        state = cls(options, signature, Chip(*stored["chip"]), *(stored[name] for name in AS_THEY_ARE))
+        return state._chosen_anew() if retired else state
+
+    def _chosen_anew(self) -> "PlanState":
+        """With the default choice, as if no kernel had been named."""
+        choice = choose(self.signature.described(self.options, self.more)[0], self.chip)
+        options = self.options._replace(kernel=choice.kernel, config=choice.config)
+        copies = ", ".join(x for x in (self.copies, *choice.copies) if x != "none") or "none"
+        return self._replace(options=options, registers=None, copies=copies, why=choice.why, named=False)
 
 
 def _layout(address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> View:

@@ -20,6 +20,7 @@ from ..core.chip import Chip
 from ..kernels.registry import KERNELS
 
 SHAPE = 200, 136, 88  # several tiles and steps of K, and no size is a multiple of a tile's
+SHAPES = {"gemv": (200, 3, 88), "stack": (200, 12, 20)}  # for the kernels that SHAPE does not suit
 LAYOUTS = "NN", "NT", "TN", "TT"
 TIME_LIMIT = 120  # seconds, for a child to compile and run one product
 

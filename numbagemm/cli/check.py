@@ -10,7 +10,7 @@ from ..core.chip import Chip
 from ..kernels.registry import KERNELS, ON_TRIAL
 from ..runtime import devices, trials
 from ..runtime.emulated import ARCHITECTURES, Emulated, StandIn
-from .cases import Case, in_child, trial
+from .cases import SHAPE, SHAPES, Case, in_child, trial
 from .info import refusal
 
 TYPES = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.BFLOAT16, dtypes.FLOAT64)  # in order of preference, for a check
@@ -25,7 +25,8 @@ def check(_: argparse.Namespace) -> None:
         with emulate(arch) if arch else contextlib.nullcontext():
             chip, emulated = devices.current().chip, isinstance(devices.current(), Emulated)
             for kernel in sorted(KERNELS, key=lambda name: name not in ON_TRIAL):  # trials first, while the GPU is idle
-                cases = [Case(kernel, dtype) for dtype in TYPES if not refusal(kernel, dtype, chip)][: 1 if arch else 2]
+                served = [dtype for dtype in TYPES if not refusal(kernel, dtype, chip)][: 1 if arch else 2]
+                cases = [Case(kernel, dtype, SHAPES.get(kernel, SHAPE)) for dtype in served]
                 if cases and kernel in ON_TRIAL and not emulated:
                     results += _trial(kernel, chip)
                 else:

@@ -39,5 +39,5 @@ def info(_: argparse.Namespace) -> None:
 
 def refusal(kernel: str, dtype: dtypes.DType, chip: Chip) -> str | None:
     """Why the kernel cannot multiply plain square matrices of this type."""
-    square = dense((256, 256), dtype)
+    square = dense((16, 16), dtype)
     return KERNELS[kernel].refusal(describe(square, square, None, None)[0], chip)

@@ -19,7 +19,6 @@ class OperandNeeds(NamedTuple):
     whole_vectors: bool = False  # whether aligned lines must also end on 16 bytes, or be padded with zeros
     stores: Literal["any", "rows", "tma"] = "rows"  # how the kernel stores fastest
     swap: bool = False  # whether to compute the transpose of what suits those stores
-    folds: bool = True  # whether a batch that shares one operand should become one large product
     pdl: bool = False  # whether the launches around the kernel should use programmatic dependent launch, as it does
 
 

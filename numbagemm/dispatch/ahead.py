@@ -47,8 +47,7 @@ def _start_once(job: MatmulJob, chip: Chip, target: Target) -> None:
 
 def builds_for_any_rows(job: MatmulJob, chip: Chip, target: Target) -> list[builds.Build]:
     """A Build for each kernel that the job can need, the likeliest first; or none, if each size has its own kernel."""
-    job = job._replace(
-        problem=replace(job.problem, symmetric=False)
-    )  # with other rows, `a` is not the transpose of `b`
+    # With other rows, `a` is not the transpose of `b`.
+    job = job._replace(problem=replace(job.problem, symmetric=False))
     distinct = {compiler.identity(launch): launch for launch in launches_for_any_rows(job, chip)}
     return [compiler.build(x, chip, target) for x in distinct.values()] if len(distinct) <= MOST_KERNELS else []

@@ -14,6 +14,7 @@ from ..core.launch import Launch, fixed
 from ..core.problem import Problem
 from ..jit import device
 
+SIDES = 16, 32  # of a warp's own tile
 FEWEST_BY_WARP = 64  # matrices for each SM. A shorter batch gains too little to compile for each size.
 
 
@@ -48,7 +49,7 @@ class Config(Blocking):
 
 
 @dataclass(frozen=True)
-class EachWarp(Blocking):
+class ByWarp(Blocking):
     """Each warp of a block has a tile of its own, for batches of small matrices.
 
     The sizes and strides of a matrix are compiled in, as working out addresses would take longer than the loads.
@@ -57,18 +58,13 @@ class EachWarp(Blocking):
     warps: tuple[int, int] = field(default=(1, 1), init=False, repr=False)
     repack: bool = field(default=False, init=False, repr=False)
 
+    tag = "ByWarp"
+    rates = TileRates(560, line=0, ends=0)
     tiles_in_block: ClassVar[int] = 4
-    sides: ClassVar[tuple[int, ...]] = (16, 32)
 
     def __post_init__(self) -> None:
         for name in "tile_m", "tile_n", "tile_k":
-            require(self, name, self.sides, f"one of {self.sides}")
-
-    @classmethod
-    def side(cls, size: int) -> int:
-        """The smallest side that covers `size` with as few tiles as the widest would."""
-        tiles = -(-max(size, 1) // cls.sides[-1])
-        return next(side for side in cls.sides if side * tiles >= size)
+            require(self, name, SIDES, f"one of {SIDES}")
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
         return super().needs(problem, chip)._replace(split_k="never", triangles=False)
@@ -80,19 +76,20 @@ class EachWarp(Blocking):
         return replace(launch, arguments=(fixed(params)._replace(tiling=tiling),))
 
 
-class ByWarp(EachWarp):
-    tag = "ByWarp"
-    rates = TileRates(560, line=0, ends=0)
-
-
 def _launch(problem: Problem, config: Blocking, chip: Chip) -> Launch:
     frame = Frame.of(problem, config)
     return frame.launch(InRegisters(frame, *config.operands(frame.a.dtype, config.tile_k)), problem, chip)
 
 
+def _side(size: int) -> int:
+    """The smallest side that covers `size` with as few tiles as the widest would."""
+    tiles = -(-max(size, 1) // SIDES[-1])
+    return next(side for side in SIDES if side * tiles >= size)
+
+
 def _small_batch_config(problem: Problem, chip: Chip) -> ByWarp | None:
-    if problem.in_halves and is_small_batch(problem, chip, ByWarp.sides[-1], FEWEST_BY_WARP):
-        return ByWarp(*map(ByWarp.side, (problem.m, problem.n, problem.k)))
+    if problem.in_halves and is_small_batch(problem, chip, SIDES[-1], FEWEST_BY_WARP):
+        return ByWarp(*map(_side, (problem.m, problem.n, problem.k)))
     return None
 
 

@@ -11,7 +11,7 @@ from ..core.problem import BATCH_AXES, Fold, Operand, Problem
 
 def fold(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
     """A batch stays as it is if the large product would have too many rows to count in 32 bits."""
-    whole = folded(problem) if needs.folds else problem
+    whole = folded(problem)
     return problem if whole.fold and size_refusal(whole) else whole, ()
 
 

@@ -1,5 +1,6 @@
 """The kernels and Configs among which a Problem's estimates decide. Finding them takes no estimate."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..collective.interface import Config, Kernel
@@ -44,8 +45,8 @@ def offers_for(problem: Problem, chip: Chip, kernel: str | None, config: Config 
     return _named(problem, chip, KERNELS[kernel]) if kernel else _default(problem, chip)
 
 
-def _require_served(kernel: Kernel, problem: Problem, chip: Chip, config: Config | None = None) -> None:
-    if reason := refusal(kernel, problem, chip, config):
+def _require_served(kernel: Kernel, problem: Problem, chip: Chip) -> None:
+    if reason := refusal(kernel, problem, chip):
         raise ValueError(f"{_cannot(kernel, reason)}; `matmul` without `kernel` or `config` picks one that can")
 
 
@@ -54,7 +55,7 @@ def _cannot(kernel: Kernel, reason: str) -> str:
 
 
 def _pinned(problem: Problem, chip: Chip, kernel: Kernel, config: Config, reason: str) -> Offers:
-    _require_served(kernel, problem, chip, config)
+    _require_served(kernel, problem, chip)
     if misfit := config.misfit(with_one_type(problem), chip):
         raise ValueError(f"config={config} {misfit}")
     return Offers((Offer(kernel.name, (config,)),), decided=reason)
@@ -94,8 +95,8 @@ def _default(problem: Problem, chip: Chip) -> Offers:
     cores can match tensor cores on float32 and complex numbers, so those count as needing copies.
     """
     offered = with_one_type(problem)
-    specialists = [kernel for kernel in KERNELS.values() if _competes(kernel, problem, chip)]
-    covered = any(kernel.configs for kernel in specialists)
+    specialists = list(_specialists(problem, chip))
+    covered = any(KERNELS[offer.kernel].configs for offer in specialists)
     reasons: dict[str, str] = {}  # each said once, by the first kernel to give it
     offers: list[Offer] = []
     for kernel in _in_order(offered, chip):
@@ -121,11 +122,19 @@ def _default(problem: Problem, chip: Chip) -> Offers:
             offers.append(offer._replace(configs=tuple(copies)))
             if covered or limits.has_no_rival(problem) or not (offered.is_wide or all(copies.values())):
                 break
-    offers += [_ways(kernel, problem, chip)[0] for kernel in specialists]
-    return Offers(tuple(offers), tuple(reasons.values()))
+    return Offers((*offers, *specialists), tuple(reasons.values()))
 
 
-def _competes(kernel: Kernel, problem: Problem, chip: Chip) -> bool:
+def _specialists(problem: Problem, chip: Chip) -> Iterator[Offer]:
+    for kernel in KERNELS.values():
+        if competes(kernel, problem, chip):
+            offer, ways = _ways(kernel, problem, chip)
+            if not any(limits.objection(problem, lowered, steps, chip) for _, lowered, steps in ways):
+                yield offer
+
+
+def competes(kernel: Kernel, problem: Problem, chip: Chip) -> bool:
+    """Whether the kernel is a specialist in such products."""
     whole = folded(with_one_type(problem))
     return bool(kernel.competes and kernel.competes(whole, chip) and not kernel.refusal(whole, chip))
 

@@ -23,24 +23,19 @@ class Option(NamedTuple):
     nanoseconds: float
 
 
-def refusal(kernel: Kernel, problem: Problem, chip: Chip, config: Config | None = None) -> str | None:
+def refusal(kernel: Kernel, problem: Problem, chip: Chip) -> str | None:
     """Why the kernel cannot serve the problem, whichever passes come first."""
     offered = with_one_type(problem)
-    config = config or small_batch_config(kernel, offered, chip)
-    folds = config is None or config.needs(offered, chip).operands.folds
-    whole = folded(offered) if folds else offered
+    whole = folded(offered)
     return kernel.refusal(offered if whole.fold and size_refusal(whole) else whole, chip)
 
 
 def small_batch_config(kernel: Kernel, problem: Problem, chip: Chip) -> Config | None:
     """The kernel's Config for a long batch of small matrices, unless folding leaves no such batch."""
-
-    def config_for(problem: Problem) -> Config | None:
-        return kernel.small_batch_config(problem.transposed if stores_transposed(problem, "rows") else problem, chip)
-
-    if problem.batch_count == 1 or not (config := config_for(problem)):
+    if problem.batch_count == 1:
         return None
-    return config_for(folded(problem)) if config.needs(problem, chip).operands.folds else config
+    whole = folded(problem)
+    return kernel.small_batch_config(whole.transposed if stores_transposed(whole, "rows") else whole, chip)
 
 
 def candidates(kernel: Kernel, problem: Problem, chip: Chip) -> Sequence[Config]:

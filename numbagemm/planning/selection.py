@@ -16,7 +16,7 @@ from ..lowering.gemm import Gemm
 from ..lowering.panels import within_bound
 from ..lowering.passes import lower
 from .offers import Offer, offers_for
-from .ranking import Option, candidates, ranked, small_batch_config, with_rounded_rows
+from .ranking import Option, candidates, estimate, ranked, small_batch_config, with_rounded_rows
 from .shortlist import MOST_KERNELS, shortlist
 
 WORTH_TIMING = 1.5  # times the best estimate
@@ -29,6 +29,15 @@ class Choice(NamedTuple):
     steps: Steps
     launches: LaunchList
     launch: Launch  # of the GEMM kernel; the last, if there are several
+
+    @property
+    def why(self) -> str:
+        return "; ".join(self.reasons)
+
+    @property
+    def copies(self) -> list[str]:
+        """Each workspace that a plan lists, and what it is for."""
+        return [f"{name} {purpose}" for name, _, purpose in self.launches.workspaces if purpose]
 
 
 def requested(kernel: Any, config: Any) -> str | None:
@@ -108,8 +117,16 @@ class MatmulJob(NamedTuple):
         return LaunchList.of(*paired(step.launch(chip) for step in steps), workspaces=workspaces)
 
     def variants(self, chip: Chip) -> dict[Any, "MatmulJob"]:
-        name, own, *_ = self.choice(chip)
-        options = ranked(self.problem, candidates(KERNELS[name], folded(with_one_type(self.problem)), chip), chip)
-        if len(options) >= MOST_KERNELS:
-            options = [option for option in options if option.nanoseconds <= WORTH_TIMING * options[0].nanoseconds]
-        return {config: MatmulJob(self.problem, name, config) for config in (own, *(x.config for x in options))}
+        """The chosen Config, and those that are worth timing against it, of its own kernel or of one that competes."""
+        chosen, whole = self.choice(chip), folded(with_one_type(self.problem))
+        variants = {chosen.config: MatmulJob(self.problem, chosen.kernel, chosen.config)}
+        for offer in self.offers(chip):
+            if own := offer.kernel == chosen.kernel:
+                options = ranked(self.problem, candidates(KERNELS[offer.kernel], whole, chip), chip)
+            else:
+                options = ranked(self.problem, offer.configs, chip)
+            if not own or len(options) >= MOST_KERNELS:
+                best = options[0].nanoseconds if own else estimate(self.problem, chosen.config, chip)
+                options = [option for option in options if option.nanoseconds <= WORTH_TIMING * best]
+            variants |= {x.config: MatmulJob(self.problem, offer.kernel, x.config) for x in options}
+        return variants

@@ -1,6 +1,7 @@
 """The traces of one function of sizes, joined in a tree that host code replays.
 
-Two traces are the same up to a guard that only one of them passes, and there the tree branches.
+Two traces are the same up to a guard that only one of them passes, and there the tree branches. A size that
+is pinned has a chain of guards, one for each value that it has had.
 """
 
 import array
@@ -8,7 +9,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..core.tracing import GUARD, LARGEST, TRACING, Size, Trace, Untraceable
+from ..core.tracing import EQUAL, GUARD, LARGEST, TRACING, Size, Trace, Untraceable
 from . import host_code
 from .formats import FIELDS, LEAF
 
@@ -121,6 +122,8 @@ def _grafted(tree: Tree, trace: Trace, value: Any, result: Any) -> Tree | None:
     at = 0
     for operation, outcome, operands in trace.steps:
         fields = [*map(register, operands), 0, 0][:3]
+        while operation == EQUAL and _pins_another_value(code, at, fields):
+            at = _other_branch(code, at + FIELDS)
         if at == len(code):
             if operation == GUARD:
                 code.extend([GUARD, 0, fields[0], 0, outcome])
@@ -134,8 +137,7 @@ def _grafted(tree: Tree, trace: Trace, value: Any, result: Any) -> Tree | None:
                 return None
             places[outcome] = code[at + 1]
         elif code[at + 4] != outcome:
-            code[at + 1] = code[at + 1] or len(code)
-            at = code[at + 1]
+            at = _other_branch(code, at)
             continue
         at += FIELDS
     if at < len(code):
@@ -147,3 +149,17 @@ def _grafted(tree: Tree, trace: Trace, value: Any, result: Any) -> Tree | None:
     for size, offset, traced in record.gaps:
         code.extend([size, offset, places[traced.number], 0, 0])
     return Tree(code.tobytes(), bytearray(registers), (*tree.leaves, (value, bytes(record.data))), constants)
+
+
+def _pins_another_value(code: Any, at: int, fields: list[int]) -> bool:
+    """Whether the code there pins the register that a comparison with these fields would, but to another constant."""
+    if at == len(code) or code[at] != EQUAL or code[at + 2] != fields[0] or code[at + 3] == fields[1]:
+        return False
+    operation, _, operand, _, outcome = code[at + FIELDS : at + 2 * FIELDS]
+    return bool(operation == GUARD and operand == code[at + 1] and outcome)
+
+
+def _other_branch(code: Any, guard: int) -> int:
+    """Where sizes that fail the guard go on. If none has yet, that is the end of the code."""
+    code[guard + 1] = code[guard + 1] or len(code)
+    return int(code[guard + 1])

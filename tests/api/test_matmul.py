@@ -152,8 +152,9 @@ def test_a_plan_holds_no_array():
 def test_the_default_kernel():
     assert ng.plan(A, B).kernel == "wgmma"
     assert ng.plan(A, B, config=replace(ng.plan(A, B).config, stages=2)).config.stages == 2
-    assert ng.plan(A, B[:, :39].copy()).kernel == "mma"
-    assert ng.plan(A, B.astype(F32)).kernel == "simt"
+    assert ng.plan(A, B[:, :39].copy()).kernel in ("sliced", "mma")
+    assert ng.plan(A, B.astype(F32)).kernel in ("sliced", "simt")
+    assert ng.plan(A.astype("i4"), B.astype("i4")).kernel == "simt"
 
 
 def test_the_command_line(tmp_path, capsys):

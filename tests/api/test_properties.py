@@ -81,6 +81,15 @@ def arrays(data, types, vectors=True, by_tma=False, stack_axes=4):
 def test_any_shapes_and_strides_on_the_plain_kernel():
     @seeded(0, 300 if GPU else 25)
     def run(data):
+        check(*arrays(data, (F32, F32, F32)), kernel="simt")
+
+    run()
+
+
+@pytest.mark.wide
+def test_any_shapes_and_strides_on_the_default_kernel():
+    @seeded(0, 25)
+    def run(data):
         check(*arrays(data, (F32, F32, F32)))
 
     run()

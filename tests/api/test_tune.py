@@ -19,8 +19,7 @@ from numbagemm.core import notices
 from numbagemm.core.chip import Winner
 from numbagemm.core.problem import EpilogueSpec
 from numbagemm.core.views import dense
-from numbagemm.kernels import sm80, sm90, sm100
-from numbagemm.kernels.fp64 import small
+from numbagemm.kernels import gemv, sm80, sm90, sm100, stack
 from numbagemm.kernels.registry import KERNELS
 from numbagemm.planning.selection import MatmulJob, choose
 from numbagemm.planning.shapes import Fused, describe
@@ -193,7 +192,7 @@ def test_a_winner_on_trial_still_needs_its_pass():
 
 def test_every_config_comes_back_from_the_file():
     pairs = [(name, config) for name, kernel in KERNELS.items() for config in kernel.configs]
-    for kernel, config in *pairs, ("dmma", small.ByThread()), ("dmma", small.ByWarp(8, 8, 8)):
+    for kernel, config in *pairs, ("gemv", gemv.Config()), ("stack", stack.Config()):
         (winner,) = stored(linear(), kernel, config).tuned.winners.values()
         assert restored(KERNELS[kernel].forms, winner.config) == config
 
@@ -202,6 +201,26 @@ def test_every_config_comes_back_from_the_file():
 def test_a_file_of_each_format_still_opens(format, monkeypatch):
     monkeypatch.setenv("NUMBAGEMM_TUNING_FILE", str(ROOT / f"tests/stored/tuning_{format}.json"))
     assert choose(linear(), winners.recalled(H100)).config == sm90.Config(64, 48, 3, (1, 2))
+
+
+@pytest.mark.parametrize("form", [("ByThread", {}), ("ByWarp", {"tile_m": 8, "tile_n": 8, "tile_k": 8})], ids=str)
+def test_a_winner_of_a_retired_form_stays_in_the_file_and_is_passed_over(form, tuning_file, planned_afresh):
+    a, b = integers((64, 4, 4), F64, 1), integers((64, 4, 4), F64, 2)
+    with ng.emulate():
+        device = devices.current()
+        stored(describe(x := dense(a.shape, F64), x, None, None)[0], "dmma", form, device.chip)
+        (entry,) = json.loads(tuning_file.read_text())["entries"]
+        device.chip = stored(linear(), "wgmma", ODD, device.chip)
+        assert entry in json.loads(tuning_file.read_text())["entries"] and len(device.chip.tuned.winners) == 2
+        assert choose(linear(), device.chip).config == ODD
+        for kernel in None, "dmma":
+            np.testing.assert_array_equal(ng.matmul(a, b, kernel=kernel), a @ b)
+
+
+def test_a_specialist_is_timed_against_the_kernel_with_which_it_competes():
+    problem = linear(*[dense((2048, 2048), F64)] * 2)
+    assert {job.kernel for job in MatmulJob(problem, None, None).variants(H100).values()} == {"dmma", "sliced"}
+    assert {job.kernel for job in MatmulJob(problem, "dmma", None).variants(H100).values()} == {"dmma"}
 
 
 def test_the_file_is_among_the_users_data(monkeypatch, tmp_path):

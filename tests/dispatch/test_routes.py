@@ -6,11 +6,11 @@ from support import BF16, E4M3, F32, F64, assert_equal, integers, overwrite, poi
 
 import numbagemm as ng
 from numbagemm.dispatch import dispatcher
-from numbagemm.kernels.fp64.small import ByThread
+from numbagemm.kernels import gemv
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
 A, B = integers((4, 4), F64, 1), integers((4, 4), F64, 2)
-QUICK = {"config": ByThread()}
+QUICK = {"config": gemv.Config()}
 
 
 def repeat(call, a, out, expected, runs):

@@ -265,7 +265,8 @@ def test_a_large_numpy_input_does_not_block_the_host(torch):
 @pytest.mark.parametrize("kernel", [pytest.param(name, marks=chip_for(name)) for name in KERNELS])
 def test_results_do_not_vary_on_two_streams_at_once(torch, kernel):
     random, streams = np.random.default_rng(0), [torch.cuda.Stream() for _ in range(2)]
-    shapes, dtype = [(16, 65536), (65536, 16)], F64 if kernel == "dmma" else F16
+    shapes = [(4096, 16, 16)] * 2 if kernel == "stack" else [(16, 65536), (65536, 16)]
+    dtype = F64 if kernel == "dmma" else F16
     a, b = (ng.to_device(random.standard_normal(shape).astype(dtype)) for shape in shapes)
     options = {"kernel": kernel, "out_dtype": np.promote_types(dtype, F32)}
     results = [ng.matmul(a, b, stream=streams[i % 2], **options) for i in range(100)]

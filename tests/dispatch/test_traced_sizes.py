@@ -58,6 +58,21 @@ def gram(draw):
     return partial(ng.matmul, x, y, transpose_b=True, conj_b=True)
 
 
+def vectors(draw, **options):
+    dtype, (m, n) = draw.choice([F32, F64, C64, I32, F16]), draw.sample([size(draw, 50_000), draw.randint(1, 8)], 2)
+    k, batch = size(draw, 50_000), draw.choice([[], [], [size(draw, 50)]])
+    a, b = (array(draw, dtype, *batch, *shape, order=draw.choice("CF")) for shape in ((m, k), (k, n)))
+    return partial(ng.matmul, a, b, **options)
+
+
+def small_matrices(draw, **options):
+    """A long stack of them, or one times a tall matrix."""
+    dtype, (m, n, k) = draw.choice([F32, F64, C64, I32, F16]), (draw.randint(1, 20) for _ in range(3))
+    count = draw.randrange(1100, 100_000)
+    shapes = draw.choice([((count, m, k), (count, k, n)), ((count, m, k), (k, n)), ((70 * count, k), (k, n))])
+    return partial(ng.matmul, *(array(draw, dtype, *x, order=draw.choice("CCCF")) for x in shapes), **options)
+
+
 def fused(draw):
     call = product(draw, BF16, out=BF16)
     bias, amax = array(draw, F32, call.args[1].shape[1]), array(draw, F32, 1)
@@ -118,6 +133,8 @@ FAMILIES = {
     "int32": partial(product, dtype=I32),
     "mixed": partial(product, dtype=E4M3, other=BF16),
     "named": lambda draw: partial(product(draw, F16), kernel="mma_turing"),
+    "vectors": vectors,
+    "small matrices": small_matrices,
     "symmetric": gram,
     "fused": fused,
     "own function": own_function,
@@ -159,6 +176,22 @@ def test_on_hopper(family, count, runs):
         compare(device, runs, (FAMILIES[family](draw) for _ in range(count)))
 
 
+SPECIALISTS = {
+    "gemv": partial(vectors, kernel="gemv"),
+    "stack": partial(small_matrices, kernel="stack"),
+    "sliced": lambda draw: partial(product(draw, draw.choice([BF16, F32, F64, C64]), deepest=50_000), kernel="sliced"),
+}
+
+
+@pytest.mark.parametrize("kernel", SPECIALISTS)
+@pytest.mark.parametrize("count", [25, pytest.param(300, marks=pytest.mark.wide)])
+def test_a_specialist_by_name(kernel, count, runs):
+    draw = random.Random(count)
+    with recording(H100) as device:
+        compare(device, runs, (SPECIALISTS[kernel](draw) for _ in range(count)))
+        assert kernel in {program.name for program, *_ in device.identities}
+
+
 @pytest.mark.parametrize("chip", list(CHIPS)[1:])
 @pytest.mark.parametrize("count", [3, pytest.param(30, marks=pytest.mark.wide)])
 def test_on_other_chips(chip, count, runs):
@@ -181,10 +214,44 @@ def test_a_stored_winner_serves_only_its_own_sizes(runs):
     assert names == ["wgmma", "simt"]
 
 
-@pytest.mark.parametrize("dtype", [BF16, F32, F64], ids=str)
-def test_new_sizes_seldom_run_python(dtype, monkeypatch):
-    learnt, learn, draw = [], traces.Traces._learn, random.Random(0)
+@pytest.fixture
+def learnt(monkeypatch):
+    """Has an item for each branch that a tree of traces gains."""
+    learnt, learn = [], traces.Traces._learn
     monkeypatch.setattr(traces.Traces, "_learn", lambda *arguments: learnt.append(1) or learn(*arguments))
+    return learnt
+
+
+def test_the_trailing_updates_of_new_orders_seldom_run_python(learnt):
+    def block(order, top, left, *shape):
+        return Phantom(2**40 + 8 * (top * order + left), shape, (8 * order, 8), F64)
+
+    with recording(H100):
+        for orders in range(4420, 4500, 7), range(4500, 4580, 7):
+            learnt.clear()
+            for order in orders:
+                for end in range(192, order, 192):
+                    rest, at = order - end, partial(block, order)
+                    lower, upper = at(end, end - 192, rest, 192), at(end - 192, end, 192, rest)
+                    ng.matmul(lower, upper, at(end, end, rest, rest), alpha=-1, beta=1)
+    assert len(learnt) < 8
+
+
+def test_a_size_that_is_compiled_in_keeps_a_trace_for_each_value(learnt, runs):
+    def stack(count, side):
+        a, b = (Phantom(next(ADDRESSES) % 2**49 + 256, *dense((count, side, side), F64)[1:4]) for _ in "ab")
+        return partial(ng.matmul, a, b, kernel="stack")
+
+    with recording(H100) as device:
+        for count in 2000, 3000:
+            learnt.clear()
+            compare(device, runs, (stack(count + side, side) for side in (3, 5, 7, 9, 5)))
+    assert not learnt
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32, F64], ids=str)
+def test_new_sizes_seldom_run_python(dtype, learnt):
+    draw = random.Random(0)
     with recording(H100):
         for _ in range(2):
             learnt.clear()

@@ -21,7 +21,7 @@ from support import BF16, E4M3, F16, F32, F64, GPU, assert_equal, chip_for, inte
 
 import numbagemm as ng
 from numbagemm.jit.snapshots import snapshot
-from numbagemm.kernels.fp64.small import ByThread
+from numbagemm.kernels import gemv
 from numbagemm.kernels.registry import KERNELS
 from numbagemm.runtime import compiler
 
@@ -29,7 +29,7 @@ pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
 
 A, B = integers((3, 5), F64), integers((5, 4), F64)
 X = A @ B
-matmul = functools.partial(ng.matmul, A, B, config=ByThread())  # the quickest kernel to compile
+matmul = functools.partial(ng.matmul, A, B, config=gemv.Config())  # the quickest kernel to compile
 Pair = collections.namedtuple("Pair", ["first", "second"])
 GAIN, TABLE, settings = 2, np.zeros(4), types.ModuleType("settings")
 
@@ -142,7 +142,9 @@ def test_a_number_that_must_be_a_literal_stays_compiled_in():
 
 @pytest.mark.wide
 def test_plans_share_a_kernel_and_keep_their_own_values(links):
-    plans = {rate: ng.plan(A, B, config=ByThread(), epilogue=lambda x, rate=rate: x - rate) for rate in (0.5, 1.5, 2.5)}
+    plans = {
+        rate: ng.plan(A, B, config=gemv.Config(), epilogue=lambda x, rate=rate: x - rate) for rate in (0.5, 1.5, 2.5)
+    }
     for rate, plan in plans.items():
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(plan))(A, B), X - rate)
     assert len(links) == 2
@@ -159,7 +161,7 @@ def test_the_same_lambda_compiles_once(monkeypatch, tmp_path):
     monkeypatch.setattr(compiler, "link", lambda *arguments: links.append(arguments) or link(*arguments))
     a, b, out = map(ng.to_device, (A, B, X))
     for sign in 1.0, 0.0, -0.0:
-        ng.matmul(a, b, out, config=ByThread(), epilogue=lambda x, at, y: math.copysign(x, y), epilogue_args=(sign,))
+        ng.matmul(a, b, out, config=gemv.Config(), epilogue=lambda x, at, y: math.copysign(x, y), epilogue_args=(sign,))
         np.testing.assert_array_equal(ng.to_host(out), np.copysign(X, sign))
     assert len(links) == 1
 
@@ -170,7 +172,7 @@ def test_another_process_finds_the_same_kernel():
 
 
 def test_a_plan_keeps_the_values_that_it_was_made_with():
-    plan = ng.plan(A, B, config=ByThread(), epilogue=MAKERS["module"](5))
+    plan = ng.plan(A, B, config=gemv.Config(), epilogue=MAKERS["module"](5))
     settings.gain = 6
     np.testing.assert_array_equal(plan(A[:2], B), 5 * X[:2])  # which is another kernel
 
@@ -277,7 +279,9 @@ def test_max_and_min_treat_nan_as_python_does():
 
     a, b = np.array([[np.nan], [-2], [3]]), np.ones((1, 7))
     expected = [[extremes(x, types.SimpleNamespace(col=col)) for col in range(7)] for x in a[:, 0]]
-    np.testing.assert_array_equal(ng.matmul(a, b, config=ByThread(), epilogue=lambda x, at: extremes(x, at)), expected)
+    np.testing.assert_array_equal(
+        ng.matmul(a, b, config=gemv.Config(), epilogue=lambda x, at: extremes(x, at)), expected
+    )
 
 
 def positive(x):
@@ -309,13 +313,13 @@ def test_an_exception_is_raised_by_its_call_and_the_next_one_works():
     ]:
         overwrite(a, values)
         with pytest.raises(error, match=message) if error else contextlib.nullcontext():
-            ng.matmul(a, b, out, config=ByThread(), epilogue=checking)
+            ng.matmul(a, b, out, config=gemv.Config(), epilogue=checking)
             assert_equal(out, 2 * abs(A) @ abs(B))
 
 
 def test_what_numba_raises_by_itself_comes_from_the_next_call():
     a, b, out = map(ng.to_device, (0 * A, B, X))
-    call = functools.partial(ng.matmul, a, b, out, config=ByThread(), epilogue=lambda x: (1.0, 2.0)[int(x)])
+    call = functools.partial(ng.matmul, a, b, out, config=gemv.Config(), epilogue=lambda x: (1.0, 2.0)[int(x)])
     call()
     overwrite(a, 9 * A)
     with pytest.raises(IndexError, match="in this call or in an earlier call"):
@@ -373,5 +377,5 @@ def test_a_write_that_would_be_lost_is_refused(writing):
 @pytest.mark.wide
 def test_an_input_that_the_function_writes_is_read_as_it_was():
     a = ng.to_device(A)
-    assert_equal(ng.matmul(a, ng.to_device(B), config=ByThread(), epilogue=counting, epilogue_args=(a,)), X)
+    assert_equal(ng.matmul(a, ng.to_device(B), config=gemv.Config(), epilogue=counting, epilogue_args=(a,)), X)
     assert ng.to_host(a)[0, 0] == A[0, 0] + X.size

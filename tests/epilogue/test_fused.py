@@ -36,7 +36,6 @@ from support import (
 
 import numbagemm as ng
 from numbagemm.kernels import fp64, register_tile, sm90, sm100
-from numbagemm.kernels.fp64 import small
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -52,14 +51,14 @@ KERNELS = {
     "mma_turing": ({"kernel": "mma_turing"}, F16, [F32, F16], False),
     "register_tile": ({"kernel": "register_tile"}, BF16, [BF16, F32], False),
     "dmma": ({"config": fp64.CONFIGS[2]}, F64, [F64], False),
-    "by-warp": ({"config": small.ByWarp(16, 24, 32)}, F64, [F64], False),
-    "by-thread": ({"config": small.ByThread()}, F64, [F64], False),
+    "sliced": ({"kernel": "sliced"}, F64, [F64], False),
+    "gemv": ({"kernel": "gemv"}, F64, [F64], False),
     "simt": ({"kernel": "simt"}, F32, [F32, E5M2, F64], True),
     "tcgen05-bf16": ({"kernel": "tcgen05"}, BF16, [BF16, F32, E4M3, F16], False),
     "tcgen05-wide": ({"config": sm100.CONFIGS[1]}, E4M3, [E5M2, BF16, F32], False),
     "each-warp": ({"config": register_tile.ByWarp(16, 32, 32)}, F16, [F16, F32], False),
 }
-USUAL = ("wgmma-bf16", "wgmma-fp8", "mma-f16", "by-thread", "simt", "tcgen05-bf16")
+USUAL = ("wgmma-bf16", "wgmma-fp8", "mma-f16", "gemv", "simt", "tcgen05-bf16")
 STACK, M, N, K = (2,), 133, 144, 272
 FORMS = [(name, i) for name, forms in each_option(STACK, M, N, K).items() for i in range(len(forms))]
 
@@ -103,8 +102,8 @@ def everything(stack, m, n, k):
 
 def test_the_epilogue_follows_a_split_along_k():
     arrays, options = operands(20, 24, 2048, F64), everything((), 20, 24, 2048)
-    assert "parts" in str(ng.plan(*arrays, **options))
-    check_fused(*arrays, **options)
+    assert "parts" in str(ng.plan(*arrays, **options, kernel="dmma"))
+    check_fused(*arrays, **options, kernel="dmma")
 
 
 def counted(x, at, counts):

@@ -1,18 +1,17 @@
-"""float64 products: the pipeline, its split along K, and the two forms for small matrices."""
+"""float64 products: the pipeline, its split along K, and stacks of small matrices."""
 
 import numpy as np
 import pytest
 from support import F32, F64, GPU, LAYOUTS, check, fenced, integers, operands, poison, some, sweep
 
 import numbagemm as ng
-from numbagemm.kernels import fp64
-from numbagemm.kernels.fp64.small import ByThread, ByWarp
+from numbagemm.kernels import fp64, gemv, stack
 
 pytestmark = [pytest.mark.hopper, pytest.mark.usefixtures("device")]
 
 SMALLEST = fp64.CONFIGS[-1]
-FORMS = [SMALLEST, ByWarp(16, 8, 8), ByThread()]
-MANY = 100_003 if GPU else 19  # enough for the small forms to be chosen
+FORMS = [SMALLEST, stack.Config(), gemv.Config()]
+MANY = 100_003 if GPU else 19
 
 
 @pytest.mark.parametrize(
@@ -46,7 +45,7 @@ def test_nan_and_infinity_stay_where_they_belong(config):
 
 @pytest.mark.parametrize("config", [SMALLEST, *(pytest.param(x, marks=pytest.mark.wide) for x in FORMS[1:])], ids=str)
 def test_vectors_and_no_k(config):
-    check(*operands(10, 16, 0, F64), config=config)
+    check(*operands(10, 16, 0, F64), config=config if config is SMALLEST else None)  # specialists take no empty axis
     check(fenced(integers((40, 50), F64)), fenced(integers((50,), F64)), fenced(poison((40,), F64)), config=config)
 
 
@@ -63,50 +62,51 @@ def test_vectors_and_no_k(config):
 )
 def test_a_long_stack_of_small_matrices(shape, layout):
     count = MANY if max(shape) < 10 else MANY // 100 + 17
-    arrays = operands(*shape, F64, layout=layout, stacks=((count,), (count,)))
-    assert isinstance(ng.plan(*arrays).config, ByThread if max(shape[:2]) <= 4 else ByWarp)
-    check(*arrays)
+    for kernel in None, "dmma":
+        check(*operands(*shape, F64, layout=layout, stacks=((count,), (count,))), kernel=kernel)
 
 
 @pytest.mark.parametrize("n", [56, pytest.param(64, marks=pytest.mark.wide)])
 def test_a_stack_of_larger_matrices_gets_a_short_pipeline(n):
     arrays = operands(n, n, n, F64, stacks=((MANY // 100 + 17,),) * 2)
-    assert ng.plan(*arrays).config.stages == 2
-    check(*arrays)
+    assert ng.plan(*arrays, kernel="dmma").config.stages == 2
+    check(*arrays, kernel="dmma")
 
 
 @pytest.mark.parametrize(
-    ("shape", "layout", "stack"),
+    ("shape", "layout", "batch"),
     some([((32, 32, 1250), "TN", ()), ((5, 19, 2051), "NTT", (2,)), ((1, 1, 3000), "NN", ())], 2),
     ids=str,
 )
-def test_a_split_along_k_applies_the_epilogue_once(shape, layout, stack):
+def test_a_split_along_k_applies_the_epilogue_once(shape, layout, batch):
     m, n, k = shape
-    a, b, out = operands(m, n, k * 101 if GPU else k, F64, layout=layout, stacks=(stack, stack))
-    assert " parts" in str(ng.plan(a, b, out))
-    check(a, b, out, beta=0, c=fenced(poison(out.shape, F64)))
-    check(a, b, out, alpha=0.5, beta=-2, c=fenced(integers((n,), F32, 3)))
+    a, b, out = operands(m, n, k * 101 if GPU else k, F64, layout=layout, stacks=(batch, batch))
+    assert " parts" in str(ng.plan(a, b, out, kernel="dmma"))
+    check(a, b, out, kernel="dmma", beta=0, c=fenced(poison(out.shape, F64)))
+    check(a, b, out, kernel="dmma", alpha=0.5, beta=-2, c=fenced(integers((n,), F32, 3)))
 
 
-def test_random_numbers_keep_all_their_bits_the_same_way_each_time():
+@pytest.mark.parametrize("kernel", [None, "dmma"])
+def test_random_numbers_keep_all_their_bits_the_same_way_each_time(kernel):
     a = np.random.default_rng(0).standard_normal((400_000 if GPU else 1500, 32))
     array = ng.to_device(a)
-    results = [ng.to_host(ng.matmul(array, array, transpose_a=True)) for _ in range(50 if GPU else 2)]
+    results = [ng.to_host(ng.matmul(array, array, transpose_a=True, kernel=kernel)) for _ in range(50 if GPU else 2)]
     assert abs(results[0] - a.T @ a).max() < 1e-14 * len(a)
     assert all(np.array_equal(result, results[0]) for result in results)
 
 
-@pytest.mark.parametrize(("arch", "kernel"), [("sm_80", "dmma"), ("sm_86", "simt")])
+@pytest.mark.parametrize(("arch", "kernel"), [("sm_80", "dmma"), ("sm_80", None), ("sm_86", None)])
 def test_other_architectures_in_the_emulator(arch, kernel):
     with ng.emulate(arch, seed=1):
-        check(*(arrays := operands(40, 34, 70, F64)))
-        plan = ng.plan(*arrays)
-        assert plan.kernel == kernel and ("m8n8k4" in plan.ptx) == (kernel == "dmma") and "m16n8" not in plan.ptx
+        check(*(arrays := operands(40, 34, 70, F64)), kernel=kernel)
+        plan = ng.plan(*arrays, kernel=kernel)
+        assert plan.kernel in (["dmma", "sliced"] if arch == "sm_80" else ["simt"])
+        assert ("m8n8k4" in plan.ptx) == (arch == "sm_80") and "m16n8" not in plan.ptx
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("layout", ["NN", "TT"])
 def test_ptx_for_sm_80_on_this_gpu(layout, as_older_chip):
     as_older_chip("sm_80")
-    for shape, stack in ((520, 776, 300), ()), ((31, 33, 9001), ()), ((23, 16, 9), (99,)):
-        check(*operands(*shape, F64, layout=layout, stacks=(stack, stack)), kernel="dmma")
+    for shape, batch in ((520, 776, 300), ()), ((31, 33, 9001), ()), ((23, 16, 9), (99,)):
+        check(*operands(*shape, F64, layout=layout, stacks=(batch, batch)), kernel="dmma")

@@ -50,12 +50,19 @@ def test_the_largest_odd_sizes(kernel):
     check(16383, 16381, 16379, "NT", kernel=kernel)
 
 
-@pytest.mark.parametrize("kernel", EVERY_KERNEL)
+@pytest.mark.parametrize("kernel", [x for x in EVERY_KERNEL if x.values[0] not in ("gemv", "stack")])
 def test_more_than_2_to_the_31_elements(kernel):
     dtype = "float64" if kernel == "dmma" else "bfloat16"
     check(46341, 46341, 64, dtype=dtype, kernel=kernel)
     check(46341, 64, 46341, dtype=dtype, kernel=kernel)
     check(46344, 64, 46344, dtype=dtype, kernel=kernel)
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(("kernel", "shape"), [("gemv", (46341, 3, 46341)), ("stack", (2**25 + 3, 64, 64))], ids=str)
+def test_more_than_2_to_the_31_elements_in_a_specialist(kernel, shape):
+    check(*shape, kernel=kernel)
     torch.cuda.empty_cache()
 
 

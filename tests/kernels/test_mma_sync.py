@@ -107,8 +107,9 @@ def test_long_stacks_of_small_matrices(shape, layout):
     for_each_sm = register_tile.FEWEST_BY_WARP if max(shape[:2]) <= 32 else 4
     stack = (for_each_sm * devices.current().chip.sm_count + 3,)
     arrays = operands(*shape, layout=layout, stacks=(stack, stack))
-    assert "the matrices are small" in str(ng.plan(*map(placed, arrays)))
-    check(*arrays)
+    kernel = "register_tile" if max(shape[:2]) <= 32 else "mma"
+    assert "the matrices are small" in str(ng.plan(*map(placed, arrays), kernel=kernel))
+    check(*arrays, kernel=kernel)
 
 
 @pytest.mark.parametrize("kernel", some(KERNELS, 0))

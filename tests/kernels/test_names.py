@@ -22,8 +22,9 @@ STORED = [
     ("register_tile", "Config", BLOCK, "register_tile"),
     ("register_tile", "ByWarp", SIDES, "register_tile"),
     ("dmma", "Pipelined", BLOCK | {"stages": 3}, "dmma"),
-    ("dmma", "ByWarp", SIDES, "register_tile"),
-    ("dmma", "ByThread", {}, "small"),
+    ("sliced", "Config", BLOCK | {"warps": (2, 2, 1), "stages": 3}, "sliced"),
+    ("gemv", "Config", {}, "gemv"),
+    ("stack", "Config", {}, "stack"),
     ("simt", "Config", {"tile": 32}, "simt"),
 ]
 

@@ -99,7 +99,8 @@ def test_chunks_that_are_split_again(config):
 def test_no_accumulator_takes_more_than_65536_of_k(arch, shape):
     (m, n, k), chip = shape, Chip(arch, ARCHITECTURES[arch], 132, passed=ON_TRIAL)
     problem, _ = describe(dense((m, k), F16), dense((k, n), F16), None, None)
-    products = [step for step in selection.choose(problem, chip).steps if type(step) is Gemm]
+    on_tensor_cores = selection.MatmulJob(problem, None, None).offers(chip)[0].kernel  # CUDA cores round to nearest
+    products = [step for step in selection.choose(problem, chip, on_tensor_cores).steps if type(step) is Gemm]
     assert sum(x.problem.k for x in products) == k
     assert all(0 < x.problem.k <= 65536 * x.problem.k_parts * x.config.grid(x.problem, chip).k_shares for x in products)
     assert len(products) == 1 or k > 65536

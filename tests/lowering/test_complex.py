@@ -8,7 +8,6 @@ from wgmma_cases import EDGES
 
 import numbagemm as ng
 from numbagemm.kernels import fp64, sm80, sm90
-from numbagemm.kernels.fp64 import small
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.hopper]
 
@@ -93,8 +92,3 @@ def test_complex128_is_copied_only_where_k_is_contiguous():
 def test_other_chips(arch, dtype, kernel):
     with ng.emulate(arch):
         check(*operands(40, 36, 50, dtype), kernel=kernel)
-
-
-def test_a_config_for_small_real_matrices_is_refused():
-    with pytest.raises(ValueError, match="is for float64, not complex128; take a Config from"):
-        on_device(*operands(4, 4, 4, C128), config=small.ByThread())

@@ -23,6 +23,7 @@ from support import (
     placed,
     poison,
     wide,
+    workspaces,
 )
 
 import numbagemm as ng
@@ -39,10 +40,8 @@ U8, BOOL = np.dtype(np.uint8), np.dtype(bool)
     [
         (I8, F16, "wgmma", ["a converted"]),
         (BF16, E4M3, "wgmma", ["b converted"]),
-        (F32, F64, "dmma", ["a converted"]),
-        (F64, C128, "dmma", ["a converted", "a converted repacked"]),
         (E4M3, E5M2, "wgmma", ["b repacked"]),
-        (F16, BF16, "simt", []),  # whose copies would take five times the inputs
+        (F16, BF16, "sliced", ["a converted", "b converted"]),  # whose pieces would take five times the inputs
         (I8, I32, "simt", []),
     ],
     ids=str,
@@ -52,8 +51,22 @@ def test_what_a_large_product_converts(a, b, kernel, copies):
     assert (choice.kernel, [x.name for x in choice.launches.workspaces]) == (kernel, copies)
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "copies"), [(F32, F64, ["a converted"]), (F64, C128, ["a converted", "a converted repacked"])], ids=str
+)
+def test_dmma_converts_what_sliced_takes_as_it_is(a, b, copies):
+    problem, _ = describe(dense((2048, 2048), a), dense((2048, 2048), b), None, None)
+    assert [workspaces(choose(problem, H100, kernel)) for kernel in ("dmma", "sliced")] == [copies, []]
+    assert choose(problem, H100).kernel in ("dmma", "sliced")
+
+
+def test_no_specialist_copies_more_than_twice_the_inputs():
+    problem, _ = describe(dense((100_000, 2048), I8), dense((2048, 256), F64), None, None)
+    assert not choose(problem, H100).copies and choose(problem, H100, "sliced").copies
+
+
 def test_a_small_one_needs_no_copy():
-    assert choose(describe(dense((8, 8), I8), dense((8, 8), F16), None, None)[0], H100).kernel == "simt"
+    assert not workspaces(choose(describe(dense((8, 8), I8), dense((8, 8), F16), None, None)[0], H100))
 
 
 @pytest.mark.parametrize(

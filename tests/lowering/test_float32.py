@@ -191,8 +191,8 @@ def test_the_plan_says_what_is_repacked():
 
 
 @pytest.mark.wide
-def test_a_plan_leaves_to_simt_what_its_kernel_would_refuse_or_copy_too_much_of(runs):
-    square = placed(np.zeros((1024 if GPU else 256,) * 2, F32))
+def test_a_plan_leaves_to_another_kernel_what_its_kernel_would_refuse_or_copy_too_much_of(runs):
+    square = placed(np.zeros((4096 if GPU else 1024,) * 2, F32))
     plan, named = (pickle.loads(pickle.dumps(ng.plan(square, square, kernel=x))) for x in (None, "wgmma"))
     a, b = integers((2, 1, 2, 1, 8, 8), F32), integers((2, 1, 2, 8, 8), F32)
     assert plan.kernel == "wgmma"
@@ -201,7 +201,8 @@ def test_a_plan_leaves_to_simt_what_its_kernel_would_refuse_or_copy_too_much_of(
         named(placed(a), placed(b))
     a, b = np.broadcast_to(np.ones(64, F32), (640, 64)), np.ones((64, 8), F32)
     assert_equal(plan(placed(a), placed(b)), a @ b)
-    assert [call.job.choice(call.device.chip).kernel for call in runs[::2]] == ["simt", "simt"]
+    first, second = (call.job.choice(call.device.chip) for call in runs[::2])
+    assert first.kernel == "simt" and second.kernel != "wgmma" and not second.copies
 
 
 @pytest.mark.parametrize("change", [{"tile_n": 256, "stages": 4}, {"stages": 1}])

@@ -21,7 +21,6 @@ from support import (
 
 import numbagemm as ng
 from numbagemm.kernels import fp64
-from numbagemm.kernels.fp64 import small
 from numbagemm.kernels.registry import KERNELS
 from numbagemm.planning.selection import choose
 
@@ -52,10 +51,9 @@ def test_what_folds(a, b, whole):
     assert f"folds into {whole};" in reason if whole else "folds" not in reason
 
 
-def test_small_float64_matrices_stay_a_stack():
+def test_small_float64_matrices_times_one_are_tall_times_small():
     problem = problem_of(np.empty((10_000, 8, 8)), np.empty((8, 8)))
-    assert isinstance(choose(problem, H100).config, small.ByWarp)
-    assert "folds" not in choose(problem, H100, "dmma", small.ByThread()).reasons[-1]
+    assert "folds into 1 x (80000, 8) @ (8, 8)" in choose(problem, H100, "stack").reasons[-1]
     assert "folds" in choose(problem, H100, "dmma", fp64.CONFIGS[1]).reasons[-1]
 
 

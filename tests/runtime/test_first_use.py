@@ -53,11 +53,11 @@ def test_a_truncated_kernel_is_compiled_again(tmp_path):
 def test_a_thread_may_make_the_first_call_after_the_main_thread_has_ended(tmp_path):
     script = """
 import threading, numpy as np, numbagemm as ng
-from numbagemm.kernels.fp64.small import ByThread
+from numbagemm.kernels import gemv
 
 def late():
     threading.main_thread().join()
-    print(ng.matmul(np.ones(3), np.ones(3), config=ByThread(), epilogue=lambda x: x + 1))
+    print(ng.matmul(np.ones(3), np.ones(3), config=gemv.Config(), epilogue=lambda x: x + 1))
 
 threading.Thread(target=late).start()
 """
@@ -69,12 +69,12 @@ threading.Thread(target=late).start()
 def test_a_child_can_compile_after_a_fork_amid_a_compile(tmp_path, step):
     script = f"""
 import os, signal, threading, time, numpy as np, numbagemm as ng
-from numbagemm.kernels.fp64.small import ByThread
+from numbagemm.kernels import gemv
 from numbagemm.runtime import compiler
 from numbagemm.runtime.host_code import bridge
 
 def dot(size):
-    return ng.matmul(np.ones(size), np.ones(size), config=ByThread())
+    return ng.matmul(np.ones(size), np.ones(size), config=gemv.Config())
 
 started, step = threading.Event(), {step}
 {step} = lambda *what: started.set() or time.sleep(0.1) or step(*what)

@@ -14,7 +14,7 @@ from support import H100
 import numbagemm as ng
 from numbagemm.dispatch.call import CALL_MAKERS
 from numbagemm.jit.snapshots import snapshot
-from numbagemm.kernels.fp64.small import ByThread
+from numbagemm.kernels import gemv
 from numbagemm.runtime import compiler, pickling
 from numbagemm.runtime.workers import Worker
 
@@ -36,7 +36,7 @@ def test_a_worker_compiles_what_this_process_would():
             raise ValueError("negative")
         return halved(math.exp(x)) * SETTINGS.gain + TABLE[at.row % 4]
 
-    (launch,) = job_of("f8", config=ByThread(), epilogue=epilogue).launches(H100).launches
+    (launch,) = job_of("f8", config=gemv.Config(), epilogue=epilogue).launches(H100).launches
     build, worker = compiler.build(launch, H100, "cubin"), Worker()
     try:
         assert worker.run(build.make, background=False) == build.make()
@@ -80,6 +80,6 @@ def test_a_function_that_numba_refuses_stays_in_this_process():
         return 2 * x
 
     overload(twice)(lambda x: lambda x: 3 * x)
-    job = job_of("f8", config=ByThread(), epilogue=lambda x: twice(x))
+    job = job_of("f8", config=gemv.Config(), epilogue=lambda x: twice(x))
     with pytest.raises(pickle.PicklingError, match="cannot be compiled"):
         pickling.dumps(job)

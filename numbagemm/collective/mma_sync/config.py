@@ -37,7 +37,7 @@ class Blocking:
     accumulator: ClassVar[DType] = FLOAT32
     depths: ClassVar[tuple[int, int]] = (32, 64)
     tiles_in_block: ClassVar[int] = 1
-    rates: ClassVar[TileRates]  # for aligned operands of 16 bits, or of float64
+    rates: ClassVar[TileRates]  # for aligned operands of 16 bits
 
     def __post_init__(self) -> None:
         require(self, "warps", ((1, 1), (1, 2), (2, 1), (2, 2), (2, 4), (4, 2)), "1, 2 or 4 a side, such as (2, 4)")
@@ -80,8 +80,7 @@ class Blocking:
         if problem.in_halves and (unaligned := unaligned_operands(problem)):
             rate /= 1 + UNALIGNED_SLOWDOWN * unaligned
             rates = rates._replace(latency=UNALIGNED_LATENCY, memory=UNALIGNED_MEMORY)
-        if problem.a.dtype != FLOAT64:
-            rate *= PIECES_RATE if problem.pieces else 2 / problem.a.dtype.itemsize
+        rate *= PIECES_RATE if problem.pieces else 2 / problem.a.dtype.itemsize
         rates = rates._replace(multiply_adds=rate)
         return tile_estimate(problem, self.tile_m, self.tile_n, chip.sm_count, rates)
 

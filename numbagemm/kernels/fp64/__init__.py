@@ -1,6 +1,6 @@
 """`kernel="dmma"`, for float64 on sm_80 and sm_90: its Configs, and what it serves.
 
-`kernel.py` is the pipelined mainloop, and `small.py` has the two forms for long batches of small matrices.
+`kernel.py` is the pipelined mainloop.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,6 @@ from ...core.dtypes import DOUBLES, FLOAT64, DType
 from ...core.launch import Launch
 from ...core.problem import Problem
 from .kernel import SLICE, Doubles
-from .small import ByThread, ByWarp, small_batch_config
 
 FAST_CHIPS = ((8, 0), (9, 0))
 SHORT_K = 512
@@ -73,4 +72,4 @@ def _fitted(config: Pipelined, problem: Problem) -> Pipelined:
     return replace(config, tile_k=16, stages=4) if config is CONFIGS[1] and problem.k <= SHORT_K else config
 
 
-KERNEL = Kernel("dmma", (Pipelined, ByWarp, ByThread), CONFIGS, _refusal, _candidates, small_batch_config)
+KERNEL = Kernel("dmma", (Pipelined,), CONFIGS, _refusal, _candidates)
