@@ -34,6 +34,7 @@ from numbagemm.runtime import devices
 
 pytestmark = pytest.mark.usefixtures("device")
 NEED_TMA = ("wgmma", "tcgen05")  # which cannot describe an empty axis
+SPECIALISTS = tuple(name for name, kernel in KERNELS.items() if kernel.competes)  # which leave it to other kernels
 
 
 def kernels(but=()):
@@ -53,13 +54,14 @@ def filled(shape, dtype, value=1, **how):
 @kernels()
 @pytest.mark.parametrize("shifted", some(["a", "b", "bias", "out"], 3))
 def test_misaligned_pointers(kernel, shifted):
-    dtype, n = typed(kernel), 5120 if GPU else 40
+    dtype = typed(kernel, F32 if kernel == "sliced" else F16)  # which takes no misaligned 16-bit operand
+    n, k = (40, 160) if kernel == "stack" else (5120 if GPU else 40, 2560)
     a, w, bias, out = (
         filled(shape, dtype, value, shift=name == shifted)
-        for name, shape, value in [("a", (26, 2560), 1), ("b", (n, 2560), 1), ("bias", n, 2), ("out", (26, n), np.nan)]
+        for name, shape, value in [("a", (26, k), 1), ("b", (n, k), 1), ("bias", n, 2), ("out", (26, n), np.nan)]
     )
     on_device(a, w.T, out, bias=bias, kernel=kernel)
-    assert (out == 2562).all()
+    assert (out == k + 2).all()
 
 
 @kernels()
@@ -76,7 +78,7 @@ def test_a_single_row_and_column_may_have_any_stride(kernel):
     assert_equal(ng.matmul(placed(row), placed(column), kernel=kernel), np.full((1, 1), 32))
 
 
-@kernels(but=NEED_TMA)
+@kernels(but=NEED_TMA + SPECIALISTS)
 def test_with_no_k_the_bias_and_epilogue_still_apply(kernel):
     a, b, out = operands(2, 3, 0, typed(kernel), stacks=((3,), (3,)))
     on_device(a, b, out, bias=fenced(np.array([-1, 0, 2], F32)), epilogue="relu", kernel=kernel)
@@ -93,14 +95,14 @@ def test_an_empty_result_launches_nothing(kernel, monkeypatch):
 @kernels()
 @pytest.mark.parametrize("k", [40, pytest.param(8192, marks=pytest.mark.wide)])  # at which dmma splits K
 def test_beta_zero_never_reads_c(kernel, k):
-    a, b, out = operands(33, 24, k, typed(kernel))
+    a, b, out = operands(33, 24, min(k, 256) if kernel == "stack" else k, typed(kernel))
     check(a, b, out, c=fenced(poison(out.shape, out.dtype)), beta=0, kernel=kernel)
     check(a, b, out, beta=0, kernel=kernel)
 
 
 @kernels()
 def test_out_may_be_both_inputs(kernel):
-    size = (999 if kernel in (None, "dmma") else 1000) if GPU else 72
+    size = (999 if kernel in (None, "dmma") else 1000) if GPU and kernel != "stack" else 72
     a = placed(filled((2, size, size), typed(kernel, F16 if kernel else F64)))
     assert ng.matmul(a, a, out=a, kernel=kernel) is a
     assert (ng.to_host(a) == size).all()

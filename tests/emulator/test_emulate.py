@@ -168,9 +168,10 @@ def test_with_no_gpu_check_emulates_the_kernels_of_an_architecture():
 def test_with_no_gpu_check_covers_every_architecture():
     run = without_gpu("-m", "numbagemm", "check")
     passed = set(re.findall(r"emulated (\w+) +(\w+) +\w+ +ok", run.stdout))
-    kernels = "mma", "mma_turing", "register_tile", "simt"
+    kernels = "mma", "mma_turing", "register_tile", "sliced", "gemv", "stack", "simt"
     expected = {(f"sm_{arch}", kernel) for arch in (75, 80, 86, 89, "90a", "100a", 120) for kernel in kernels}
-    expected = expected - {("sm_75", "mma")} | {("sm_90a", "wgmma"), ("sm_80", "dmma"), ("sm_90a", "dmma")}
+    expected -= {("sm_75", "mma"), ("sm_75", "sliced")}
+    expected |= {("sm_90a", "wgmma"), ("sm_80", "dmma"), ("sm_90a", "dmma")}
     assert run.returncode == 0 and passed == expected | {("sm_100a", "tcgen05")}
 
 

@@ -332,7 +332,7 @@ def test_what_numba_raises_by_itself_comes_from_the_next_call():
 @pytest.mark.wide
 @pytest.mark.parametrize("kernel", [pytest.param(x, marks=chip_for(x)) for x in KERNELS])
 def test_every_kernel_outlives_an_exception(kernel):
-    a = np.ones((200, 72), F64 if kernel == "dmma" else F16)
+    a = np.ones((100 if kernel == "stack" else 200, 72), F64 if kernel == "dmma" else F16)
     with pytest.raises(ValueError, match="a negative sum"):
         ng.matmul(a, -a.T, kernel=kernel, epilogue=positive)
     assert (ng.matmul(a, a.T, kernel=kernel, epilogue=positive) == 72).all()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import BF16, C64, F16, F32, fenced, kernel_case, on_device, operands, pinned, poison, problem_of, wide
 
-from numbagemm.core.launch import Pointer
+from numbagemm.core.launch import Pointer, Wrapper
 from numbagemm.core.problem import EpilogueSpec
 from numbagemm.core.views import dense
 from numbagemm.epilogue import fusion
@@ -14,9 +14,8 @@ from numbagemm.planning.shapes import Fused
 
 
 def epilogue_of(dtype=BF16, **terms):
-    return pinned(
-        problem_of(*operands(8, 8, 8, dtype), terms=Fused(**terms)), sm90.CONFIGS[-1]
-    ).launch.program.store.epilogue
+    program = pinned(problem_of(*operands(8, 8, 8, dtype), terms=Fused(**terms)), sm90.CONFIGS[-1]).launch.program
+    return (program.program if isinstance(program, Wrapper) else program).store.epilogue
 
 
 def test_it_has_only_the_operations_that_the_call_needs():

@@ -31,6 +31,7 @@ CONSTANTS = {
 }
 OWN_CONSTANTS = {
     "ldmatrix": {"count": [4]},
+    "cp_async": {"size": [4, 8, 16], "cache": ["ca"]},
     "dmma": {"k": [4, 8, 16]},
     "tcgen05": {"columns": [32, 512], "blocks": [2], "kind": ["f16", "f8f6f4"], "repeats": [1]},
 }
