@@ -1,9 +1,11 @@
 """Puts the sliced kernel and its parameters together, for a lowered Problem and a Config."""
 
+from dataclasses import replace
+
 from ...collective.group_scheduler import scheduler_for
 from ...core.chip import Chip
 from ...core.problem import Operand, Problem
-from ...core.tracing import as_int32
+from ...core.tracing import as_int32, where
 from ...epilogue.direct_store import ElementStore
 from ...tensors.order import Order
 from ...tensors.strided import strided
@@ -41,5 +43,7 @@ def parameters(
 ) -> SlicedParams:
     out = GatherParams(strided(problem.out), as_int32(problem.n), program.gather.store.epilogue.arguments(problem))
     sizes = map(as_int32, (problem.k, split, prefetching, early))
-    arrays = strided(problem.a), strided(problem.b.transposed)
+    # The zeros that follow a K of 1 need an aligned source too, and Order has not looked at that stride.
+    operands = problem.a, problem.b.transposed
+    arrays = (strided(replace(x, col_stride=where(problem.k > 1, x.col_stride, 0))) for x in operands)
     return SlicedParams._make((*arrays, *sizes, program.scheduler.tiling(problem, chip.sm_count), out))

@@ -13,6 +13,7 @@ from ...isa import conversions, cp_async
 from ...jit import device, int32, pointer, registers, target_chip, uint32, unroll
 from ...tensors.indexing import batch_coordinates, divide
 from ...tensors.strided import Strided
+from ...tiles.kinds import VECTOR_BYTES
 from .patches import Side
 from .staging import Staged
 
@@ -49,10 +50,16 @@ class Stack:
     def b(self) -> Side:
         return self.cores.b
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Of the operands' arrays, in whole vectors, as the compiler may widen the last load to one."""
+        units = (VECTOR_BYTES // side.matrices.itemsize for side in (self.a, self.b))
+        return tuple(size + -size % unit for size, unit in zip(self.cores.sizes, units, strict=True))
+
     @device
     def main(self, params: StackParams) -> None:
-        a = cuda.shared.array(self.cores.sizes[0], self.a.matrices.storage, alignment=16)
-        b = cuda.shared.array(self.cores.sizes[1], self.b.matrices.storage, alignment=16)
+        a = cuda.shared.array(self.sizes[0], self.a.matrices.storage, alignment=16)
+        b = cuda.shared.array(self.sizes[1], self.b.matrices.storage, alignment=16)
         out = cuda.shared.array(self.out.size, self.out.storage, alignment=16)
         outer, middle, block = batch_coordinates(int32(cuda.blockIdx.x), params.blocks)
         batch = outer, middle, int32(block * self.count)
