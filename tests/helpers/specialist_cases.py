@@ -23,7 +23,7 @@ from support import (
 
 import numbagemm as ng
 from numbagemm.core import dtypes
-from numbagemm.lowering import panels
+from numbagemm.lowering import panels, split_k
 from numbagemm.runtime import devices
 
 
@@ -65,6 +65,11 @@ def in_panels(monkeypatch, m, n, k):
     monkeypatch.setattr(
         panels, "_best", lambda whole: replace(whole, shape=(*whole.shape[:-3], *map(min, whole.shape[-3:], (m, n, k))))
     )
+
+
+def in_parts(monkeypatch):
+    """Splits K into a workspace wherever it can be, whatever the estimates. The test must be `planned_afresh`."""
+    monkeypatch.setattr(split_k, "nanoseconds", lambda steps, _: -len(steps))
 
 
 def times_transpose(x, out, **options):

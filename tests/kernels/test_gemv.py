@@ -13,6 +13,7 @@ from specialist_cases import (
     check_symmetric,
     check_wrapping,
     choice_for,
+    in_parts,
     named,
 )
 from support import (
@@ -97,7 +98,9 @@ def test_arrays_with_one_axis():
     ),
     ids=named,
 )
-def test_a_split_along_k_applies_the_epilogue_once(shape, dtype, layout, stack):
+@pytest.mark.usefixtures("planned_afresh")
+def test_a_split_along_k_applies_the_epilogue_once(shape, dtype, layout, stack, monkeypatch):
+    in_parts(monkeypatch)
     m, n, k = shape
     a, b, out = arrays((m, n, k * 21 if GPU else k), dtype, layout, (stack, stack))
     assert splits_k(choice_for(a, b, out, gemv.Config()))

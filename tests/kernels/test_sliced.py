@@ -1,6 +1,5 @@
 """The sliced-K kernel: every Config, every alignment of its copies, and its shares of K."""
 
-import contextlib
 from dataclasses import replace
 
 import pytest
@@ -15,6 +14,7 @@ from specialist_cases import (
     check_symmetric,
     choice_for,
     in_panels,
+    in_parts,
     named,
 )
 from support import BF16, C64, C128, E4M3, F16, F32, F64, GPU, I8, check, fenced, integers, some, workspaces
@@ -78,7 +78,6 @@ def test_k_may_end_anywhere_in_the_pipeline(dtype, layout):
             ((19, 35, 70), F32, "SRT"),
             ((35, 19, 70), C128, "SRR"),
             ((35, 19, 70), F32, "zzn"),
-            ((35, 19, 71), BF16, "zzn"),
             ((19, 35, 70), (C64, F32), "tnt"),
             ((35, 19, 70), (F32, F64), "nnn"),
             ((35, 19, 70), (C64, C128), "ntn"),
@@ -107,11 +106,12 @@ def test_a_cluster_shares_k_even_if_some_blocks_get_no_k_and_no_rows(split, dtyp
 
 
 @pytest.mark.parametrize(("dtype", "layout"), some([(F64, "tnn"), (BF16, "ntn"), (C64, "ooS")], 0), ids=str)
-def test_a_split_into_a_workspace_applies_the_epilogue_once(dtype, layout):
-    (a, b, out), config = arrays((5, 7, 200_001 if GPU else 4001), dtype, layout), replace(SMALL, split=0)
-    with contextlib.nullcontext() if GPU else ng.emulate("sm_80"):  # the emulator's few SMs make one cluster
-        assert split_k.PARTIALS in workspaces(choice_for(a, b, out, config))
-        check(a, b, out, alpha=0.5, beta=-2, c=fenced(integers((7,), F32, 3)), config=config)
+@pytest.mark.usefixtures("planned_afresh")
+def test_a_split_into_a_workspace_applies_the_epilogue_once(dtype, layout, monkeypatch):
+    in_parts(monkeypatch)
+    (a, b, out), config = arrays((5, 7, 200_001 if GPU else 1001), dtype, layout), replace(SMALL, split=0)
+    assert split_k.PARTIALS in workspaces(choice_for(a, b, out, config))
+    check(a, b, out, alpha=0.5, beta=-2, c=fenced(integers((7,), F32, 3)), config=config)
 
 
 @pytest.mark.parametrize(

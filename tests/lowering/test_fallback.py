@@ -12,6 +12,7 @@ from specialist_cases import (
     check_places,
     choice_for,
     in_panels,
+    in_parts,
     laid_out,
     named,
     times_transpose,
@@ -164,7 +165,9 @@ def test_groups(config, layout):
 
 
 @pytest.mark.parametrize(("config", "dtype"), some([(IN_PARTS, F32), (MMA, F32), (IN_PARTS, C64)], 0), ids=str)
-def test_a_split_along_k(config, dtype):
+@pytest.mark.usefixtures("planned_afresh")
+def test_a_split_along_k(config, dtype, monkeypatch):
+    in_parts(monkeypatch)
     given = witnessed((6, 8, 20_001 if GPU else 701), dtype)
     assert splits_k(choice_for(*given, config))
     check_taken(*given, config=config)
