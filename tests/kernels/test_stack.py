@@ -190,6 +190,13 @@ def test_conjugates(types, conj_a, conj_b):
     check_conjugated(*stacked((2, 3, 4), types), conj_a, conj_b, **HOW)
 
 
+@pytest.mark.parametrize(
+    ("k", "types"), some([(26, I8), (2, I8), (6, ("u1", "u1", "u4")), (6, (I8, "i2", I32))], 0), ids=named
+)
+def test_bytes_at_a_stride_of_two_are_not_taken_for_16_bit_numbers(k, types):
+    check(*stacked((2, 2, k), types), **HOW)
+
+
 @pytest.mark.parametrize("dtype", some(["i2", "u1", "i4", "i8", "u8"], 0))
 def test_integers_wrap(dtype):
     check_wrapping(*stacked((3, 3, 5), (dtype,) * 3), **HOW)

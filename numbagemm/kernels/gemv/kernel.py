@@ -97,10 +97,12 @@ class Gemv:
         for i in range(self.count):
             acc[i] = 0
         at, apart = (k * a.col_stride, k * b.col_stride), (params.along * a.col_stride, params.along * b.col_stride)
-        left = int32(stop - k)  # counted down, as a step past the longest K would overflow
-        while left > 0:
+        end = uint32(stop)  # a step past the longest K passes 2**31
+        while uint32(k) < end:
             loaded = tuple(
-                self.load(a, b, rows, cols, at[0] + i * apart[0], at[1] + i * apart[1], int32(i * params.along) < left)
+                self.load(
+                    a, b, rows, cols, at[0] + i * apart[0], at[1] + i * apart[1], uint32(k + i * params.along) < end
+                )
                 for i in unroll(self.depth)
             )
             at = at[0] + self.depth * apart[0], at[1] + self.depth * apart[1]
@@ -111,7 +113,7 @@ class Gemv:
                 self.add_products(step, loaded[i])
             for i in range(self.count):
                 acc[i] += step[i]
-            left = int32(left - self.depth * params.along)
+            k = int32(k + self.depth * params.along)
 
     @device
     def load(self, a: Strided, b: Strided, rows: Any, cols: Any, a_at: int, b_at: int, inside: bool) -> Any:

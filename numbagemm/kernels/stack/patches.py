@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import BFLOAT16
+from ...core.dtypes import BFLOAT16, INT32
+from ...isa import moves
 from ...jit import device, int32, uint32, unroll
 from ...tensors.arithmetic import Arithmetic
 from ...tensors.instructions import m16n8k16_halves
 from .staging import Staged
 
 LONGEST_UNROLLED = 16  # of K
+WORDS = INT32, np.dtype(np.uint32)
 
 
 @dataclass(frozen=True)
@@ -94,13 +96,22 @@ class MultiplyAdds:
     @device
     def step(self, acc: Any, a: Any, b: Any, a_at: int, b_at: int, k: int) -> None:
         left = tuple(
-            self.arithmetic.a.value(a[a_at + self.a.at(0, self.a.row(0, i), k)]) for i in unroll(self.a.extent)
+            self.opaque(self.arithmetic.a.value(a[a_at + self.a.at(0, self.a.row(0, i), k)]))
+            for i in unroll(self.a.extent)
         )
         right = tuple(
             self.arithmetic.b.value(b[b_at + self.b.at(0, self.b.row(0, j), k)]) for j in unroll(self.b.extent)
         )
         for i in unroll(self.count):
             acc[i] = self.arithmetic.multiply_add(left[i // self.b.extent], right[i % self.b.extent], acc[i])
+
+    @device
+    def opaque(self, x: Any) -> Any:
+        """The same number. NVVM would pair products of bytes as `dp2a`, and take two bytes for a 16-bit number."""
+        if self.arithmetic.number in WORDS:
+            return self.arithmetic.number.type(moves.funnel_shift(uint32(x), 0, 0))
+        else:
+            return x
 
 
 @dataclass(frozen=True)
