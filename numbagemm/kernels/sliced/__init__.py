@@ -18,7 +18,7 @@ from ...tensors.order import are_aligned, orders
 from ..fp64 import FAST_CHIPS
 from .builder import build, parameters
 from .config import SlicedConfig
-from .cost import resident, schedule
+from .cost import acc_bytes, resident, schedule
 
 EARLY_BLOCKS = 4  # for each SM: the most that could start before the previous grid ends
 
@@ -32,12 +32,7 @@ class Config(SlicedConfig):
         if self.tile_m % (rows * down) or self.tile_n % (cols * across) or self.tile_k % (depth * slices):
             return f"cannot multiply {problem.a.dtype}; give each warp a multiple of {rows} x {cols} x {depth}"
         stages = self.stages * self.tile_k * (self.tile_m + self.tile_n) * size * (1.25 if problem.in_halves else 1)
-        gathered = (
-            slices
-            * (self.tile_m + 8)
-            * (self.tile_n + 8)
-            * (4 if problem.in_halves else 16 if problem.is_complex else 8)
-        )
+        gathered = slices * (self.tile_m + 8) * (self.tile_n + 8) * acc_bytes(problem)
         if max(stages, gathered) > chip.shared_bytes:
             return f"needs more than the {chip.shared_bytes} bytes of shared memory of {chip.arch}; use a smaller one"
         if self.split > 1 and not chip.has_clusters:
@@ -50,7 +45,7 @@ class Config(SlicedConfig):
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         problem = _oriented(problem)
-        slots = chip.sm_count * resident(problem, self, chip)
+        slots = chip.sm_count * resident(problem, self, chip, self.stages)
         return Grid(problem.tiles(self.tile_m, self.tile_n), (slots,), one_order=not problem.is_complex)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
@@ -82,12 +77,19 @@ HALF_CONFIGS = (
 )
 REAL_CONFIGS = (
     Config(128, 64, 16, (4, 2, 1), 4),
-    Config(64, 64, 32, (2, 2, 2), 4),
-    Config(64, 32, 32, (2, 2, 1), 4),
+    Config(64, 64, 16, (2, 2, 1), 4),
+    Config(64, 48, 16, (2, 2, 1), 4),
+    Config(64, 32, 32, (2, 2, 1), 3),
     Config(32, 32, 32, (2, 2, 1), 4),
+    Config(32, 8, 64, (1, 1, 4), 4),
     Config(16, 16, 64, (1, 1, 4), 4),
 )
-COMPLEX_CONFIGS = (Config(64, 64, 16, (4, 2, 1), 4), Config(32, 32, 16, (2, 2, 1), 3), Config(16, 16, 32, (1, 1, 4), 4))
+COMPLEX_CONFIGS = (
+    Config(64, 64, 8, (2, 2, 1), 4),
+    Config(32, 32, 16, (2, 2, 1), 3),
+    Config(64, 16, 16, (2, 1, 2), 3),
+    Config(16, 16, 32, (1, 1, 4), 4),
+)
 
 
 def _refusal(problem: Problem, chip: Chip) -> str | None:

@@ -3,11 +3,58 @@
 from typing import NamedTuple
 
 from ...core.chip import Chip
-from ...core.cost import BYTE, Estimate, limit
-from ...core.problem import Problem
-from ...core.tracing import least, most, where
+from ...core.cost import BYTE, Estimate, limit, soft_max
+from ...core.dtypes import DOUBLES
+from ...core.problem import Operand, Problem
+from ...core.tracing import cached, least, most, where
+from ...tensors.order import Order, orders
+from ...tensors.tma import L2_LINE
+from ...tiles.kinds import VECTOR_BYTES
+from ..sm90.schedule import IN_LARGE_CLUSTERS
 from .config import SlicedConfig
 from .gather import LARGEST_CLUSTER
+
+# Nanoseconds, fitted on an H100.
+LAUNCH = 1780
+CLUSTER, SENT_BYTE = 120, 0.0226  # of cluster split-K, and for each byte of a tile's accumulators
+HALF_PRODUCT, DOUBLE_PRODUCT = 0.000746, 0.00474  # of an SM, for a multiply-add
+HALF_ELEMENT, SINGLE_ELEMENT, DOUBLE_ELEMENT = 0.0278, 0.0343, 0.0234  # to bring a number to a warp's registers
+COPIED_BYTE, OFF_LINE = 0.0126, 0.00345  # from L2, and more if the lines do not start on those of L2
+SHORT_COPY, REALIGNED_BYTE = 0.0374, 0.0261  # for each copy of less than a vector, and for each byte that is shifted
+WARP, GATHERED_BYTE, STORE = 78.4, 0.00609, 0.05  # the start and the end of a block
+LATENCY, STEP_LATENCY, COPY_LATENCY = 10.7, 45.2, 107  # which other blocks on the SM may hide
+LONE_WARP = 1.03  # the share of its work for which a block of one warp would wait besides
+READ, WRITTEN = 0.961, 1.03  # factors on the time of memory
+READ_RUN, WRITTEN_RUN = 24.1, 20.5  # the bytes that each part of a line costs besides its own
+OVERLAP = 2  # as the sharpness of `soft_max`
+BRIEF = 2500  # of a grid's work, below which the next grid gains by starting early, though it then spreads less evenly
+SHALLOWEST_SHARE = 32  # of K
+OTHER_REGISTERS = 64  # that a thread needs besides its accumulators and fragments
+
+
+class Lines(NamedTuple):
+    """An operand: the rows of `a`, or the columns of `b`."""
+
+    length: int
+    itemsize: int
+    order: Order
+    off_line: bool
+
+    @classmethod
+    def of(cls, x: Operand, length: int, order: Order) -> "Lines":
+        pitch = (x.row_stride if order.by_rows else x.col_stride) * x.dtype.itemsize
+        return cls(length, x.dtype.itemsize, order, (pitch > L2_LINE) & (pitch % L2_LINE > 0))
+
+    def copying(self, extent: int) -> float:
+        """An SM's time for one element of K of a tile."""
+        unit, rows = self.order.alignment, self.length / -(-self.length // extent)
+        more = REALIGNED_BYTE if unit == 2 else SHORT_COPY / unit if unit < VECTOR_BYTES else 0
+        return self.itemsize * (rows * (COPIED_BYTE + OFF_LINE * self.off_line) + extent * more)
+
+    def read(self, extent: int, depth: int, k: int) -> float:
+        """What the operand costs memory, as a number of bytes."""
+        part, whole = (depth, k) if self.order.by_rows else (extent, self.length)
+        return self.length * k * (self.itemsize + READ_RUN / part * (whole > part))
 
 
 class Schedule(NamedTuple):
@@ -16,29 +63,78 @@ class Schedule(NamedTuple):
     estimate: Estimate
 
 
-def resident(problem: Problem, config: SlicedConfig, chip: Chip) -> int:
+@cached(16)
+def _lines(problem: Problem) -> tuple[Lines, Lines, bool]:
+    """Of `a` and of `b`, and whether those of the result are rows."""
+    a, b = orders(problem)
+    by_rows = Order.of(problem.out, problem.m, problem.n).by_rows
+    return Lines.of(problem.a, problem.m, a), Lines.of(problem.b.transposed, problem.n, b), by_rows
+
+
+def acc_bytes(problem: Problem) -> int:
+    return 4 if problem.in_halves else 16 if problem.is_complex else 8
+
+
+def resident(problem: Problem, config: SlicedConfig, chip: Chip, stages: int) -> int:
+    """About how many blocks fit on an SM, if they use so many stages."""
+    (down, across, slices), size = config.warps, acc_bytes(problem)
     stage = config.tile_k * (config.tile_m * problem.a.dtype.itemsize + config.tile_n * problem.b.dtype.itemsize)
-    return max(1, min(chip.shared_bytes // (config.stages * stage + 1024), 512 // config.threads))
+    shared = most(stages * stage, slices * config.tile_m * (config.tile_n + 8) * size)
+    rows, cols = config.tile_m // down, config.tile_n // across
+    registers = OTHER_REGISTERS + rows * cols * size // 128 + (rows + cols) * size // 16
+    return most(least(chip.shared_bytes // (shared + 1024), 2**16 // (registers * config.threads)), 1)
 
 
 def schedule(problem: Problem, config: SlicedConfig, chip: Chip) -> Schedule:
-    tiles, depth = problem.tiles(config.tile_m, config.tile_n), problem.k / problem.k_parts
-    area, memory = config.tile_m * config.tile_n, problem.moved_bytes * BYTE * 1.1
-    each = (
-        area * (4 if problem.is_complex else 1) / (1200 if problem.in_halves else 220)
-        + 0.01 * (config.tile_m + config.tile_n) * problem.a.dtype.itemsize
+    (a, b, by_rows), (down, across, slices), tile_m, tile_n = (
+        _lines(problem),
+        config.warps,
+        config.tile_m,
+        config.tile_n,
     )
+    tiles, area, warps, parts = (
+        problem.tiles(tile_m, tile_n),
+        tile_m * tile_n,
+        config.threads // 32,
+        1 + problem.is_complex,
+    )
+    if problem.in_halves:
+        product, element, stride = HALF_PRODUCT, HALF_ELEMENT, 16 * slices
+    else:
+        product, stride = DOUBLE_PRODUCT * parts * (1 + (problem.b.dtype.kind == "c")), 8 * slices
+        element = parts * (DOUBLE_ELEMENT if problem.a.dtype in DOUBLES else SINGLE_ELEMENT)
+    copying = a.copying(tile_m) + b.copying(tile_n)
+    each = soft_max(3, area * product, (tile_m * across + tile_n * down) * element, copying)
+    part, whole = (tile_n, problem.n) if by_rows else (tile_m, problem.m)
+    written = problem.m * problem.n * (WRITTEN * problem.out.dtype.itemsize + WRITTEN_RUN / part * (whole > part))
+    read = READ * (a.read(tile_m, config.tile_k, problem.k) + b.read(tile_n, config.tile_k, problem.k))
+    memory = BYTE * (problem.batch_count // problem.k_parts) * (read + written)
 
     def time(split: int) -> float:
-        return (
-            1800
-            + 500 * (split > 1)
-            + most(memory, -(-tiles * split // chip.sm_count) * (each * (depth / split + 16) + 300))
-        )
+        depth = stride * -(-problem.k // (stride * split * problem.k_parts))
+        steps = -(-depth // config.tile_k)
+        block = depth * each + warps * WARP + area * (slices * acc_bytes(problem) * GATHERED_BYTE + STORE / split)
+        blocks = -(-tiles * split // where(split > 2, int(chip.sm_count * IN_LARGE_CLUSTERS), chip.sm_count))
+        together = least(blocks, resident(problem, config, chip, least(steps, config.stages)))
+        waves = -(-blocks // together)
+        working = blocks * block + waves * (LATENCY + steps * STEP_LATENCY + block * (LONE_WARP / warps)) / together
+        waiting = waves * (LATENCY + depth * (COPY_LATENCY / config.tile_k / (config.stages - 1)))
+        sharing = (split > 1) * (CLUSTER + SENT_BYTE * area * acc_bytes(problem))
+        return sharing + soft_max(OVERLAP, working, waiting, memory)
 
     split = config.split or 1
-    if not config.split and chip.has_clusters and problem.k_parts == 1:
-        other = most(least(least(chip.sm_count // tiles, LARGEST_CLUSTER), problem.k // 32), 1)
-        split = where(time(other) < time(1), other, 1)
-    best = time(split)
-    return Schedule(split, best < 4000, Estimate(best, lambda: (limit(1800, memory, best), f"{tiles} tile(s)")))
+    fastest = time(split)
+    if chip.has_clusters and not config.split and problem.k_parts == 1:
+        for blocks in 1, 2, 4:  # on each SM
+            other = least(
+                least(blocks * int(chip.sm_count * IN_LARGE_CLUSTERS) // tiles, LARGEST_CLUSTER),
+                problem.k // SHALLOWEST_SHARE,
+            )
+            other = most(other, 2)
+            taken = time(other)
+            split, fastest = where(taken < fastest, other, split), least(taken, fastest)
+
+    def explain() -> tuple[str, str]:
+        return limit(LAUNCH, memory, fastest), f"{tiles} tile(s)" + f" that {split} SMs each share" * (split > 1)
+
+    return Schedule(split, fastest < BRIEF, Estimate(LAUNCH + fastest, explain))
