@@ -46,7 +46,7 @@ def test_amax_is_set_afresh(runs):
 @pytest.mark.wide
 def test_a_workspace_is_taken_anew(runs):
     a, b, out = map(ng.to_device, (A.astype(E4M3), B.astype(E4M3), A.astype(F32)))
-    repeat(lambda: ng.matmul(a, b, out), a, out, lambda a: a @ B, runs)
+    repeat(lambda: ng.matmul(a, b, out, kernel="wgmma"), a, out, lambda a: a @ B, runs)
     assert len(runs[0].load().kernels) > 1
 
 
