@@ -191,7 +191,12 @@ def test_conjugates(types, conj_a, conj_b):
 
 
 @pytest.mark.parametrize(
-    ("k", "types"), some([(26, I8), (2, I8), (6, ("u1", "u1", "u4")), (6, (I8, "i2", I32))], 0), ids=named
+    ("k", "types"),
+    some(
+        [(26, I8), (2, I8), (2, ("u1", "u1", F64)), (2, (I8, I8, "i8")), (6, ("u1", "u1", "u4")), (6, (I8, "i2", I32))],
+        0,
+    ),
+    ids=named,
 )
 def test_bytes_at_a_stride_of_two_are_not_taken_for_16_bit_numbers(k, types):
     check(*stacked((2, 2, k), types), **HOW)

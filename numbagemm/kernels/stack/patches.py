@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import BFLOAT16, INT32
+from ...core.dtypes import BFLOAT16, is_whole
 from ...isa import moves
 from ...jit import device, int32, uint32, unroll
 from ...tensors.arithmetic import Arithmetic
@@ -13,7 +13,6 @@ from ...tensors.instructions import m16n8k16_halves
 from .staging import Staged
 
 LONGEST_UNROLLED = 16  # of K
-WORDS = INT32, np.dtype(np.uint32)
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,10 @@ class MultiplyAdds:
         return self.a.size, self.b.size
 
     @property
+    def in_short_integers(self) -> bool:
+        return is_whole(self.arithmetic.number) and self.a.matrices.itemsize <= 2
+
+    @property
     def count(self) -> int:
         return self.a.extent * self.b.extent
 
@@ -108,8 +111,8 @@ class MultiplyAdds:
     @device
     def opaque(self, x: Any) -> Any:
         """The same number. NVVM would pair products of bytes as `dp2a`, and take two bytes for a 16-bit number."""
-        if self.arithmetic.number in WORDS:
-            return self.arithmetic.number.type(moves.funnel_shift(uint32(x), 0, 0))
+        if self.in_short_integers:
+            return self.arithmetic.number.type(int32(moves.funnel_shift(uint32(x), 0, 0)))
         else:
             return x
 
