@@ -14,8 +14,9 @@ from .problem import Problem
 from .tracing import most
 
 LAUNCH = 2300  # of a grid that does not overlap the one before it
+PDL_LAUNCH = 700  # of a copy that does, and that may share its launch
 BYTE = 1 / 3210  # of memory
-COPIES = 2850  # a share of what a call's copies cost the host, which in a CUDA graph is nothing
+COPIES = 1500  # a share of what a call's copies cost the host, which in a CUDA graph is nothing
 OVERLAP = 3.07  # how fully an SM's work overlaps its waits for memory, as the sharpness of `soft_max`
 
 
@@ -76,6 +77,7 @@ class TileRates(NamedTuple):
     ends: int  # filling the pipeline and storing the tile, as a length of K
     latency: float = 0  # the fewest nanoseconds for each element of K
     memory: float = 1  # a factor on the time of the bytes that are moved
+    stores: float = 1  # and another on those of the result
 
 
 def tile_estimate(problem: Problem, tile_m: int, tile_n: int, places: int, rates: TileRates) -> Estimate:
@@ -85,6 +87,6 @@ def tile_estimate(problem: Problem, tile_m: int, tile_n: int, places: int, rates
     each = (tile_m * tile_n + rates.line * (tile_m + tile_n)) / rates.multiply_adds
     rows, cols = problem.mean_m, problem.n
     stored = rows * cols * problem.out.dtype.itemsize // (4 if problem.complex_as_real else 1)
-    memory = rates.memory * BYTE * problem.batch_count / problem.k_parts * (problem.input_bytes + stored)
+    memory = rates.memory * BYTE * problem.batch_count / problem.k_parts * (problem.input_bytes + rates.stores * stored)
     working = soft_max(OVERLAP, most(waves * each * (depth + rates.ends), depth * rates.latency), memory)
     return Estimate(LAUNCH + working, lambda: (limit(LAUNCH, memory, working), f"{tiles} tile(s) in {waves} wave(s)"))

@@ -120,8 +120,10 @@ def _default(problem: Problem, chip: Chip) -> Offers:
                 copies[config] = copying
         if copies:
             offers.append(offer._replace(configs=tuple(copies)))
-            if covered or limits.has_no_rival(problem) or not (offered.is_wide or all(copies.values())):
+            if limits.has_no_rival(problem) or not (offered.is_wide or all(copies.values())):
                 break
+        if covered:
+            break
     return Offers((*offers, *specialists), tuple(reasons.values()))
 
 

@@ -8,6 +8,7 @@ from ...collective.tma_operands import DEPTH_BYTES
 from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max, total
 from ...core.problem import Operand, Problem, triangle_tiles
 from ...core.tracing import cached, least, may_hold, most, where
+from ...epilogue.tma_store import suits_tma
 from ...tensors.tma import L2_LINE, SECTOR, is_k_major, widest_swizzle
 from .config import DOWN, HopperConfig
 from .promotion import instruction_width, k_granule, promotion_interval, scale_band
@@ -24,6 +25,8 @@ MULTICAST_STEP, SHARING_STEP, PROMOTION = 25, 7, 23  # more for each step, in a 
 TILE, CHUNK = 467, 35  # besides its steps, and for each chunk of its store
 LAUNCH, FIRST_SUM = 1450, 0.0195  # and for each accumulator of a tile, to fill the pipeline and empty it
 EXCHANGE, SENT_SUM = 868, 0.115  # of cluster split-K, and for each accumulator that a block sends
+COPIED_OUT, COMPLEX_OUT = 0.16, 0.4  # for each accumulator of pieces that TMA cannot store, which no mainloop hides
+PIECES_LAUNCH = 3500  # more for pieces: to read their flags, and to wait for three stages
 # Factors on a row. It is cheaper if the next block takes it too, by multicast or by asking at the same time.
 MULTICAST, BESIDE, SOMETIMES_BESIDE, UNSHARED = 0.42, 0.57, 0.63, 1.06
 OFF_LINE, OFF_SECTOR, OFF_SECTOR_IN_CLUSTER = 1.44, 2.67, 1.94
@@ -105,6 +108,8 @@ def estimate(problem: Problem, config: HopperConfig, sm_count: int) -> Estimate:
     area, row_bytes = config.tile_m * config.tile_n, config.tile_n * problem.out.dtype.itemsize
     memory = BYTE * (sizes.read + sizes.written * (1 if config.multicasts else WRITTEN_ALONE))
     ends = TILE + CHUNK * row_bytes / widest_swizzle(row_bytes) * config.tile_m / 128
+    if problem.pieces:
+        ends += area * (COMPLEX_OUT if problem.complex_as_real else 0 if suits_tma(problem) else COPIED_OUT)
 
     def wave(tiles: int, sharing: bool) -> float:
         blocks = sharers if sharing else 1
@@ -118,6 +123,7 @@ def estimate(problem: Problem, config: HopperConfig, sm_count: int) -> Estimate:
     waves = (whole // slots, slots, False), (last > 0, last, False), (shared > 0, shared, True)
     working = total([count * wave(tiles, sharing) for count, tiles, sharing in waves if may_hold(count)])
     fixed = LAUNCH + FIRST_SUM * area + (EXCHANGE + SENT_SUM * area * (1 - 1 / sharers)) * (shared > 0)
+    fixed += PIECES_LAUNCH * bool(problem.pieces)
     return Estimate(where(needless, math.inf, fixed + working), lambda: (limit(fixed, memory, working), schedule))
 
 

@@ -30,7 +30,7 @@ FEWEST_MATRICES, FEWEST_ROWS = 8, 512
 SHORTEST_RUN = 32  # matrices along the last axis of the batch, which a block does not cross
 LONGEST_VECTOR = 32  # of a product with a vector. Attention's grow at each call, and `gemv` takes any.
 REGISTERS = 80  # of a thread
-LAUNCH, BLOCK, INSTRUCTION, IDLE_MEMORY = 1700, 40, 0.25, 1.06  # nanoseconds on an H100, and a factor on the bytes'
+LAUNCH, BLOCK, INSTRUCTION, IDLE_MEMORY = 1700, 40, 0.16, 1.06  # nanoseconds on an H100, and a factor on the bytes'
 
 
 @dataclass(frozen=True)
