@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..core.dtypes import DType, real
+from ..core.dtypes import DType, is_whole, real
 from ..core.problem import Operand
-from ..jit import device
+from ..isa import moves
+from ..jit import device, int32, uint32
 from .codecs import Codec
 from .packing import HalfCodec, quick_codec
 
@@ -22,9 +23,15 @@ class Widening:
     def of(cls, x: Operand, number: DType) -> Self:
         return cls(quick_codec(x.dtype), number if x.dtype.kind == "c" else real(number), x.conjugated)
 
+    @property
+    def is_short_integer(self) -> bool:
+        return is_whole(self.number) and self.codec.storage.itemsize <= 2
+
     @device
     def value(self, stored: Any) -> Any:
         x = self.number.type(self.codec.decode(stored))
+        if self.is_short_integer:  # NVVM would pair products as `dp2a`, and may take two bytes for a 16-bit number
+            x = self.number.type(int32(moves.funnel_shift(uint32(x), 0, 0)))
         return x.conjugate() if self.conjugated else x
 
 

@@ -157,8 +157,8 @@ def test_kernels_of_tiles_have_no_spill_call_or_path_for_single_elements(
 @pytest.mark.parametrize("dtype", some([F32, np.complex64]), ids=str)
 def test_pieces_fit_the_registers(dtype):
     problem = problem_of(*operands(520, 520, 128, dtype))
-    for kernel in sm90, sm80:
-        _, log = compiler.link(pinned(problem, kernel.PIECES_CONFIGS[0], H100).launch, H100, "cubin")
+    for kernel, chip in (sm90, H100), (sm80, Chip("A100", (8, 0), 108)), (sm80, B200):  # where each is the default
+        _, log = compiler.link(pinned(problem, kernel.PIECES_CONFIGS[0], chip).launch, chip, "cubin")
         assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
 
 

@@ -186,10 +186,7 @@ def test_a_panel_may_be_one_row_of_a_column_major_operand(monkeypatch):
         ("sm_80", F64, "nnn", replace(SMALL, split=2), "needs clusters"),
         ("sm_90a", F16, "nnn", replace(SMALL, tile_k=16), "give each warp a multiple"),
         ("sm_90a", C128, "nnn", replace(SMALL, tile_k=256), "bytes of shared memory"),
-        pytest.param(
-            *("sm_80", BF16, "tnn", Config(16, 16, 256, (1, 1, 4), 8), "bytes of shared memory"),
-            marks=pytest.mark.xfail(strict=True, reason="misfit counts too little for the realigning of short lines"),
-        ),
+        ("sm_80", BF16, "tnn", Config(16, 16, 256, (1, 1, 4), 8), "bytes of shared memory"),
     ],
     ids=str,
 )

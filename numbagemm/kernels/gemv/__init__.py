@@ -42,6 +42,11 @@ class Layout(NamedTuple):
     k_major: bool
 
     @property
+    def resident(self) -> int:
+        """One row's accumulators may take more registers than so many blocks would leave."""
+        return RESIDENT - (self.cols * summed_as(self.problem).itemsize > ACC_BYTES)
+
+    @property
     def down(self) -> int:
         return THREADS // self.along
 
@@ -66,7 +71,8 @@ def _layout(problem: Problem) -> Layout:
     m, k, size = problem.m, problem.k, max(summed_as(problem).itemsize, 4)
     cols = pinned(least(bit_ceil(problem.n), MOST_VECTORS))
     rows = max(1, min(ROWS, ACC_BYTES // (size * cols))) if m > 1 else 1
-    depth = max(1, min(8, bit_floor(IN_FLIGHT_BYTES // (size * (rows + cols)))))
+    in_flight = IN_FLIGHT_BYTES // (1 if size * rows * cols < ACC_BYTES else 2)
+    depth = max(1, min(8, bit_floor(in_flight // (size * (rows + cols)))))
     k_major, most_along, most_down = (
         Order.of(problem.a, m, k).by_rows,
         bit_ceil(-(-k // depth)),
@@ -113,7 +119,7 @@ class Config:
         arrays, batch = map(strided, (a, b, problem.out)), tuple(map(as_int32, problem.batch))
         sizes = map(as_int32, (problem.m, problem.n, problem.k, x.tiles, x.sets, x.down, x.along, x.k_major))
         params = GemvParams._make((*arrays, batch, *sizes, store.epilogue.arguments(problem)))
-        launch = Launch(program, (params,), x.blocks, resident=RESIDENT)
+        launch = Launch(program, (params,), x.blocks, resident=x.resident)
         return with_pdl(launch) if chip.has_clusters else launch
 
 

@@ -15,6 +15,7 @@ from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tracing import least, most
 from ...tensors.order import are_aligned, orders
+from ...tiles.kinds import VECTOR_BYTES
 from ..fp64 import FAST_CHIPS
 from .builder import build, parameters
 from .config import SlicedConfig
@@ -31,7 +32,8 @@ class Config(SlicedConfig):
         rows, cols, depth = (16, 16, 16) if problem.in_halves else (8 if problem.is_complex else 16, 8, 8)
         if self.tile_m % (rows * down) or self.tile_n % (cols * across) or self.tile_k % (depth * slices):
             return f"cannot multiply {problem.a.dtype}; give each warp a multiple of {rows} x {cols} x {depth}"
-        stages = self.stages * self.tile_k * (self.tile_m + self.tile_n) * size * (1.25 if problem.in_halves else 1)
+        sides, realigning = (self.tile_m, self.tile_n), VECTOR_BYTES * problem.in_halves  # for each line
+        stages = self.stages * sum(side * self.tile_k * size + realigning * max(side, self.tile_k) for side in sides)
         gathered = slices * (self.tile_m + 8) * (self.tile_n + 8) * acc_bytes(problem)
         if max(stages, gathered) > chip.shared_bytes:
             return f"needs more than the {chip.shared_bytes} bytes of shared memory of {chip.arch}; use a smaller one"
@@ -85,7 +87,7 @@ REAL_CONFIGS = (
     Config(16, 16, 64, (1, 1, 4), 4),
 )
 COMPLEX_CONFIGS = (
-    Config(64, 64, 8, (2, 2, 1), 4),
+    Config(64, 64, 16, (4, 2, 1), 4),
     Config(32, 32, 16, (2, 2, 1), 3),
     Config(64, 16, 16, (2, 1, 2), 3),
     Config(16, 16, 32, (1, 1, 4), 4),

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import BFLOAT16, is_whole
-from ...isa import moves
+from ...core.dtypes import BFLOAT16
 from ...jit import device, int32, uint32, unroll
 from ...tensors.arithmetic import Arithmetic
 from ...tensors.instructions import m16n8k16_halves
@@ -71,10 +70,6 @@ class MultiplyAdds:
         return self.a.size, self.b.size
 
     @property
-    def in_short_integers(self) -> bool:
-        return is_whole(self.arithmetic.number) and self.a.matrices.itemsize <= 2
-
-    @property
     def count(self) -> int:
         return self.a.extent * self.b.extent
 
@@ -99,22 +94,13 @@ class MultiplyAdds:
     @device
     def step(self, acc: Any, a: Any, b: Any, a_at: int, b_at: int, k: int) -> None:
         left = tuple(
-            self.opaque(self.arithmetic.a.value(a[a_at + self.a.at(0, self.a.row(0, i), k)]))
-            for i in unroll(self.a.extent)
+            self.arithmetic.a.value(a[a_at + self.a.at(0, self.a.row(0, i), k)]) for i in unroll(self.a.extent)
         )
         right = tuple(
             self.arithmetic.b.value(b[b_at + self.b.at(0, self.b.row(0, j), k)]) for j in unroll(self.b.extent)
         )
         for i in unroll(self.count):
             acc[i] = self.arithmetic.multiply_add(left[i // self.b.extent], right[i % self.b.extent], acc[i])
-
-    @device
-    def opaque(self, x: Any) -> Any:
-        """The same number. NVVM would pair products of bytes as `dp2a`, and take two bytes for a 16-bit number."""
-        if self.in_short_integers:
-            return self.arithmetic.number.type(int32(moves.funnel_shift(uint32(x), 0, 0)))
-        else:
-            return x
 
 
 @dataclass(frozen=True)
