@@ -7,7 +7,8 @@ import numpy as np
 from ..collective.interface import OperandNeeds
 from ..core.cost import Steps
 from ..core.problem import Operand, Problem
-from ..kernels.auxiliary.repack import Floats, Narrow, Repack
+from ..kernels.auxiliary.repack import Floats, Narrow, Realign, Repack
+from ..tensors.order import Order
 from ..tensors.strided import Rows
 from .copies import Lines, copied
 
@@ -53,7 +54,8 @@ def _program(lines: Lines) -> Repack:
     if x.dtype.itemsize > 2:
         return Floats(x.dtype, Rows(x.interleaved))
     if x.dtype.itemsize == 2:
-        return Narrow(WORD, 2)
+        order = Order.of(x, lines.rows, lines.length)
+        return Realign(WORD) if order.by_rows and order.contiguous else Narrow(WORD, 2)
     transposes = abs(x.row_stride) < abs(x.col_stride) and lines.rows > 1
     x, _, _, length = lines.transposed if transposes else lines
     by_words = x.aligned and x.col_stride == 1 and not any(n % 4 for n in (*x.batch_strides, x.row_stride, length))

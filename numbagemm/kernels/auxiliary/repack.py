@@ -26,6 +26,7 @@ from .pdl import with_pdl
 
 SIDE, WORDS = 128, 32  # of a tile: its rows, and the words in each. A word is four bytes, or one wider number.
 LINES = 16  # words that each thread reads
+VECTORS = 2  # that each thread of `Realign` writes
 BLOCK, WIDE_BLOCK = 456, 680  # an SM's nanoseconds for each block, and if its words have 8 bytes or more, on an H100
 
 
@@ -51,6 +52,9 @@ class Repack:
 
     def as_read(self, source: Operand) -> Operand:
         return source
+
+    def blocks(self, matrices: int, rows: int, words: int) -> int:
+        return matrices * -(-rows // SIDE) * -(-words // self.written)
 
     @device
     def main(self, params: RepackParams) -> None:
@@ -147,6 +151,56 @@ class Narrow(Repack):
             moves.load(loaded, address + i * self.size * stride, i < length, "global", self.form)
             word = uint32(word | uint32(loaded[0] << 8 * self.size * i))
         return word
+
+
+class Realign(Repack):
+    """Moves contiguous lines of 2-byte numbers, of an array that starts on 16 bytes, through registers."""
+
+    def as_read(self, source: Operand) -> Operand:
+        return replace(source, dtype=BFLOAT16)
+
+    def blocks(self, matrices: int, rows: int, words: int) -> int:
+        return matrices * -(-rows * (words // 4) // (VECTORS * self.threads))
+
+    @device
+    def main(self, params: RepackParams) -> None:
+        across = int32(params.words >> 2)
+        count = int32(params.rows * across)
+        blocks = divide(int32(count + (VECTORS * self.threads - 1)), int32(VECTORS * self.threads))[0]
+        matrix, block = divide(int32(cuda.blockIdx.x - params.first_block), blocks)
+        first, source = int32(block * (VECTORS * self.threads) + cuda.threadIdx.x), params.source
+        start = reinterpret(source.data, int64) + 2 * matrix_start(source, batch_coordinates(matrix, params.batch))
+        loaded = tuple(self.load(params, start, int32(first + i * self.threads), across) for i in unroll(VECTORS))
+        target, words = reinterpret(params.target, int64) + 16 * (int64(matrix) * count + first), registers(4, uint32)
+        for i in unroll(VECTORS):
+            words[0], words[1], words[2], words[3] = self.vector(loaded[i][0], loaded[i][1], loaded[i][2], loaded[i][3])
+            moves.store(words, target + 16 * i * self.threads, first + i * self.threads < count, "global", "v4.b32")
+
+    @device
+    def load(self, params: RepackParams, start: int, number: int, across: int) -> Any:
+        """The aligned words that cover a vector of the copy. Half of one may end the line, and zeros follow that."""
+        row, place = divide(number, across)
+        address = start + 2 * row * params.source.row_stride + 16 * place
+        skew = int32(address & 2)
+        left = int32(min(params.k - 8 * place, 8) if row < params.rows else 0)
+        end = int32(2 * left + skew if left > 0 else 0)
+        words = tuple(self.word(address - skew + 4 * i, 4 * i + 4 <= end) for i in unroll(4))
+        half = registers(1, uint32)
+        half[0] = 0
+        moves.load(half, address - skew + (end - 2), end & 2, "global", "u16")
+        return words, half[0], end, skew
+
+    @device
+    def word(self, address: int, wanted: bool) -> int:
+        word = registers(1, uint32)
+        word[0] = 0
+        moves.load(word, address, wanted, "global", "b32")
+        return word[0]
+
+    @device
+    def vector(self, words: Any, half: int, end: int, skew: int) -> Any:
+        five = tuple(half if end >> 2 == i else words[i] if i < 4 else uint32(0) for i in unroll(5))
+        return tuple(moves.funnel_shift(five[i], five[i + 1], skew << 3) for i in unroll(4))
 
 
 @device
@@ -276,7 +330,7 @@ class Copy(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        return math.prod(self.batch) * -(-self.rows // SIDE) * -(-self.words // self.program.written)
+        return self.program.blocks(math.prod(self.batch), self.rows, self.words)
 
     @property
     def flags(self) -> Flags:

@@ -21,8 +21,6 @@ from .builder import build, parameters
 from .config import SlicedConfig
 from .cost import acc_bytes, resident, schedule
 
-EARLY_BLOCKS = 4  # for each SM: the most that could start before the previous grid ends
-
 
 class Config(SlicedConfig):
     tag = "Config"
@@ -56,7 +54,7 @@ class Config(SlicedConfig):
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         problem = _oriented(problem)
         program, (split, early, _) = build(problem, self, chip.has_clusters), schedule(problem, self, chip)
-        params = parameters(program, problem, chip, split, early, EARLY_BLOCKS * chip.sm_count)
+        params = parameters(program, problem, chip, split, early)
         # A short K leaves stages unused, and more blocks fit on an SM without them.
         slices = -(-problem.k // (program.slice_depth * split * problem.k_parts))
         stages = least(-(-slices * program.slice_depth // self.tile_k), self.stages)

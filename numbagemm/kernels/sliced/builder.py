@@ -38,11 +38,9 @@ def build(problem: Problem, config: SlicedConfig, on_hopper: bool) -> Sliced:
     return Sliced(scheduler_for(problem, tile_m, tile_n), product, gather, config.warps, config.stages, on_hopper)
 
 
-def parameters(
-    program: Sliced, problem: Problem, chip: Chip, split: int, early: bool, prefetching: int
-) -> SlicedParams:
+def parameters(program: Sliced, problem: Problem, chip: Chip, split: int, early: bool) -> SlicedParams:
     out = GatherParams(strided(problem.out), as_int32(problem.n), program.gather.store.epilogue.arguments(problem))
-    sizes = map(as_int32, (problem.k, split, prefetching, early))
+    sizes = map(as_int32, (problem.k, split, early))
     # The zeros that follow a K of 1 need an aligned source too, and Order has not looked at that stride.
     operands = problem.a, problem.b.transposed
     arrays = (strided(replace(x, col_stride=where(problem.k > 1, x.col_stride, 0))) for x in operands)

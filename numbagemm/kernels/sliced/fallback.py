@@ -85,7 +85,7 @@ def with_fallback(launch: Launch, problem: Problem, chip: Chip) -> Launch:
     return replace(
         launch,
         program=WithFallback(launch.program, fallback, launch.pdl),
-        arguments=(*launch.arguments, parameters(fallback, original, chip, 1, False, 0), *flags),
+        arguments=(*launch.arguments, parameters(fallback, original, chip, 1, False), *flags),
         shared_bytes=max(launch.shared_bytes, fallback.stages * fallback.stage_bytes, fallback.gather.size),
     )
 

@@ -21,8 +21,7 @@ class SlicedParams(NamedTuple):
     b: Strided  # with K along its rows
     k: int
     split: int  # the blocks of a cluster, which share the K of a tile
-    prefetching: int  # the first blocks, which may start before the previous grid ends
-    early: int
+    early: int  # whether the grid is so brief that it should prefetch, and let the next one start at once
     tiling: Tiling
     gather: GatherParams
 
@@ -94,7 +93,7 @@ class Sliced:
         a = self.a.open(params.a, tile.batch, tile.row, tile.stop, start, thread)
         b = self.b.open(params.b, tile.batch, tile.col, params.gather.n, start, thread)
         if self.pdl:
-            if cuda.blockIdx.x < params.prefetching:
+            if params.early:
                 self.prefetch(params.tiling, tile, a, b, length)
             clusters.grid_dependency_wait()
             if params.early:
