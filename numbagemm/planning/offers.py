@@ -99,7 +99,7 @@ def _default(problem: Problem, chip: Chip) -> Offers:
     covered = any(KERNELS[offer.kernel].configs for offer in specialists)
     reasons: dict[str, str] = {}  # each said once, by the first kernel to give it
     offers: list[Offer] = []
-    for kernel in _in_order(offered, chip):
+    for kernel in _in_order(offered, chip, any(not KERNELS[offer.kernel].configs for offer in specialists)):
         if why := refusal(kernel, problem, chip):
             reasons.setdefault(why, _cannot(kernel, why))
             continue
@@ -160,7 +160,10 @@ def _untried(kernel: Kernel, chip: Chip) -> bool:
     return kernel.on_trial and kernel.name not in chip.passed
 
 
-def _in_order(problem: Problem, chip: Chip) -> list[Kernel]:
-    """A batch of small matrices is bound by memory, so the simplest kernel with a Config for it goes first."""
-    small = [x for x in reversed(KERNELS.values()) if small_batch_config(x, problem, chip)]
+def _in_order(problem: Problem, chip: Chip, specialised: bool) -> list[Kernel]:
+    """A batch of small matrices is bound by memory, so the simplest kernel with a Config for it goes first.
+
+    If the product is `specialised`, `stack` or `gemv` has taken that kernel's place.
+    """
+    small = [x for x in reversed(KERNELS.values()) if not specialised and small_batch_config(x, problem, chip)]
     return small + [kernel for kernel in KERNELS.values() if kernel not in small and not kernel.competes]

@@ -60,6 +60,8 @@ class Weight(NamedTuple):
 def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     """The Weight, if the problem's Configs must come from a shortlist."""
     is_one_matrix = problem.batch_count == 1 and not problem.k_offsets
+    if problem.a.by_columns and problem.m > 1:  # its rows are no tokens, and set its alignment
+        return None
     if len(kernel.candidates(problem, chip)) < MOST_KERNELS or not is_one_matrix or problem.m > ROWS[-1]:
         return None
     a = replace(problem.a, row_stride=problem.k) if problem.m == 1 and problem.a.col_stride == 1 else problem.a

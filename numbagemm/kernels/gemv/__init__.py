@@ -21,13 +21,13 @@ from ..auxiliary.pdl import with_pdl
 from .kernel import THREADS, Gemv, GemvParams
 
 MOST_VECTORS = 8
-ROWS, ACC_BYTES, IN_FLIGHT_BYTES = 4, 64, 128  # the most in a thread
+ROWS, ACC_BYTES, IN_FLIGHT_BYTES = 4, 64, 96  # the most in a thread
 WITH_TMA = ((9, 0), (10, 0), (10, 3))
-RESIDENT = 3  # blocks on an SM
+RESIDENT = 4  # blocks on an SM, with one vector
 STEPS = 8  # of a thread along a long K, if more threads could share it
 # Nanoseconds, fitted on an H100.
 LAUNCH, STEP_LATENCY, BLOCK_LATENCY = 1500, 700, 900
-LOAD, MULTIPLY_ADD, BLOCK = 10, 1.1, 330  # of an SM, for those of each thread of a block
+LOAD, MULTIPLY_ADD, BLOCK = 20, 1.1, 330  # of an SM, for those of each thread of a block
 IDLE_MEMORY = 1.06  # a factor on the time of the bytes
 
 
@@ -43,8 +43,8 @@ class Layout(NamedTuple):
 
     @property
     def resident(self) -> int:
-        """One row's accumulators may take more registers than so many blocks would leave."""
-        return RESIDENT - (self.cols * summed_as(self.problem).itemsize > ACC_BYTES)
+        """More vectors take more registers."""
+        return RESIDENT - (self.cols > 1) - (self.cols * summed_as(self.problem).itemsize > ACC_BYTES)
 
     @property
     def down(self) -> int:
@@ -70,9 +70,8 @@ def _layout(problem: Problem) -> Layout:
     problem = problem.transposed if problem.n > problem.m else problem
     m, k, size = problem.m, problem.k, max(summed_as(problem).itemsize, 4)
     cols = pinned(least(bit_ceil(problem.n), MOST_VECTORS))
-    rows = max(1, min(ROWS, ACC_BYTES // (size * cols))) if m > 1 else 1
-    in_flight = IN_FLIGHT_BYTES // (1 if size * rows * cols < ACC_BYTES else 2)
-    depth = max(1, min(8, bit_floor(in_flight // (size * (rows + cols)))))
+    rows = max(1, min(ROWS if size == 4 else ROWS // 2, ACC_BYTES // (size * cols))) if m > 1 else 1
+    depth = max(1, min(8, bit_floor(IN_FLIGHT_BYTES // (size * (rows + cols)))))
     k_major, most_along, most_down = (
         Order.of(problem.a, m, k).by_rows,
         bit_ceil(-(-k // depth)),
@@ -99,14 +98,18 @@ class Config:
         return Needs(operands, "if faster" if splits else "never")
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
-        return Grid(_layout(problem).blocks, (RESIDENT * chip.sm_count,), one_order=summed_as(problem).kind != "c")
+        return Grid(
+            _layout(problem).blocks,
+            (_layout(problem).resident * chip.sm_count,),
+            one_order=summed_as(problem).kind != "c",
+        )
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         x, number = _layout(problem), summed_as(problem)
         steps, blocks = -(-problem.k // (problem.k_parts * x.along * x.depth)), -(-x.blocks // chip.sm_count)
         products = x.rows * x.cols * number.itemsize / 4 * (2 if number.kind == "c" else 1)
         working = blocks * (BLOCK + steps * x.depth * (LOAD * (x.rows + x.cols) + MULTIPLY_ADD * products))
-        waiting, memory = -(-blocks // RESIDENT) * (BLOCK_LATENCY + steps * STEP_LATENCY), problem.moved_bytes * BYTE
+        waiting, memory = -(-blocks // x.resident) * (BLOCK_LATENCY + steps * STEP_LATENCY), problem.moved_bytes * BYTE
         time = soft_max(OVERLAP, most(working, waiting), IDLE_MEMORY * memory)
         return Estimate(LAUNCH + time, lambda: (limit(LAUNCH, memory, time), f"{x.blocks} block(s)"))
 

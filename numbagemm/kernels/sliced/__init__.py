@@ -70,24 +70,40 @@ def _oriented(problem: Problem) -> Problem:
 
 
 HALF_CONFIGS = (
+    Config(128, 128, 64, (2, 4, 1), 4),
     Config(128, 64, 64, (4, 2, 1), 3),
-    Config(64, 64, 64, (2, 2, 2), 4),
+    Config(128, 32, 32, (4, 1, 1), 4),
     Config(64, 32, 64, (4, 1, 2), 4),
     Config(64, 16, 128, (4, 1, 2), 3),
 )
 REAL_CONFIGS = (
     Config(128, 64, 16, (4, 2, 1), 4),
-    Config(64, 64, 16, (2, 2, 1), 4),
-    Config(64, 48, 16, (2, 2, 1), 4),
-    Config(64, 32, 32, (2, 2, 1), 3),
+    Config(128, 48, 16, (4, 2, 1), 4),
+    Config(64, 64, 16, (2, 2, 1), 3),
+    Config(64, 48, 32, (2, 2, 2), 4),
+    Config(64, 24, 32, (4, 1, 2), 4),
+    Config(64, 16, 32, (4, 1, 2), 4),
     Config(32, 32, 32, (2, 2, 1), 4),
-    Config(32, 8, 64, (1, 1, 4), 4),
+    Config(32, 8, 64, (2, 1, 4), 3),
+    Config(16, 16, 64, (1, 1, 4), 4),
+)
+SINGLE_CONFIGS = (
+    Config(64, 64, 32, (2, 2, 1), 3),
+    Config(64, 64, 16, (2, 2, 1), 3),
+    Config(64, 48, 32, (2, 2, 2), 4),
+    Config(64, 32, 64, (2, 1, 4), 4),
+    Config(64, 24, 32, (4, 1, 2), 4),
+    Config(64, 16, 64, (4, 1, 2), 4),
+    Config(32, 32, 32, (2, 2, 1), 4),
+    Config(32, 8, 128, (2, 1, 4), 3),
     Config(16, 16, 64, (1, 1, 4), 4),
 )
 COMPLEX_CONFIGS = (
     Config(64, 64, 16, (4, 2, 1), 4),
+    Config(64, 48, 16, (4, 2, 1), 4),
+    Config(64, 16, 16, (4, 1, 2), 4),
     Config(32, 32, 16, (2, 2, 1), 3),
-    Config(64, 16, 16, (2, 1, 2), 3),
+    Config(32, 8, 32, (1, 1, 4), 4),
     Config(16, 16, 32, (1, 1, 4), 4),
 )
 
@@ -111,7 +127,9 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
 
 
 def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
-    return HALF_CONFIGS if problem.in_halves else COMPLEX_CONFIGS if problem.is_complex else REAL_CONFIGS
+    if problem.is_complex:
+        return COMPLEX_CONFIGS
+    return HALF_CONFIGS if problem.in_halves else SINGLE_CONFIGS if problem.a.dtype == FLOAT32 else REAL_CONFIGS
 
 
 def _competes(problem: Problem, chip: Chip) -> bool:

@@ -6,9 +6,11 @@ Both instructions take an operand as blocks of 8 rows, each in two halves of the
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from numba import cuda
+
 from ...core import dtypes
 from ...core.dtypes import BFLOAT16, FLOAT32, FLOAT64
-from ...isa import dmma, ldmatrix, moves
+from ...isa import ldmatrix, moves
 from ...jit import device, float64, int32, registers, uint32, unroll
 from ...tensors.instructions import m16n8k8_doubles, m16n8k16_halves
 from .loads import StagedTile
@@ -36,11 +38,21 @@ class Fragments:
     def count(self) -> int:
         return 2 * self.parts * self.rows // BLOCK
 
+    @property
+    def apart(self) -> bool:
+        """Whether each part of a number is a row of its own, in a lane of its own, as in a complex `b`."""
+        return self.parts == 2 and not self.is_a
+
+    @property
+    def together(self) -> int:
+        """The parts that a lane loads at once."""
+        return 1 if self.apart else self.parts
+
     @device
     def corner(self, i: int) -> tuple[int, int]:
         """The row and K of the `i`-th half of a block. A real `a` goes two blocks at a time, downwards first."""
         block, half = (i >> 2 << 1 | i & 1, i >> 1 & 1) if self.is_a and self.parts == 1 else (i >> 1, i & 1)
-        return int32(block * BLOCK), int32(half * (self.depth // 2))
+        return int32(block * (BLOCK >> self.apart)), int32(half * (self.depth // 2))
 
     @device
     def address(self, tile: int, own: tuple[int, int], i: int, k: int) -> tuple[int, int]:
@@ -88,30 +100,39 @@ class DoubleFragments(Fragments):
         return dtypes.real(self.tile.dtype).type
 
     @property
+    def part_bytes(self) -> int:
+        return self.tile.itemsize // self.parts
+
+    @property
     def form(self) -> str:
-        return f"{'v2.' * (self.parts - 1)}f{8 * self.tile.itemsize // self.parts}"
+        return f"{'v2.' * (self.together - 1)}f{8 * self.part_bytes}"
 
     @device
     def own(self, row: int, k: int, lane: int) -> tuple[int, int]:
-        return int32(row + (lane >> 2)), int32(k + (lane & 3))
+        return int32(row + (lane >> 2 + self.apart)), int32(k + (lane & 3))
 
     @device
     def load(self, fragments: Any, tile: int, own: tuple[int, int], k: int) -> None:
-        for i in unroll(self.count // self.parts):
+        if self.apart:
+            tile = int32(tile + (cuda.threadIdx.x >> 2 & 1) * self.part_bytes)
+        for i in unroll(self.count // self.together):
             self.load_one(fragments, tile, own, i, k)
 
     @device
     def load_one(self, fragments: Any, tile: int, own: tuple[int, int], i: int, k: int) -> None:
-        element, (address, offset) = registers(self.parts, self.stored), self.address(tile, own, i, k)
-        moves.load_shared(element, address, offset, self.form)
-        fragments[self.parts * i] = element[0]
-        if self.parts == 2:
-            fragments[2 * i + 1] = dmma.negated(element[1]) if self.conjugated else element[1]
+        numbers, (address, offset) = registers(self.together, self.stored), self.address(tile, own, i, k)
+        moves.load_shared(numbers, address, offset, self.form)
+        for part in unroll(self.together):
+            fragments[self.together * i + part] = numbers[part]
 
 
 @dataclass(frozen=True)
 class WarpProduct:
-    """`b` is complex only if `a` is. Then the 16 rows of an instruction are the real and imaginary parts of 8."""
+    """`b` is complex only if `a` is.
+
+    The 16 rows of an instruction are then the real and the imaginary parts of 8 rows, and its 8 columns those of 4
+    complex columns, in turn. So a thread has all the sums of an element, and combines them only at the end.
+    """
 
     a: Any
     b: Any
@@ -123,7 +144,7 @@ class WarpProduct:
     @property
     def across(self) -> int:
         """The instructions' tiles along a row."""
-        return int(self.b.rows // BLOCK)
+        return int(self.b.count // 2)
 
     @property
     def tiles(self) -> int:
@@ -132,23 +153,23 @@ class WarpProduct:
     @device
     def multiply(self, acc: Any, a: Any, b: Any) -> None:
         """Add the product of the fragments of one slice."""
-        for half in unroll(self.b.parts):
-            for i in unroll(0, self.a.count, 4):
-                self.multiply_row(acc, i * self.across, a, i + 2 * half, b, 2 * half)
+        for i in unroll(self.tiles):
+            self.mma(acc, 4 * i, a, 4 * (i // self.across), b, 2 * (i % self.across))
 
     @device
-    def multiply_row(self, acc: Any, to: int, a: Any, i: int, b: Any, j: int) -> None:
-        """Two complex operands take an instruction for each half, in which x + iy of `a` is [[x, -y], [y, x]]."""
-        x, y = a[i], a[i + 1]
-        left = (x, y, dmma.negated(y), x) if self.b.parts == 2 else (x, y, a[i + 2], a[i + 3])
-        for col in unroll(self.across):
-            self.mma(acc, to + 4 * col, left, b, j + 2 * col * self.b.parts)
-
-    @device
-    def mma(self, acc: Any, to: int, left: Any, b: Any, j: int) -> None:
-        sums = acc[to], acc[to + 1], acc[to + 2], acc[to + 3]
+    def mma(self, acc: Any, to: int, a: Any, i: int, b: Any, j: int) -> None:
+        left, sums = (a[i], a[i + 1], a[i + 2], a[i + 3]), (acc[to], acc[to + 1], acc[to + 2], acc[to + 3])
         if self.dtype == FLOAT64:
             sums = m16n8k8_doubles(left, (b[j], b[j + 1]), sums)
         else:
             sums = m16n8k16_halves(left, (b[j], b[j + 1]), sums, self.a.tile.dtype == BFLOAT16)
         acc[to], acc[to + 1], acc[to + 2], acc[to + 3] = sums
+
+    @device
+    def element(self, acc: Any, i: int, col: int) -> tuple[float, float]:
+        """The parts of a complex element of the tile at `i`. With a real `b`, a thread has two such columns."""
+        left, right = -1.0 if self.a.conjugated else 1.0, -1.0 if self.b.conjugated else 1.0
+        if self.b.parts == 1:
+            return acc[i + col], left * acc[i + col + 2]
+        else:
+            return acc[i] - left * right * acc[i + 3], right * acc[i + 1] + left * acc[i + 2]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...core.chip import Chip
-from ...core.cost import BYTE, Estimate, limit, soft_max
+from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max
 from ...core.dtypes import DOUBLES
 from ...core.problem import Operand, Problem
 from ...core.tracing import cached, least, most, where
@@ -14,20 +14,19 @@ from ..sm90.schedule import IN_LARGE_CLUSTERS
 from .config import SlicedConfig
 from .gather import LARGEST_CLUSTER
 
-# Nanoseconds, fitted on an H100.
-LAUNCH = 1780
-CLUSTER, SENT_BYTE = 120, 0.0226  # of cluster split-K, and for each byte of a tile's accumulators
-HALF_PRODUCT, DOUBLE_PRODUCT = 0.000746, 0.00474  # of an SM, for a multiply-add
-HALF_ELEMENT, SINGLE_ELEMENT, DOUBLE_ELEMENT = 0.0278, 0.0343, 0.0234  # to bring a number to a warp's registers
-COPIED_BYTE, OFF_LINE = 0.0126, 0.00345  # from L2, and more if the lines do not start on those of L2
-SHORT_COPY, REALIGNED_BYTE = 0.0374, 0.0261  # for each copy of less than a vector, and for each byte that is shifted
-WARP, GATHERED_BYTE, STORE = 78.4, 0.00609, 0.05  # the start and the end of a block
-LATENCY, STEP_LATENCY, COPY_LATENCY = 10.7, 45.2, 107  # which other blocks on the SM may hide
-LONE_WARP = 1.03  # the share of its work for which a block of one warp would wait besides
-READ, WRITTEN = 0.961, 1.03  # factors on the time of memory
-READ_RUN, WRITTEN_RUN = 24.1, 20.5  # the bytes that each part of a line costs besides its own
-OVERLAP = 2  # as the sharpness of `soft_max`
-BRIEF = 2500  # of a grid's work, below which the next grid gains by starting early, though it then spreads less evenly
+# Nanoseconds, fitted on an H200.
+LAUNCH = 640
+CLUSTER, SENT_BYTE = 376, 0.029  # of cluster split-K, and for each byte of a tile's accumulators
+HALF_PRODUCT, DOUBLE_PRODUCT = 0.0005, 0.00404  # of an SM, for a multiply-add
+HALF_ELEMENT, SINGLE_ELEMENT, DOUBLE_ELEMENT = 0.0114, 0.0358, 0.00746  # to bring a number to a warp's registers
+COPIED_BYTE, OFF_LINE = 0.0105, 0.00272  # from L2, and more if the lines do not start on those of L2
+SHORT_COPY, REALIGNED_BYTE = 0.0404, 0.0324  # for each copy of less than a vector, and for each byte that is shifted
+WARP, GATHERED_BYTE, STORE = 60.2, 0.0128, 0.0548  # the start and the end of a block
+LATENCY, COPY_LATENCY = 745, 752  # of a block and of each copy, which other blocks on the SM may hide
+LONE_WARP = 0.89  # the share of its work for which a block of one warp would wait besides
+READ, WRITTEN = 1.11, 1.26  # factors on the time of memory
+READ_RUN, WRITTEN_RUN = 24.6, 17.2  # the bytes that each part of a line costs besides its own
+BRIEF = 4200  # of a grid's work, below which the next grid gains by starting early, though it then spreads less evenly
 SHALLOWEST_SHARE = 32  # of K
 OTHER_REGISTERS = 64  # that a thread needs besides its accumulators and fragments
 
@@ -81,7 +80,7 @@ def resident(problem: Problem, config: SlicedConfig, chip: Chip, stages: int) ->
     stage = config.tile_k * (config.tile_m * problem.a.dtype.itemsize + config.tile_n * problem.b.dtype.itemsize)
     shared = most(stages * stage, slices * config.tile_m * (config.tile_n + 8) * size)
     rows, cols = config.tile_m // down, config.tile_n // across
-    registers = OTHER_REGISTERS + rows * cols * size // 128 + (rows + cols) * size // 16
+    registers = OTHER_REGISTERS + rows * cols * size * (1 + problem.is_complex) // 128 + (rows + cols) * size // 16
     return most(least(chip.shared_bytes // (shared + 1024), 2**16 // (registers * config.threads)), 1)
 
 
@@ -104,7 +103,7 @@ def schedule(problem: Problem, config: SlicedConfig, chip: Chip) -> Schedule:
         product, stride = DOUBLE_PRODUCT * parts * (1 + (problem.b.dtype.kind == "c")), 8 * slices
         element = parts * (DOUBLE_ELEMENT if problem.a.dtype in DOUBLES else SINGLE_ELEMENT)
     copying = a.copying(tile_m) + b.copying(tile_n)
-    each = soft_max(3, area * product, (tile_m * across + tile_n * down) * element, copying)
+    each = soft_max(OVERLAP, area * product, (tile_m * across + tile_n * down) * element, copying)
     part, whole = (tile_n, problem.n) if by_rows else (tile_m, problem.m)
     written = problem.m * problem.n * (WRITTEN * problem.out.dtype.itemsize + WRITTEN_RUN / part * (whole > part))
     read = READ * (a.read(tile_m, config.tile_k, problem.k) + b.read(tile_n, config.tile_k, problem.k))
@@ -117,7 +116,7 @@ def schedule(problem: Problem, config: SlicedConfig, chip: Chip) -> Schedule:
         blocks = -(-tiles * split // where(split > 2, int(chip.sm_count * IN_LARGE_CLUSTERS), chip.sm_count))
         together = least(blocks, resident(problem, config, chip, least(steps, config.stages)))
         waves = -(-blocks // together)
-        working = blocks * block + waves * (LATENCY + steps * STEP_LATENCY + block * (LONE_WARP / warps)) / together
+        working = blocks * block + waves * (LATENCY + block * (LONE_WARP / warps)) / together
         waiting = waves * (LATENCY + depth * (COPY_LATENCY / config.tile_k / (config.stages - 1)))
         sharing = (split > 1) * (CLUSTER + SENT_BYTE * area * acc_bytes(problem))
         return sharing + soft_max(OVERLAP, working, waiting, memory)

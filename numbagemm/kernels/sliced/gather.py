@@ -110,19 +110,24 @@ class Gather:
     @device
     def put(self, acc: Any, shared: int, warp_slice: int, row: int, col: int, lane: int) -> None:
         """Write the accumulators of a warp, whose part of the tile starts at `row` and `col`."""
-        row, col = row + (lane >> 2), col + 2 * (lane & 3)
+        row, col = row + (lane >> 2), col + 2 // self.product.b.parts * (lane & 3)
         address = int32(shared + warp_slice * self.slice_bytes + row * self.row_bytes + col * self.col_bytes)
         for i in unroll(self.product.tiles):
             down, across = i // self.product.across * (2 // self.parts), i % self.product.across
-            self.put_tile(acc, 4 * i, address, BLOCK * (down * self.row_bytes + across * self.col_bytes))
+            self.put_tile(
+                acc,
+                4 * i,
+                address,
+                BLOCK * down * self.row_bytes + BLOCK // self.product.b.parts * across * self.col_bytes,
+            )
 
     @device
     def put_tile(self, acc: Any, i: int, address: int, offset: int) -> None:
-        """A thread has two neighbours in each of two rows, or the real and the imaginary parts of two."""
+        """A thread has two neighbours in each of two rows, or the sums of one or two complex elements."""
         one, two = registers(1, self.number), registers(2, self.number)
-        for j in unroll(2):
+        for j in unroll(2 // self.product.b.parts):
             if self.parts == 2:
-                two[0], two[1] = acc[i + j], acc[i + j + 2]
+                two[0], two[1] = self.product.element(acc, i, j)
                 moves.store_shared(two, address, offset + j * self.col_bytes, self.forms[2])
             elif self.by_columns:
                 for col in unroll(2):
@@ -223,6 +228,8 @@ class Gather:
         """The encoded elements at `place`, `past` lines after `line`. Only so many `lines` exist from that one on."""
         numbers, inside = registers(self.parts * self.width, self.number), past < lines
         address = int32(shared + line * self.pitch + place * self.itemsize)
+        for i in unroll(self.parts * self.width):
+            numbers[i] = 0  # left undefined, each would wait for the load before
         moves.load(numbers, index(address) + past * self.pitch, inside, "shared", self.forms[self.parts * self.width])
         line = int32(line + (past if inside else 0))
         return tuple(

@@ -208,6 +208,8 @@ class StagedTile:
     def shifted(self, own: int, following: int, skew: int, wanted: bool) -> Any:
         """The 16 bytes that start `skew` into two vectors. Registers take no run-time index, so it selects."""
         low, high = registers(4, uint32), registers(4, uint32)
+        for i in unroll(4):
+            low[i] = high[i] = 0  # left undefined, each would wait for the load before
         moves.load(low, own, wanted, "shared", "v4.b32")
         moves.load(high, following, wanted, "shared", "v4.b32")
         eight = tuple(low[i] if i < 4 else high[i - 4] for i in unroll(8))

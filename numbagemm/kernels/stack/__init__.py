@@ -19,6 +19,7 @@ from ...tensors.arithmetic import Arithmetic
 from ...tensors.order import are_aligned
 from ...tensors.strided import strided
 from ..auxiliary.pdl import with_pdl
+from ..fp64 import FAST_CHIPS
 from .kernel import Stack, StackParams
 from .layout import TENSOR_ROWS, Layout, Sizes, layout_of
 from .patches import MultiplyAdds, Side, TensorCores
@@ -29,7 +30,8 @@ MOST_BYTES = 36_000  # of one product's matrices, which with their padding must 
 FEWEST_MATRICES, FEWEST_ROWS = 8, 512
 SHORTEST_RUN = 32  # matrices along the last axis of the batch, which a block does not cross
 LONGEST_VECTOR = 32  # of a product with a vector. Attention's grow at each call, and `gemv` takes any.
-REGISTERS = 80  # of a thread
+WHOLE_TILE = 32  # a side of `sliced`'s
+REGISTERS = 64  # of a thread
 LAUNCH, BLOCK, INSTRUCTION, IDLE_MEMORY = 1700, 40, 0.16, 1.06  # nanoseconds on an H100, and a factor on the bytes'
 
 
@@ -120,8 +122,9 @@ def _competes(problem: Problem, chip: Chip) -> bool:
         return bool(dense and (n > 1 or k <= LONGEST_VECTOR))
     if problem.batch_count < enough or problem.batch[-1] < least(SHORTEST_RUN, enough):
         return False
-    if problem.in_halves and least(least(m, n), k) >= TENSOR_ROWS and are_aligned(problem):
-        return False  # the tensor-core kernels have Configs for those
+    side = TENSOR_ROWS if problem.in_halves else WHOLE_TILE if chip.capability in FAST_CHIPS else 0
+    if side and m % side == n % side == 0 and k >= side and are_aligned(problem):
+        return False  # the tensor-core kernels fill their tiles with those
     return bool(least(m, n) > 1 or most(most(m, n), k) <= LONGEST_VECTOR)
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...core.dtypes import DType
 from ...tiles.kinds import VECTOR_BYTES
 
-BLOCK_BYTES = 9000  # that a block aims for. The many blocks of an SM overlap one another's phases.
-THREAD_BYTES = 250  # the most for each thread, past which shared memory would leave an SM too few threads
+BLOCK_BYTES = 16000  # that a block aims for. The many blocks of an SM overlap one another's phases.
+THREAD_BYTES = 200  # the most for each thread, past which shared memory would leave an SM too few threads
 ACC_BYTES = 96  # of a thread
 TENSOR_ROWS, TENSOR_COLS, TENSOR_K = 16, 8, 16  # of an instruction
 WIDEST_PATCH = 32  # of a warp
@@ -44,15 +44,15 @@ def layout_of(sizes: Sizes) -> Layout:
         1, max(BLOCK_BYTES, 2 * b) // (a + out) if b < BLOCK_BYTES else BLOCK_BYTES // (a + out)
     )
     each, on_tensor_cores = sum(sizes.bytes(m)), sizes.in_halves and min(m, max(sizes.n, sizes.k)) > TENSOR_COLS
-    threads = 64 if each <= BLOCK_BYTES else 128
+    threads = 128
     patch, work = _warp_patch(sizes, m) if on_tensor_cores else _thread_patch(sizes, m, threads)
     busy = -(-m // patch[0]) * -(-sizes.n // patch[1]) * (32 if on_tensor_cores else 1)  # threads, for each product
     count = 1
     if sizes.m:
         rounds = max(1, round(BLOCK_BYTES / each * busy / threads))
-        count = max(1, min(rounds * threads // busy, int(1.25 * BLOCK_BYTES / each)))
+        count = max(1, min(rounds * threads // busy, int(1.6 * BLOCK_BYTES / each)))
         aligned = max(VECTOR_BYTES // math.gcd(VECTOR_BYTES, size) for size in sizes.bytes(m))
-        count = count - count % aligned or count + count % 2 * (aligned == 8 and 2 * each <= 4 * BLOCK_BYTES)
+        count = count - count % aligned or count + count % 2 * (aligned == 8 and each <= BLOCK_BYTES)
     return Layout(patch, on_tensor_cores, count if sizes.m else m, threads, work * -(-count * busy // 32))
 
 
