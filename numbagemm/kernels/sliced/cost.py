@@ -24,6 +24,7 @@ SHORT_COPY, REALIGNED_BYTE = 0.0404, 0.0324  # for each copy of less than a vect
 WARP, GATHERED_BYTE, STORE = 60.2, 0.0128, 0.0548  # the start and the end of a block
 LATENCY, COPY_LATENCY = 745, 752  # of a block and of each copy, which other blocks on the SM may hide
 LONE_WARP = 0.89  # the share of its work for which a block of one warp would wait besides
+L2_BYTE = 1 / 6200  # to all the SMs together
 READ, WRITTEN = 1.11, 1.26  # factors on the time of memory
 READ_RUN, WRITTEN_RUN = 24.6, 17.2  # the bytes that each part of a line costs besides its own
 BRIEF = 4200  # of a grid's work, below which the next grid gains by starting early, though it then spreads less evenly
@@ -44,11 +45,15 @@ class Lines(NamedTuple):
         pitch = (x.row_stride if order.by_rows else x.col_stride) * x.dtype.itemsize
         return cls(length, x.dtype.itemsize, order, (pitch > L2_LINE) & (pitch % L2_LINE > 0))
 
+    def fetched(self, extent: int) -> float:
+        """The bytes for one element of K of an average tile."""
+        return self.itemsize * self.length / -(-self.length // extent)
+
     def copying(self, extent: int) -> float:
         """An SM's time for one element of K of a tile."""
-        unit, rows = self.order.alignment, self.length / -(-self.length // extent)
+        unit = self.order.alignment
         more = REALIGNED_BYTE if unit == 2 else SHORT_COPY / unit if unit < VECTOR_BYTES else 0
-        return self.itemsize * (rows * (COPIED_BYTE + OFF_LINE * self.off_line) + extent * more)
+        return self.fetched(extent) * (COPIED_BYTE + OFF_LINE * self.off_line) + extent * self.itemsize * more
 
     def read(self, extent: int, depth: int, k: int) -> float:
         """What the operand costs memory, as a number of bytes."""
@@ -108,6 +113,8 @@ def schedule(problem: Problem, config: SlicedConfig, chip: Chip) -> Schedule:
     written = problem.m * problem.n * (WRITTEN * problem.out.dtype.itemsize + WRITTEN_RUN / part * (whole > part))
     read = READ * (a.read(tile_m, config.tile_k, problem.k) + b.read(tile_n, config.tile_k, problem.k))
     memory = BYTE * (problem.batch_count // problem.k_parts) * (read + written)
+    fetched = tiles / problem.k_parts * problem.k * (a.fetched(tile_m) + b.fetched(tile_n))
+    memory = most(memory, L2_BYTE * fetched)
 
     def time(split: int) -> float:
         depth = stride * -(-problem.k // (stride * split * problem.k_parts))
