@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from .metrics import ERRORS, OURS, TRITON, Row, grouped, speed
 
 # By section. A speed outside the ticks is drawn at the edge, to keep the scale.
-TICKS = {"shapes": (0.5, 0.7, 1, 1.5, 2, 3, 5, 8), "drawn": (0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 20, 30)}
+TICKS = {"shapes": (0.5, 0.7, 1, 1.5, 2, 3, 5, 8), "drawn": (0.5, 1, 2, 5, 10, 20, 50, 150)}
 MARGIN = 1.06
 WIN = {"marker": "o", "color": "#1f6fb4", "ms": 4, "mew": 0, "alpha": 0.85}
 LOSS = WIN | {"color": "#d62728"}

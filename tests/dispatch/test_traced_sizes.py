@@ -176,10 +176,18 @@ def test_on_hopper(family, count, runs):
         compare(device, runs, (FAMILIES[family](draw) for _ in range(count)))
 
 
+def for_sliced(draw):
+    """A 16-bit vector with gaps has no contiguous line, and is refused by name."""
+    while True:
+        call = product(draw, dtype := draw.choice([BF16, F32, F64, C64]), deepest=50_000)
+        if dtype != BF16 or 1 not in (*call.args[0].shape, *call.args[1].shape):
+            return partial(call, kernel="sliced")
+
+
 SPECIALISTS = {
     "gemv": partial(vectors, kernel="gemv"),
     "stack": partial(small_matrices, kernel="stack"),
-    "sliced": lambda draw: partial(product(draw, draw.choice([BF16, F32, F64, C64]), deepest=50_000), kernel="sliced"),
+    "sliced": for_sliced,
 }
 
 

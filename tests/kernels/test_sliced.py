@@ -20,7 +20,7 @@ from specialist_cases import (
 from support import BF16, C64, C128, E4M3, F16, F32, F64, GPU, I8, check, fenced, integers, some, workspaces
 
 import numbagemm as ng
-from numbagemm.kernels.sliced import COMPLEX_CONFIGS, HALF_CONFIGS, REAL_CONFIGS, Config
+from numbagemm.kernels.sliced import COMPLEX_CONFIGS, HALF_CONFIGS, REAL_CONFIGS, SINGLE_CONFIGS, Config
 from numbagemm.lowering import chunks, split_k
 
 pytestmark = [pytest.mark.hopper, pytest.mark.usefixtures("device")]
@@ -30,6 +30,7 @@ HOW = {"config": SMALL}
 FAMILIES = [
     ([*HALF_CONFIGS, Config(48, 80, 16, (1, 1, 1), 2)], (BF16, F16)),
     ([*REAL_CONFIGS, Config(48, 24, 8, (1, 1, 1), 2)], (F64, F32)),
+    (SINGLE_CONFIGS, (F32, F32)),
     ([*COMPLEX_CONFIGS, Config(24, 40, 16, (1, 1, 2), 2)], (C64, C128)),
 ]
 

@@ -1,4 +1,4 @@
-"""How a block takes matrices of given sizes: how many at once, with how many threads, and in which patches."""
+"""How a block takes matrices of given sizes: how many at once, and in which patches."""
 
 import functools
 import itertools
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...core.dtypes import DType
 from ...tiles.kinds import VECTOR_BYTES
 
+THREADS = 128
 BLOCK_BYTES = 16000  # that a block aims for. The many blocks of an SM overlap one another's phases.
 THREAD_BYTES = 200  # the most for each thread, past which shared memory would leave an SM too few threads
 ACC_BYTES = 96  # of a thread
@@ -33,7 +34,6 @@ class Layout(NamedTuple):
     patch: tuple[int, int]
     on_tensor_cores: bool
     products: int  # in a block; or of a tall matrix, the rows
-    threads: int
     instructions: float  # of warps, for a block's patches
 
 
@@ -44,19 +44,18 @@ def layout_of(sizes: Sizes) -> Layout:
         1, max(BLOCK_BYTES, 2 * b) // (a + out) if b < BLOCK_BYTES else BLOCK_BYTES // (a + out)
     )
     each, on_tensor_cores = sum(sizes.bytes(m)), sizes.in_halves and min(m, max(sizes.n, sizes.k)) > TENSOR_COLS
-    threads = 128
-    patch, work = _warp_patch(sizes, m) if on_tensor_cores else _thread_patch(sizes, m, threads)
+    patch, work = _warp_patch(sizes, m) if on_tensor_cores else _thread_patch(sizes, m)
     busy = -(-m // patch[0]) * -(-sizes.n // patch[1]) * (32 if on_tensor_cores else 1)  # threads, for each product
     count = 1
     if sizes.m:
-        rounds = max(1, round(BLOCK_BYTES / each * busy / threads))
-        count = max(1, min(rounds * threads // busy, int(1.6 * BLOCK_BYTES / each)))
+        rounds = max(1, round(BLOCK_BYTES / each * busy / THREADS))
+        count = max(1, min(rounds * THREADS // busy, int(1.6 * BLOCK_BYTES / each)))
         aligned = max(VECTOR_BYTES // math.gcd(VECTOR_BYTES, size) for size in sizes.bytes(m))
         count = count - count % aligned or count + count % 2 * (aligned == 8 and each <= BLOCK_BYTES)
-    return Layout(patch, on_tensor_cores, count if sizes.m else m, threads, work * -(-count * busy // 32))
+    return Layout(patch, on_tensor_cores, count if sizes.m else m, work * -(-count * busy // 32))
 
 
-def _thread_patch(sizes: Sizes, m: int, threads: int) -> tuple[tuple[int, int], float]:
+def _thread_patch(sizes: Sizes, m: int) -> tuple[tuple[int, int], float]:
     """The patch that takes the fewest instructions in all, and those of one."""
     products = sizes.number.itemsize / 4 * (2 if sizes.number.kind == "c" else 1)
 
@@ -67,7 +66,7 @@ def _thread_patch(sizes: Sizes, m: int, threads: int) -> tuple[tuple[int, int], 
         return -(-m // rows) * -(-sizes.n // cols)
 
     def total(patch: tuple[int, int]) -> float:
-        return work(*patch) * (count(*patch) if sizes.m else -(-count(*patch) // threads))
+        return work(*patch) * (count(*patch) if sizes.m else -(-count(*patch) // THREADS))
 
     fitting = [
         (rows, cols)
