@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...core.chip import Chip
 from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max
-from ...core.dtypes import DOUBLES
+from ...core.dtypes import DOUBLES, SINGLES
 from ...core.problem import Operand, Problem
 from ...core.tracing import cached, least, most, where
 from ...tensors.order import Order, orders
@@ -29,6 +29,7 @@ READ, WRITTEN = 1.11, 1.26  # factors on the time of memory
 READ_RUN, WRITTEN_RUN = 24.6, 17.2  # the bytes that each part of a line costs besides its own
 BRIEF = 4200  # of a grid's work, below which the next grid gains by starting early, though it then spreads less evenly
 SHALLOWEST_SHARE = 32  # of K
+AGAINST_PIECES = 2  # by NVIDIA's peak rates, an SM of sm_80 has half the float64 tensor cores that these times assume
 OTHER_REGISTERS = 64  # that a thread needs besides its accumulators and fragments
 
 
@@ -107,6 +108,8 @@ def schedule(problem: Problem, config: SlicedConfig, chip: Chip) -> Schedule:
     else:
         product, stride = DOUBLE_PRODUCT * parts * (1 + (problem.b.dtype.kind == "c")), 8 * slices
         element = parts * (DOUBLE_ELEMENT if problem.a.dtype in DOUBLES else SINGLE_ELEMENT)
+        if chip.capability < (9, 0) and problem.accumulator in SINGLES:
+            product *= AGAINST_PIECES
     copying = a.copying(tile_m) + b.copying(tile_n)
     each = soft_max(OVERLAP, area * product, (tile_m * across + tile_n * down) * element, copying)
     part, whole = (tile_n, problem.n) if by_rows else (tile_m, problem.m)

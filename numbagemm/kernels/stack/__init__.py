@@ -10,7 +10,7 @@ from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
 from ...collective.requirements import specialist_refusal, summed_as
 from ...core.chip import Chip
 from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max
-from ...core.dtypes import FLOAT32, FLOAT64
+from ...core.dtypes import FLOAT32
 from ...core.launch import Launch
 from ...core.problem import Operand, Problem
 from ...core.tracing import as_int32, least, most, pinned
@@ -30,7 +30,6 @@ MOST_BYTES = 36_000  # of one product's matrices, which with their padding must 
 FEWEST_MATRICES, FEWEST_ROWS = 8, 512
 SHORTEST_RUN = 32  # matrices along the last axis of the batch, which a block does not cross
 LONGEST_VECTOR = 32  # of a product with a vector. Attention's grow at each call, and `gemv` takes any.
-ROOMY = 2**15  # bytes of a float64 product, past which `sliced` is faster, as an SM holds too few of these blocks
 WHOLE_TILE = 32  # a side of `sliced`'s
 REGISTERS = 64  # of a thread
 LAUNCH, BLOCK, INSTRUCTION, IDLE_MEMORY = 1700, 40, 0.16, 1.06  # nanoseconds on an H100, and a factor on the bytes'
@@ -122,8 +121,6 @@ def _competes(problem: Problem, chip: Chip) -> bool:
         dense = a.row_stride == k and out.row_stride == n
         return bool(dense and (n > 1 or k <= LONGEST_VECTOR))
     if problem.batch_count < enough or problem.batch[-1] < least(SHORTEST_RUN, enough):
-        return False
-    if chip.capability in FAST_CHIPS and problem.a.dtype == FLOAT64 and sum(_sizes(problem, chip).bytes(m)) > ROOMY:
         return False
     side = TENSOR_ROWS if problem.in_halves else WHOLE_TILE if chip.capability in FAST_CHIPS else 0
     if side and m % side == n % side == 0 and k >= side and are_aligned(problem):
