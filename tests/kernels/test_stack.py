@@ -246,6 +246,14 @@ def test_whatever_it_takes_fits_static_shared_memory():
     assert stack.MOST_BYTES < max(sizes) <= 48 * 1024 - 32
 
 
+@pytest.mark.parametrize("dtype", [BF16, F32], ids=str)
+def test_a_tall_product_leaves_room_for_its_b(dtype):
+    for n, size in itertools.product((32, 61, 64), range(12_000, 20_000, 500)):
+        a, b = np.empty((999, k := size // dtype.itemsize // n), dtype), np.empty((k, n), dtype)
+        x = pinned(problem_of(a, b), stack.Config()).launch.program.program
+        assert (sum(x.sizes) + x.out.size) * dtype.itemsize <= 1.25 * stack.MOST_BYTES
+
+
 def test_it_refuses_large_matrices():
     with pytest.raises(ValueError, match="bytes for each product, or tall times small"):
         ng.matmul(*arrays((128, 128, 128), F64, stacks=((2,), (2,))), **HOW)

@@ -21,11 +21,10 @@ from ...tensors.strided import strided
 from ..auxiliary.pdl import with_pdl
 from ..fp64 import FAST_CHIPS
 from .kernel import Stack, StackParams
-from .layout import TENSOR_ROWS, THREADS, Layout, Sizes, layout_of
+from .layout import MOST_BYTES, TENSOR_ROWS, THREADS, Layout, Sizes, layout_of
 from .patches import MultiplyAdds, Side, TensorCores
 from .staging import Staged
 
-MOST_BYTES = 36_000  # of one product's matrices, which with their padding must fit 48 KiB of static shared memory
 # Each size is a kernel to compile, which less work would not repay: matrices for each SM, and rows of a tall one.
 FEWEST_MATRICES, FEWEST_ROWS = 8, 512
 SHORTEST_RUN = 32  # matrices along the last axis of the batch, which a block does not cross

@@ -9,6 +9,7 @@ from ...core.dtypes import DType
 from ...tiles.kinds import VECTOR_BYTES
 
 THREADS = 128
+MOST_BYTES = 36_000  # of one product's matrices, which with their padding must fit 48 KiB of static shared memory
 BLOCK_BYTES = 16000  # that a block aims for. The many blocks of an SM overlap one another's phases.
 THREAD_BYTES = 200  # the most for each thread, past which shared memory would leave an SM too few threads
 ACC_BYTES = 96  # of a thread
@@ -39,10 +40,7 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def layout_of(sizes: Sizes) -> Layout:
-    a, b, out = sizes.bytes(TENSOR_ROWS)
-    m = sizes.m or TENSOR_ROWS * max(
-        1, max(BLOCK_BYTES, 2 * b) // (a + out) if b < BLOCK_BYTES else BLOCK_BYTES // (a + out)
-    )
+    m = sizes.m or _tall_rows(sizes)
     each, on_tensor_cores = sum(sizes.bytes(m)), sizes.in_halves and min(m, max(sizes.n, sizes.k)) > TENSOR_COLS
     patch, work = _warp_patch(sizes, m) if on_tensor_cores else _thread_patch(sizes, m)
     busy = -(-m // patch[0]) * -(-sizes.n // patch[1]) * (32 if on_tensor_cores else 1)  # threads, for each product
@@ -53,6 +51,12 @@ def layout_of(sizes: Sizes) -> Layout:
         aligned = max(VECTOR_BYTES // math.gcd(VECTOR_BYTES, size) for size in sizes.bytes(m))
         count = count - count % aligned or count + count % 2 * (aligned == 8 and each <= BLOCK_BYTES)
     return Layout(patch, on_tensor_cores, count if sizes.m else m, work * -(-count * busy // 32))
+
+
+def _tall_rows(sizes: Sizes) -> int:
+    """Each block loads all of `b`, so its rows should outweigh that, as far as there is room."""
+    a, b, out = sizes.bytes(TENSOR_ROWS)
+    return TENSOR_ROWS * max(1, min(max(BLOCK_BYTES, 2 * b), MOST_BYTES - b) // (a + out))
 
 
 def _thread_patch(sizes: Sizes, m: int) -> tuple[tuple[int, int], float]:
