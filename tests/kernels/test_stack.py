@@ -64,7 +64,8 @@ def program_for(*given):
 
 def stacked(shape, types, layout="nnn"):
     """With full blocks, and then one that has a single product."""
-    count = program_for(*arrays(shape, types, layout, ((3,), (3,)))).count * (301 if GPU else 2) + 1
+    each = program_for(*arrays(shape, types, layout, ((3,), (3,)))).count
+    count = each * (301 if GPU else min(2, 4095 // each)) + 1  # the emulator takes 4096 products
     return arrays(shape, types, layout, ((count,), (count,)))
 
 
