@@ -42,9 +42,9 @@ def functions(job: Job, launches: Sequence[Launch], device: Device) -> list[Func
     """The code of a job's launches, whose sizes are traced. Whatever shapes that code is pinned."""
     plain = []
     for launch in launches:
-        program, resident, shared_bytes = pinned((launch.program, launch.resident, launch.shared_bytes))
+        program, resident = pinned((launch.program, launch.resident))
         compiler.identity(launch)  # which guards the order of each Array
-        plain.append(sampled(replace(launch, program=program, resident=resident, shared_bytes=shared_bytes)))
+        plain.append(sampled(replace(launch, program=program, resident=resident)))
     _compile(job, plain, device)
     return list(map(device.function, plain))
 

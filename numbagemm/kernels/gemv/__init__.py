@@ -17,11 +17,11 @@ from ...epilogue.direct_store import ElementStore
 from ...tensors.arithmetic import Arithmetic
 from ...tensors.order import Order, are_aligned
 from ...tensors.strided import strided
-from ..auxiliary.pdl import with_pdl
-from .kernel import THREADS, Gemv, GemvParams
+from .kernel import THREADS, Axis, Gemv, GemvParams
 
 MOST_VECTORS = 8
 ROWS, ACC_BYTES, IN_FLIGHT_BYTES = 4, 64, 96  # the most in a thread
+WORD = 4  # bytes of a line that a thread takes at its turn
 WITH_TMA = ((9, 0), (10, 0), (10, 3))
 RESIDENT = 4  # blocks on an SM, with one vector
 STEPS = 8  # of a thread along a long K, if more threads could share it
@@ -118,12 +118,12 @@ class Config:
         problem = x.problem
         a, b, store = problem.a, problem.b.transposed, ElementStore.of(problem)
         arithmetic = Arithmetic.of(a, b, summed_as(problem))
-        program = Gemv(x.rows, x.cols, x.depth, arithmetic, bool(problem.k_parts > 1), store)
+        rows, depth = (Axis(count, min(count, max(WORD // a.dtype.itemsize, 1))) for count in (x.rows, x.depth))
+        program = Gemv(rows, x.cols, depth, arithmetic, bool(problem.k_parts > 1), store, chip.has_clusters)
         arrays, batch = map(strided, (a, b, problem.out)), tuple(map(as_int32, problem.batch))
         sizes = map(as_int32, (problem.m, problem.n, problem.k, x.tiles, x.sets, x.down, x.along, x.k_major))
         params = GemvParams._make((*arrays, batch, *sizes, store.epilogue.arguments(problem)))
-        launch = Launch(program, (params,), x.blocks, resident=x.resident)
-        return with_pdl(launch) if chip.has_clusters else launch
+        return Launch(program, (params,), x.blocks, pdl=program.pdl, resident=x.resident)
 
 
 def _refusal(problem: Problem, chip: Chip) -> str | None:

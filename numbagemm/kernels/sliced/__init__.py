@@ -15,25 +15,21 @@ from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tracing import least, most
 from ...tensors.order import are_aligned, orders
-from ...tiles.kinds import VECTOR_BYTES
 from ..fp64 import FAST_CHIPS
 from .builder import build, parameters
 from .config import SlicedConfig
-from .cost import acc_bytes, resident, schedule
+from .cost import in_registers, resident, schedule, shared_bytes
 
 
 class Config(SlicedConfig):
     tag = "Config"
 
     def misfit(self, problem: Problem, chip: Chip) -> str | None:
-        (down, across, slices), size = self.warps, problem.a.dtype.itemsize
+        down, across, slices = self.warps
         rows, cols, depth = (16, 16, 16) if problem.in_halves else (8 if problem.is_complex else 16, 8, 8)
         if self.tile_m % (rows * down) or self.tile_n % (cols * across) or self.tile_k % (depth * slices):
             return f"cannot multiply {problem.a.dtype}; give each warp a multiple of {rows} x {cols} x {depth}"
-        sides, realigning = (self.tile_m, self.tile_n), VECTOR_BYTES * problem.in_halves  # for each line
-        stages = self.stages * sum(side * self.tile_k * size + realigning * max(side, self.tile_k) for side in sides)
-        gathered = slices * (self.tile_m + 8) * (self.tile_n + 8) * acc_bytes(problem)
-        if max(stages, gathered) > chip.shared_bytes:
+        if shared_bytes(problem, self, self.stages) > chip.shared_bytes:
             return f"needs more than the {chip.shared_bytes} bytes of shared memory of {chip.arch}; use a smaller one"
         if self.split > 1 and not chip.has_clusters:
             return f"needs clusters, which {chip.arch} lacks; leave out split"
@@ -58,8 +54,8 @@ class Config(SlicedConfig):
         # A short K leaves stages unused, and more blocks fit on an SM without them.
         slices = -(-problem.k // (program.slice_depth * split * problem.k_parts))
         stages = least(-(-slices * program.slice_depth // self.tile_k), self.stages)
-        shared_bytes = most(stages * program.stage_bytes, program.gather.size)
-        return Launch(program, (params,), params.tiling.cluster_tiles * split, split, shared_bytes, program.pdl)
+        blocks, shared = params.tiling.cluster_tiles * split, most(stages * program.stage_bytes, program.gather.size)
+        return Launch(program, (params,), blocks, split, shared, program.pdl, in_registers(problem, self))
 
 
 def _oriented(problem: Problem) -> Problem:

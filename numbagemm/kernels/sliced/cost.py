@@ -30,7 +30,8 @@ READ_RUN, WRITTEN_RUN = 24.6, 17.2  # the bytes that each part of a line costs b
 BRIEF = 4200  # of a grid's work, below which the next grid gains by starting early, though it then spreads less evenly
 SHALLOWEST_SHARE = 32  # of K
 AGAINST_PIECES = 2  # by NVIDIA's peak rates, an SM of sm_80 has half the float64 tensor cores that these times assume
-OTHER_REGISTERS = 64  # that a thread needs besides its accumulators and fragments
+OTHER_REGISTERS, REALIGNING = 52, 72  # that a thread needs besides its accumulators and fragments; and in 16 bits
+MOST_RESIDENT = 5  # blocks on an SM. With more, the smallest Configs spill.
 
 
 class Lines(NamedTuple):
@@ -80,14 +81,27 @@ def acc_bytes(problem: Problem) -> int:
     return 4 if problem.in_halves else 16 if problem.is_complex else 8
 
 
-def resident(problem: Problem, config: SlicedConfig, chip: Chip, stages: int) -> int:
-    """About how many blocks fit on an SM, if they use so many stages."""
-    (down, across, slices), size = config.warps, acc_bytes(problem)
-    stage = config.tile_k * (config.tile_m * problem.a.dtype.itemsize + config.tile_n * problem.b.dtype.itemsize)
-    shared = most(stages * stage, slices * config.tile_m * (config.tile_n + 8) * size)
+def in_registers(problem: Problem, config: SlicedConfig) -> int:
+    """The blocks for which an SM has registers. The compiler is held to it, as one more register may cost a block."""
+    (down, across, _), size = config.warps, acc_bytes(problem)
     rows, cols = config.tile_m // down, config.tile_n // across
-    registers = OTHER_REGISTERS + rows * cols * size * (1 + problem.is_complex) // 128 + (rows + cols) * size // 16
-    return most(least(chip.shared_bytes // (shared + 1024), 2**16 // (registers * config.threads)), 1)
+    registers = rows * cols * size * (1 + problem.is_complex) // 128 + (rows + cols) * size // 16
+    registers += REALIGNING if problem.in_halves else OTHER_REGISTERS
+    return min(max(2**16 // (registers * config.threads), 1), MOST_RESIDENT)
+
+
+def shared_bytes(problem: Problem, config: SlicedConfig, stages: int) -> int:
+    """The most that a block needs, whatever the orders and alignments, if it uses so many stages."""
+    sides, realigning = (config.tile_m, config.tile_n), VECTOR_BYTES * problem.in_halves  # for each line
+    stage = sum(x * config.tile_k * problem.a.dtype.itemsize + realigning * max(x, config.tile_k) for x in sides)
+    gathered = config.warps[2] * (config.tile_m * config.tile_n + 8 * max(sides)) * acc_bytes(problem)
+    return most(stages * stage, gathered)
+
+
+def resident(problem: Problem, config: SlicedConfig, chip: Chip, stages: int) -> int:
+    """The blocks that fit on an SM, each of which has a KiB of shared memory more than it asks for."""
+    in_shared = (chip.shared_bytes + 1024) // (shared_bytes(problem, config, stages) + 1024)
+    return most(least(in_shared, in_registers(problem, config)), 1)
 
 
 def schedule(problem: Problem, config: SlicedConfig, chip: Chip) -> Schedule:
