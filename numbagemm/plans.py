@@ -176,7 +176,7 @@ class _PlannedCall(MatmulCall):
 
 def _suits(job: MatmulJob, chip: Chip) -> bool:
     """A specialist with no general Config may serve a product that is not its kind, but slowly."""
-    if not (kernel := KERNELS[str(job.kernel)]).configs and not competes(kernel, job.problem, chip):
+    if not (kernel := KERNELS[str(job.kernel)]).suits_any_size and not competes(kernel, job.problem, chip):
         return False
     with contextlib.suppress(ValueError):
         job.offers(chip)  # which raises if the kernel cannot serve

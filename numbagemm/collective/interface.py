@@ -77,3 +77,7 @@ class Kernel(NamedTuple):
     # Of a specialist: whether it competes for this product with the first of the other kernels that serves.
     competes: Callable[[Problem, Chip], bool] | None = None
     on_trial: bool = False  # whether it has never met its hardware, so that a default must pass `numbagemm check`
+
+    @property
+    def suits_any_size(self) -> bool:
+        return bool(self.configs)

@@ -10,12 +10,16 @@ from ..core.problem import BATCH_AXES, Fold, Operand, Problem
 
 
 def fold(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
-    """A batch stays as it is if the large product would have too many rows to count in 32 bits."""
-    whole = folded(problem)
-    return problem if whole.fold and size_refusal(whole) else whole, ()
+    return folded(problem), ()
 
 
 def folded(problem: Problem) -> Problem:
+    """A batch stays as it is if the large product would have too many rows to count in 32 bits."""
+    whole = as_one_product(problem)
+    return problem if whole.fold and size_refusal(whole) else whole
+
+
+def as_one_product(problem: Problem) -> Problem:
     """The problem with the last axis of its batch folded into its rows, or else into its columns; or else as it is."""
     if problem.groups or problem.symmetric or problem.batch[-1] < 2:
         return problem

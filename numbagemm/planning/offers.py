@@ -13,7 +13,7 @@ from ..lowering.conversion import with_one_type
 from ..lowering.folding import folded
 from ..lowering.passes import lower, prepared
 from . import limits
-from .ranking import candidates, refusal, small_batch_config
+from .ranking import as_offered, candidates, refusal, small_batch_config
 from .shortlist import Shortlist, Sizes, Weight, anchor_of, weight_of
 from .stored import restored, workload
 
@@ -96,10 +96,10 @@ def _default(problem: Problem, chip: Chip) -> Offers:
     """
     offered = with_one_type(problem)
     specialists = list(_specialists(problem, chip))
-    covered = any(KERNELS[offer.kernel].configs for offer in specialists)
+    general = [KERNELS[offer.kernel].suits_any_size for offer in specialists]
     reasons: dict[str, str] = {}  # each said once, by the first kernel to give it
     offers: list[Offer] = []
-    for kernel in _in_order(offered, chip, any(not KERNELS[offer.kernel].configs for offer in specialists)):
+    for kernel in _in_order(offered, chip, not all(general)):
         if why := refusal(kernel, problem, chip):
             reasons.setdefault(why, _cannot(kernel, why))
             continue
@@ -122,7 +122,7 @@ def _default(problem: Problem, chip: Chip) -> Offers:
             offers.append(offer._replace(configs=tuple(copies)))
             if limits.has_no_rival(problem) or not (offered.is_wide or all(copies.values())):
                 break
-        if covered:
+        if any(general):
             break
     return Offers((*offers, *specialists), tuple(reasons.values()))
 
@@ -137,7 +137,7 @@ def _specialists(problem: Problem, chip: Chip) -> Iterator[Offer]:
 
 def competes(kernel: Kernel, problem: Problem, chip: Chip) -> bool:
     """Whether the kernel is a specialist in such products."""
-    whole = folded(with_one_type(problem))
+    whole = as_offered(problem)
     return bool(kernel.competes and kernel.competes(whole, chip) and not kernel.refusal(whole, chip))
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..collective.interface import Config, Kernel
-from ..collective.requirements import size_refusal
 from ..core.chip import Chip
 from ..core.cost import nanoseconds
 from ..core.problem import Problem
@@ -23,11 +22,14 @@ class Option(NamedTuple):
     nanoseconds: float
 
 
+def as_offered(problem: Problem) -> Problem:
+    """The problem as a Kernel's functions take it."""
+    return folded(with_one_type(problem))
+
+
 def refusal(kernel: Kernel, problem: Problem, chip: Chip) -> str | None:
     """Why the kernel cannot serve the problem, whichever passes come first."""
-    offered = with_one_type(problem)
-    whole = folded(offered)
-    return kernel.refusal(offered if whole.fold and size_refusal(whole) else whole, chip)
+    return kernel.refusal(as_offered(problem), chip)
 
 
 def small_batch_config(kernel: Kernel, problem: Problem, chip: Chip) -> Config | None:

@@ -11,12 +11,11 @@ from ..core.problem import Problem
 from ..kernels.auxiliary.pairs import paired
 from ..kernels.registry import KERNELS
 from ..lowering.conversion import with_one_type
-from ..lowering.folding import folded
 from ..lowering.gemm import Gemm
 from ..lowering.panels import within_bound
 from ..lowering.passes import lower
 from .offers import Offer, offers_for
-from .ranking import Option, candidates, estimate, ranked, small_batch_config, with_rounded_rows
+from .ranking import Option, as_offered, candidates, estimate, ranked, small_batch_config, with_rounded_rows
 from .shortlist import MOST_KERNELS, shortlist
 
 WORTH_TIMING = 1.5  # times the best estimate
@@ -89,7 +88,7 @@ def _choice(problem: Problem, chip: Chip, kernel: str, config: Config, reasons: 
     launches = [step.launch(chip) for step in steps]
     gemm, launch = [(step, launch) for step, launch in zip(steps, launches, strict=True) if type(step) is Gemm][-1]
     if gemm.problem.fold:
-        reasons[-1] = f"the stack folds into {folded(with_one_type(problem))}; {reasons[-1]}"
+        reasons[-1] = f"the stack folds into {as_offered(problem)}; {reasons[-1]}"
     if panels:
         reasons.append(f"it runs in {panels}, which share a workspace of {room(workspaces) / 2**30:.2f} GiB")
     return Choice(
@@ -118,7 +117,7 @@ class MatmulJob(NamedTuple):
 
     def variants(self, chip: Chip) -> dict[Any, "MatmulJob"]:
         """The chosen Config, and those that are worth timing against it, of its own kernel or of one that competes."""
-        chosen, whole = self.choice(chip), folded(with_one_type(self.problem))
+        chosen, whole = self.choice(chip), as_offered(self.problem)
         variants = {chosen.config: MatmulJob(self.problem, chosen.kernel, chosen.config)}
         for offer in self.offers(chip):
             if own := offer.kernel == chosen.kernel:

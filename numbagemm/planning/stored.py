@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.chip import PlainConfig, Workload
 from ..core.problem import Operand, Problem
-from ..lowering.folding import folded
+from ..lowering.folding import as_one_product
 
 
 def plain(config: Any) -> PlainConfig:
@@ -21,7 +21,7 @@ def restored(forms: Iterable[Any], config: PlainConfig) -> Any:
 
 def workload(problem: Problem) -> Workload | None:
     """The key of the problem in stored tuning, or None if it is unlike any product that `numbagemm tune` times."""
-    problem = folded(problem)
+    problem = as_one_product(problem)
     a, b, out, m, n, k = problem.a, problem.b, problem.out, problem.m, problem.n, problem.k
     layout = _order(a, m, k) + _order(b, k, n)
     if problem.groups or problem.blocked or problem.symmetric or len(layout) < 2 or _order(out, m, n) != "N":
