@@ -12,23 +12,24 @@ from ...core.chip import Chip
 from ...core.cost import BYTE, OVERLAP, Estimate, limit, soft_max
 from ...core.launch import Launch
 from ...core.problem import Problem
-from ...core.tracing import as_int32, bit_ceil, bit_floor, cached, least, most, pinned
+from ...core.tracing import as_int32, bit_ceil, bit_floor, cached, least, most, pinned, where
 from ...epilogue.direct_store import ElementStore
 from ...tensors.arithmetic import Arithmetic
 from ...tensors.order import Order, are_aligned
 from ...tensors.strided import strided
-from .kernel import THREADS, Axis, Gemv, GemvParams
+from .kernel import THREADS, Gemv, GemvParams
 
 MOST_VECTORS = 8
-ROWS, ACC_BYTES, IN_FLIGHT_BYTES = 4, 64, 96  # the most in a thread
-WORD = 4  # bytes of a line that a thread takes at its turn
+ROWS, ACC_BYTES, IN_FLIGHT_BYTES, LONGEST_RUN = 4, 64, 96, 4  # the most in a thread
 WITH_TMA = ((9, 0), (10, 0), (10, 3))
 RESIDENT = 4  # blocks on an SM, with one vector
 STEPS = 8  # of a thread along a long K, if more threads could share it
-# Nanoseconds, fitted on an H100.
-LAUNCH, STEP_LATENCY, BLOCK_LATENCY = 1500, 700, 900
-LOAD, MULTIPLY_ADD, BLOCK = 20, 1.1, 330  # of an SM, for those of each thread of a block
-IDLE_MEMORY = 1.06  # a factor on the time of the bytes
+ALL_THREADS = 2**17  # about as many as a large GPU holds. Few rows are shared among so many.
+FEW_ELEMENTS = 2**24  # of a matrix, below which half a warp spans its contiguous rows, so that there are more blocks
+# Nanoseconds, fitted on an H200.
+LAUNCH, STEP_LATENCY, BLOCK_LATENCY = 1900, 550, 190
+LOAD, LINE, MULTIPLY_ADD, BLOCK = 7.7, 2.1, 3.4, 540  # of an SM, for those of each thread of a block
+IDLE_MEMORY = 1.09  # a factor on the time of the bytes
 
 
 class Layout(NamedTuple):
@@ -43,8 +44,9 @@ class Layout(NamedTuple):
 
     @property
     def resident(self) -> int:
-        """More vectors take more registers."""
-        return RESIDENT - (self.cols > 1) - (self.cols * summed_as(self.problem).itemsize > ACC_BYTES)
+        """More vectors take more registers. A dot product measures faster with as few blocks."""
+        fewer = self.cols > 1 or self.rows == 1
+        return RESIDENT - fewer - (self.cols * summed_as(self.problem).itemsize > ACC_BYTES)
 
     @property
     def down(self) -> int:
@@ -77,7 +79,11 @@ def _layout(problem: Problem) -> Layout:
         bit_ceil(-(-k // depth)),
         bit_ceil(-(-m // rows)),
     )
-    along = most(32, bit_floor(k // (STEPS * depth))) if k_major else THREADS // 32
+    all_rows = m * (problem.batch_count // problem.k_parts)
+    if k_major:
+        along = most(32, bit_floor(most(k // (STEPS * depth), ALL_THREADS * rows // all_rows)))
+    else:
+        along = where(all_rows * k < FEW_ELEMENTS, THREADS // 16, THREADS // 32)
     along = least(most(least(along, most_along), THREADS // most_down), THREADS)
     return Layout(problem, rows, cols, depth, along, k_major)
 
@@ -108,7 +114,10 @@ class Config:
         x, number = _layout(problem), summed_as(problem)
         steps, blocks = -(-problem.k // (problem.k_parts * x.along * x.depth)), -(-x.blocks // chip.sm_count)
         products = x.rows * x.cols * number.itemsize / 4 * (2 if number.kind == "c" else 1)
-        working = blocks * (BLOCK + steps * x.depth * (LOAD * (x.rows + x.cols) + MULTIPLY_ADD * products))
+        b = x.problem.b
+        lines = least(abs(b.row_stride) * b.dtype.itemsize / 4, 32) * x.k_major  # that a warp's load of a vector spans
+        each = LOAD * (x.rows + x.cols) + LINE * lines * x.cols + MULTIPLY_ADD * products
+        working = blocks * (BLOCK + steps * x.depth * each)
         waiting, memory = -(-blocks // x.resident) * (BLOCK_LATENCY + steps * STEP_LATENCY), problem.moved_bytes * BYTE
         time = soft_max(OVERLAP, most(working, waiting), IDLE_MEMORY * memory)
         return Estimate(LAUNCH + time, lambda: (limit(LAUNCH, memory, time), f"{x.blocks} block(s)"))
@@ -118,8 +127,8 @@ class Config:
         problem = x.problem
         a, b, store = problem.a, problem.b.transposed, ElementStore.of(problem)
         arithmetic = Arithmetic.of(a, b, summed_as(problem))
-        rows, depth = (Axis(count, min(count, max(WORD // a.dtype.itemsize, 1))) for count in (x.rows, x.depth))
-        program = Gemv(rows, x.cols, depth, arithmetic, bool(problem.k_parts > 1), store, chip.has_clusters)
+        run = min(x.depth, 2 * x.rows, LONGEST_RUN) if a.dtype.itemsize <= 2 else 1
+        program = Gemv(x.rows, x.cols, x.depth, run, arithmetic, bool(problem.k_parts > 1), store, chip.has_clusters)
         arrays, batch = map(strided, (a, b, problem.out)), tuple(map(as_int32, problem.batch))
         sizes = map(as_int32, (problem.m, problem.n, problem.k, x.tiles, x.sets, x.down, x.along, x.k_major))
         params = GemvParams._make((*arrays, batch, *sizes, store.epilogue.arguments(problem)))

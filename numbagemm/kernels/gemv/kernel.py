@@ -34,33 +34,15 @@ class GemvParams(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Axis:
-    """How the threads of a block take the rows, or the K of a step: in turn, `count` each.
-
-    On the contiguous axis, each takes `run` neighbours at its turn. Though it loads them one by one, a warp's first
-    load then asks L2 for a whole line, which L2 serves as fast as half of one.
-    """
-
-    count: int
-    run: int
-
-    @device
-    def first(self, thread: int, contiguous: int) -> int:
-        return int32(thread * self.run if contiguous else thread)
-
-    @device
-    def offset(self, i: int, threads: int, contiguous: int) -> int:
-        """From a thread's first place to its `i`-th."""
-        return int32(i // self.run * self.run * threads + i % self.run * (1 if contiguous else threads))
-
-
-@dataclass(frozen=True)
 class Gemv:
-    """A thread sums some rows by `cols` vectors over its share of K. The block then adds the shares as a tree."""
+    """A thread sums `rows` rows by `cols` vectors over its share of K. The block then adds the shares as a tree."""
 
-    rows: Axis
+    rows: int
     cols: int
-    depth: Axis  # the elements of each row that a thread has in flight
+    depth: int  # the elements of each row that a thread has in flight
+    # How many of those are neighbours, if K is contiguous. They are loaded one by one, but a warp's first load then
+    # asks L2 for whole lines.
+    run: int
     arithmetic: Arithmetic
     splits_k: bool  # whether the first axis of the batch counts parts of K
     store: ElementStore
@@ -75,7 +57,7 @@ class Gemv:
 
     @property
     def count(self) -> int:
-        return self.rows.count * self.cols
+        return self.rows * self.cols
 
     @device
     def main(self, params: GemvParams) -> None:
@@ -87,10 +69,10 @@ class Gemv:
         batch, thread = batch_coordinates(matrix, params.batch), int32(cuda.threadIdx.x)
         slow, fast = divide(thread, params.along if params.k_major else params.down)
         row, share = (slow, fast) if params.k_major else (fast, slow)
-        row = int32(tile * self.rows.count * params.down + self.rows.first(row, not params.k_major))
+        row = int32(tile * self.rows * params.down + row)
 
         acc = registers(self.count, self.number.type)
-        self.multiply(acc, params, batch, row, col, self.depth.first(share, params.k_major))
+        self.multiply(acc, params, batch, row, col, int32(share * self.run) if params.k_major else share)
         half, apart = int32(params.along >> 1), int32(1) if params.k_major else params.down
         while half:
             if half <= share < 2 * half:
@@ -105,10 +87,6 @@ class Gemv:
             self.write(acc, params, batch, row, col)
 
     @device
-    def row(self, params: GemvParams, first: int, i: int) -> int:
-        return int32(first + self.rows.offset(i, params.down, not params.k_major))
-
-    @device
     def multiply(self, acc: Any, params: GemvParams, batch: Any, row: int, col: int, own: int) -> None:
         """Rows and vectors past the edge repeat the last one, so that only the last step along K needs tests."""
         k, left, a, b = own, params.k, params.a, params.b
@@ -117,32 +95,32 @@ class Gemv:
             k, left = int32(first * K_UNIT + own), min(int32(count * K_UNIT), int32(left - first * K_UNIT))
         starts = matrix_start(a, batch) + k * a.col_stride, matrix_start(b, batch) + k * b.col_stride
         rows = tuple(
-            starts[0] + min(self.row(params, row, i), int32(params.m - 1)) * a.row_stride
-            for i in unroll(self.rows.count)
+            starts[0] + min(int32(row + i * params.down), int32(params.m - 1)) * a.row_stride for i in unroll(self.rows)
         )
         cols = tuple(starts[1] + min(int32(col + j), int32(params.n - 1)) * b.row_stride for j in unroll(self.cols))
         for i in range(self.count):
             acc[i] = 0
         if self.pdl:
             clusters.grid_dependency_wait()
-        depth = int32(self.depth.count * params.along)
+        depth = int32(self.depth * params.along)
         while left >= depth:
             self.step(acc, params, rows, cols, depth, True)
-            rows = tuple(rows[i] + depth * a.col_stride for i in unroll(self.rows.count))
+            rows = tuple(rows[i] + depth * a.col_stride for i in unroll(self.rows))
             cols, left = tuple(cols[j] + depth * b.col_stride for j in unroll(self.cols)), int32(left - depth)
         if own < left:
             self.step(acc, params, rows, cols, int32(left - own), False)
 
     @device
     def step(self, acc: Any, params: GemvParams, rows: Any, cols: Any, left: int, whole: bool) -> None:
-        ks = tuple(self.depth.offset(i, params.along, params.k_major) for i in unroll(self.depth.count))
+        near = int32(1) if params.k_major else params.along
+        ks = tuple(int32((i - i % self.run) * params.along + i % self.run * near) for i in unroll(self.depth))
         loaded = tuple(
-            self.load(params.a, params.b, rows, cols, ks[i], whole or ks[i] < left) for i in unroll(self.depth.count)
+            self.load(params.a, params.b, rows, cols, ks[i], whole or ks[i] < left) for i in unroll(self.depth)
         )
         sums = registers(self.count, self.number.type)  # made apart, which keeps float32's error low
         for i in range(self.count):
             sums[i] = 0
-        for i in unroll(self.depth.count):
+        for i in unroll(self.depth):
             self.add_products(sums, loaded[i])
         for i in range(self.count):
             acc[i] += sums[i]
@@ -151,8 +129,7 @@ class Gemv:
     def load(self, a: Strided, b: Strided, rows: Any, cols: Any, k: int, inside: bool) -> Any:
         a_at, b_at = k * a.col_stride, k * b.col_stride
         left = tuple(
-            a.data[rows[i] + a_at] if inside else self.arithmetic.a.codec.storage.type(0)
-            for i in unroll(self.rows.count)
+            a.data[rows[i] + a_at] if inside else self.arithmetic.a.codec.storage.type(0) for i in unroll(self.rows)
         )
         return left, tuple(
             b.data[cols[j] + b_at] if inside else self.arithmetic.b.codec.storage.type(0) for j in unroll(self.cols)
@@ -160,7 +137,7 @@ class Gemv:
 
     @device
     def add_products(self, sums: Any, loaded: Any) -> None:
-        left = tuple(self.arithmetic.a.value(loaded[0][i]) for i in unroll(self.rows.count))
+        left = tuple(self.arithmetic.a.value(loaded[0][i]) for i in unroll(self.rows))
         right = tuple(self.arithmetic.b.value(loaded[1][j]) for j in unroll(self.cols))
         for i in unroll(self.count):
             sums[i] = self.arithmetic.multiply_add(left[i // self.cols], right[i % self.cols], sums[i])
@@ -170,7 +147,7 @@ class Gemv:
         state, out = registers(self.store.epilogue.state_words, uint32), params.out
         self.store.epilogue.start(params.epilogue, state)
         for i in range(self.count):  # registers take no run-time index, so the accumulators rotate instead
-            row, col = self.row(params, top, i // self.cols), int32(left + i % self.cols)
+            row, col = int32(top + i // self.cols * params.down), int32(left + i % self.cols)
             if row < params.m and col < params.n:
                 at = matrix_start(out, batch) + row * out.row_stride + col * out.col_stride
                 out.data[at] = self.store.encoded(acc[0], batch, row, col, True, params.epilogue, state)
