@@ -10,7 +10,7 @@ from typing import ClassVar
 from ...collective.interface import Kernel
 from ...collective.mma_sync.config import with_repacking
 from ...collective.mma_sync.frame import Frame
-from ...collective.mma_sync.matrix import Matrix
+from ...collective.mma_sync.matrix import Matrix, unaligned_operands
 from ...collective.mma_sync.stages import Staged
 from ...collective.requirements import size_refusal, tiling_refusal
 from ...core.chip import Chip
@@ -22,7 +22,9 @@ from .kernel import SLICE, Doubles
 
 FAST_CHIPS = ((8, 0), (9, 0))
 SHORT_K = 512
-UNALIGNED_STORES = 2.7  # a factor on the time of a result that is stored one element at a time, on an H100
+# Fitted on an H200, for TileRates. The smallest tile waits for L2, and so pays twice for its lines.
+LINE, UNALIGNED_LINE = 8.5, 5.7  # and more for each operand that is loaded one element at a time
+UNALIGNED_STORES = 3.1  # a factor on the time of a result that is stored so
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Pipelined(Staged):
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         filling = (self.stages - 2) * self.tile_k  # a deep pipeline is filled even past the end of K
         stores = 1 if Matrix.of(problem.out, *problem.out_shape).aligned else UNALIGNED_STORES
-        rates = TileRates(282, 12, max(32, self.tile_m // 2, filling), latency=9.5, memory=1.12, stores=stores)
+        line = (LINE + UNALIGNED_LINE * unaligned_operands(problem)) * (2 if self.tile_m < 64 else 1)
+        rates = TileRates(277, line, max(28, 0.43 * self.tile_m, filling), latency=9.5, memory=1.25, stores=stores)
         return tile_estimate(problem, self.tile_m, self.tile_n, chip.sm_count, rates)
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:

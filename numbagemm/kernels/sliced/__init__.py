@@ -1,7 +1,8 @@
 """`kernel="sliced"`, for small, narrow and unaligned products with no copy: its Configs, and what it serves.
 
 `kernel.py` is the mainloop, `loads.py` has its copies, `cores.py` its products and `gather.py` its stores.
-`builder.py` puts a kernel together, and `cost.py` estimates its time. `fallback.py` lends it to float32's pieces.
+`builder.py` puts a kernel together, `occupancy.py` places its blocks, and `cost.py` estimates its time. `fallback.py`
+lends it to float32's pieces.
 """
 
 from collections.abc import Sequence
@@ -13,12 +14,17 @@ from ...core.cost import Estimate
 from ...core.dtypes import DOUBLES, FLOAT32, SINGLES
 from ...core.launch import Launch
 from ...core.problem import Problem
-from ...core.tracing import least, most
+from ...core.tracing import least, most, where
 from ...tensors.order import are_aligned, orders
 from ..fp64 import FAST_CHIPS
 from .builder import build, parameters
 from .config import SlicedConfig
-from .cost import in_registers, resident, schedule, shared_bytes
+from .cost import schedule
+from .occupancy import crowding, in_registers, resident, shared_bytes
+
+# The nanoseconds of a grid below which it gains by letting the next one start early, and by leaving room for that one.
+BRIEF, VERY_BRIEF = 12_000, 5000
+SHORT_K = 32
 
 
 class Config(SlicedConfig):
@@ -41,25 +47,29 @@ class Config(SlicedConfig):
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         problem = _oriented(problem)
-        slots = chip.sm_count * resident(problem, self, chip, self.stages)
-        return Grid(problem.tiles(self.tile_m, self.tile_n), (slots,), one_order=not problem.is_complex)
+        slots = tuple(chip.sm_count * min(blocks, resident(problem, self, chip, self.stages)) for blocks in (1, 2, 3))
+        return Grid(problem.tiles(self.tile_m, self.tile_n), slots, one_order=not problem.is_complex)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         return schedule(_oriented(problem), self, chip).estimate
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         problem = _oriented(problem)
-        program, (split, early, _) = build(problem, self, chip.has_clusters), schedule(problem, self, chip)
-        params = parameters(program, problem, chip, split, early)
+        program = build(problem, self, chip.has_clusters)
+        split, each, (time, _) = schedule(problem, self, chip)
+        params = parameters(program, problem, chip, split, time < BRIEF)
         # A short K leaves stages unused, and more blocks fit on an SM without them.
         slices = -(-problem.k // (program.slice_depth * split * problem.k_parts))
         stages = least(-(-slices * program.slice_depth // self.tile_k), self.stages)
         blocks, shared = params.tiling.cluster_tiles * split, most(stages * program.stage_bytes, program.gather.size)
+        if program.pdl:  # the blocks would else crowd onto the SMs that the grid before leaves first
+            shares = (time < VERY_BRIEF) & (2 * each <= resident(problem, self, chip, stages))
+            shared = most(shared, crowding(where(shares, 2 * each, each), chip))
         return Launch(program, (params,), blocks, split, shared, program.pdl, in_registers(problem, self))
 
 
 def _oriented(problem: Problem) -> Problem:
-    """Tiles are never wider than tall, so the longer side gives the rows. But a lone complex operand must be `a`."""
+    """Narrow tiles are tall, so the longer side gives the rows. But a lone complex operand must be `a`."""
     if (problem.a.dtype.kind == "c") != (problem.b.dtype.kind == "c"):
         return problem if problem.is_complex else problem.transposed
     return problem.transposed if problem.n > problem.m else problem
@@ -69,14 +79,15 @@ HALF_CONFIGS = (
     Config(128, 128, 64, (2, 4, 1), 4),
     Config(128, 64, 64, (4, 2, 1), 3),
     Config(128, 32, 32, (4, 1, 1), 4),
+    Config(64, 64, 32, (2, 2, 1), 4),
     Config(64, 32, 64, (4, 1, 2), 4),
     Config(64, 16, 128, (4, 1, 2), 3),
 )
 REAL_CONFIGS = (
     Config(128, 64, 16, (4, 2, 1), 4),
-    Config(128, 48, 16, (4, 2, 1), 4),
     Config(64, 64, 16, (2, 2, 1), 3),
-    Config(64, 48, 32, (2, 2, 2), 4),
+    Config(64, 48, 16, (2, 2, 1), 4),
+    Config(64, 32, 32, (2, 2, 1), 3),
     Config(64, 24, 32, (4, 1, 2), 4),
     Config(64, 16, 32, (4, 1, 2), 4),
     Config(32, 32, 32, (2, 2, 1), 4),
@@ -84,10 +95,10 @@ REAL_CONFIGS = (
     Config(16, 16, 64, (1, 1, 4), 4),
 )
 SINGLE_CONFIGS = (
-    Config(64, 64, 32, (2, 2, 1), 3),
     Config(64, 64, 16, (2, 2, 1), 3),
+    Config(64, 48, 16, (2, 2, 1), 4),
     Config(64, 48, 32, (2, 2, 2), 4),
-    Config(64, 32, 64, (2, 1, 4), 4),
+    Config(64, 32, 32, (2, 1, 2), 3),
     Config(64, 24, 32, (4, 1, 2), 4),
     Config(64, 16, 64, (4, 1, 2), 4),
     Config(32, 32, 32, (2, 2, 1), 4),
@@ -96,12 +107,17 @@ SINGLE_CONFIGS = (
 )
 COMPLEX_CONFIGS = (
     Config(64, 64, 16, (4, 2, 1), 4),
-    Config(64, 48, 16, (4, 2, 1), 4),
+    Config(64, 32, 16, (4, 2, 1), 3),
     Config(64, 16, 16, (4, 1, 2), 4),
+    Config(48, 48, 16, (2, 2, 1), 3),
     Config(32, 32, 16, (2, 2, 1), 3),
+    Config(32, 16, 32, (2, 1, 2), 3),
     Config(32, 8, 32, (1, 1, 4), 4),
     Config(16, 16, 32, (1, 1, 4), 4),
 )
+# With a short K, these take the place of the Configs whose stages are deeper than that.
+SHORT_HALF_CONFIGS = (Config(64, 128, 16, (2, 2, 1), 2), Config(64, 64, 16, (2, 2, 1), 2))
+SHORT_REAL_CONFIGS = (Config(64, 64, 8, (2, 2, 1), 2),)
 
 
 def _refusal(problem: Problem, chip: Chip) -> str | None:
@@ -125,7 +141,11 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
 def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     if problem.is_complex:
         return COMPLEX_CONFIGS
-    return HALF_CONFIGS if problem.in_halves else SINGLE_CONFIGS if problem.a.dtype == FLOAT32 else REAL_CONFIGS
+    configs = HALF_CONFIGS if problem.in_halves else SINGLE_CONFIGS if problem.a.dtype == FLOAT32 else REAL_CONFIGS
+    if problem.k > SHORT_K:
+        return configs
+    short = SHORT_HALF_CONFIGS if problem.in_halves else SHORT_REAL_CONFIGS
+    return *short, *(config for config in configs if config.tile_k <= SHORT_K)
 
 
 def _competes(problem: Problem, chip: Chip) -> bool:

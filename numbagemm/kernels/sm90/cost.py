@@ -25,8 +25,10 @@ MULTICAST_STEP, SHARING_STEP, PROMOTION = 25, 7, 23  # more for each step, in a 
 TILE, CHUNK = 467, 35  # besides its steps, and for each chunk of its store
 LAUNCH, FIRST_SUM = 1450, 0.0195  # and for each accumulator of a tile, to fill the pipeline and empty it
 EXCHANGE, SENT_SUM = 868, 0.115  # of cluster split-K, and for each accumulator that a block sends
-COPIED_OUT, COMPLEX_OUT = 0.16, 0.4  # for each accumulator of pieces that TMA cannot store, which no mainloop hides
-PIECES_LAUNCH = 3500  # more for pieces: to read their flags, and to wait for three stages
+# The next three are fitted on an H200.
+PIECES_OUT = 0.16  # for each accumulator of pieces, whose store no mainloop hides
+COPIED_OUT = 0.15  # for each that TMA cannot store. Other than with pieces, a long mainloop hides that.
+PIECES_LAUNCH = 520  # more for pieces: to read their flags, and to wait for three stages
 # Factors on a row. It is cheaper if the next block takes it too, by multicast or by asking at the same time.
 MULTICAST, BESIDE, SOMETIMES_BESIDE, UNSHARED = 0.42, 0.57, 0.63, 1.06
 OFF_LINE, OFF_SECTOR, OFF_SECTOR_IN_CLUSTER = 1.44, 2.67, 1.94
@@ -108,8 +110,9 @@ def estimate(problem: Problem, config: HopperConfig, sm_count: int) -> Estimate:
     area, row_bytes = config.tile_m * config.tile_n, config.tile_n * problem.out.dtype.itemsize
     memory = BYTE * (sizes.read + sizes.written * (1 if config.multicasts else WRITTEN_ALONE))
     ends = TILE + CHUNK * row_bytes / widest_swizzle(row_bytes) * config.tile_m / 128
+    copying = 0 if problem.complex_as_real or suits_tma(problem) else area * COPIED_OUT
     if problem.pieces:
-        ends += area * (COMPLEX_OUT if problem.complex_as_real else 0 if suits_tma(problem) else COPIED_OUT)
+        ends, copying = ends + copying + area * PIECES_OUT, 0
 
     def wave(tiles: int, sharing: bool) -> float:
         blocks = sharers if sharing else 1
@@ -117,7 +120,7 @@ def estimate(problem: Problem, config: HopperConfig, sm_count: int) -> Estimate:
         step = _step(problem, config, _fetched(sizes.a, sizes.b, config, sharing), busy)
         step += SHARING_STEP * (blocks < sharers)
         waiting = memory * tiles / (whole + shared) * (1 + IDLE_SMS * (1 - busy))
-        return soft_max(OVERLAP, sizes.steps / blocks * step + ends, waiting)
+        return soft_max(OVERLAP, most(sizes.steps * step, copying) / blocks + ends, waiting)
 
     last = whole % slots
     waves = (whole // slots, slots, False), (last > 0, last, False), (shared > 0, shared, True)

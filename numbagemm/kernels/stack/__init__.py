@@ -30,8 +30,10 @@ FEWEST_MATRICES, FEWEST_ROWS = 8, 512
 SHORTEST_RUN = 32  # matrices along the last axis of the batch, which a block does not cross
 LONGEST_VECTOR = 32  # of a product with a vector. Attention's grow at each call, and `gemv` takes any.
 WHOLE_TILE = 32  # a side of `sliced`'s
-REGISTERS = 64  # of a thread
-LAUNCH, BLOCK, INSTRUCTION, IDLE_MEMORY = 1700, 40, 0.16, 1.06  # nanoseconds on an H100, and a factor on the bytes'
+RESIDENT = 8  # blocks on an SM, which leaves a thread 64 registers
+# Nanoseconds, fitted on an H200: of the launch; and of a block on a full SM, with those for each byte and instruction.
+LAUNCH, BLOCK, STAGED_BYTE, ODD_BYTE = 1700, 420, 0.19, 0.67
+INSTRUCTION, GATHERING = 0.79, 1.26  # the second is one around tensor cores
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,11 @@ class Config:
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         blocks, memory = self.grid(problem, chip).blocks, problem.moved_bytes * BYTE
-        working = -(-blocks // chip.sm_count) * (BLOCK + INSTRUCTION * _laid_out(problem, chip)[1].instructions)
-        time = soft_max(OVERLAP, working, IDLE_MEMORY * memory)
+        layout = _laid_out(problem, chip)[1]
+        block = BLOCK + STAGED_BYTE * layout.size + ODD_BYTE * layout.odd
+        block += (GATHERING if layout.on_tensor_cores else INSTRUCTION) * layout.instructions
+        waves = most(-(-blocks // chip.sm_count) / min(RESIDENT, chip.shared_bytes // layout.size), 1)
+        time = soft_max(OVERLAP, waves * block, memory)
         return Estimate(LAUNCH + time, lambda: (limit(LAUNCH, memory, time), f"{blocks} block(s)"))
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
@@ -75,7 +80,7 @@ class Config:
         program, blocks = Stack(cores, *staged(out, m, n), layout.products, tall, store), _blocks(problem, layout)
         counts = tuple(map(as_int32, batch)), tuple(map(as_int32, blocks))
         params = StackParams(strided(a), strided(b), strided(out), *counts, store.epilogue.arguments(problem))
-        launch = Launch(program, (params,), math.prod(blocks), resident=2**16 // (REGISTERS * THREADS))
+        launch = Launch(program, (params,), math.prod(blocks), resident=RESIDENT)
         return with_pdl(launch) if chip.has_clusters else launch
 
 

@@ -36,6 +36,8 @@ class Layout(NamedTuple):
     on_tensor_cores: bool
     products: int  # in a block; or of a tall matrix, the rows
     instructions: float  # of warps, for a block's patches
+    size: int  # the bytes of a block's matrices
+    odd: int  # those of its operands that are too odd for cp.async, and are loaded one by one
 
 
 @functools.lru_cache(maxsize=256)
@@ -50,7 +52,8 @@ def layout_of(sizes: Sizes) -> Layout:
         count = max(1, min(rounds * THREADS // busy, int(1.6 * BLOCK_BYTES / each)))
         aligned = max(VECTOR_BYTES // math.gcd(VECTOR_BYTES, size) for size in sizes.bytes(m))
         count = count - count % aligned or count + count % 2 * (aligned == 8 and each <= BLOCK_BYTES)
-    return Layout(patch, on_tensor_cores, count if sizes.m else m, work * -(-count * busy // 32))
+    odd = sum(count * size for size in sizes.bytes(m)[:2] if count * size % 4)
+    return Layout(patch, on_tensor_cores, count if sizes.m else m, work * -(-count * busy // 32), count * each, odd)
 
 
 def _tall_rows(sizes: Sizes) -> int:

@@ -1,0 +1,67 @@
+"""How many blocks of the sliced kernel fit on an SM, and how many the busiest SM gets."""
+
+from ...core.chip import Chip
+from ...core.problem import Problem
+from ...core.tracing import least, most, where
+from ...tiles.kinds import VECTOR_BYTES
+from .config import SlicedConfig
+
+OTHER_REGISTERS, REALIGNING = 52, 72  # that a thread needs besides its accumulators and fragments; and in 16 bits
+MOST_RESIDENT = 5  # blocks on an SM. With more, the smallest Configs spill.
+RESERVED, GRANULE = 1024, 128  # the shared memory that a block has besides what it asks for, and its unit
+# A cluster of more than two must fit in one GPC. These are the GPCs, as counts and SMs, that explain an H200's
+# cuOccupancyMaxActiveClusters. They leave out 8 of its SMs. Other chips are taken to be in proportion.
+GPCS, ALL_SMS = ((2, 18), (5, 16), (1, 8)), 132
+IN_GPCS = sum(count * sms for count, sms in GPCS)
+
+
+def acc_bytes(problem: Problem) -> int:
+    return 4 if problem.in_halves else 16 if problem.is_complex else 8
+
+
+def in_registers(problem: Problem, config: SlicedConfig) -> int:
+    """The blocks for which an SM has registers. The compiler is held to it, as one more register may cost a block."""
+    (down, across, _), size = config.warps, acc_bytes(problem)
+    rows, cols = config.tile_m // down, config.tile_n // across
+    registers = rows * cols * size * (1 + problem.is_complex) // 128 + (rows + cols) * size // 16
+    registers += REALIGNING if problem.in_halves else OTHER_REGISTERS
+    return min(max(2**16 // (registers * config.threads), 1), MOST_RESIDENT)
+
+
+def shared_bytes(problem: Problem, config: SlicedConfig, stages: int) -> int:
+    """The most that a block needs, whatever the orders and alignments, if it uses so many stages."""
+    sides, realigning = (config.tile_m, config.tile_n), VECTOR_BYTES * problem.in_halves  # for each line
+    stage = sum(x * config.tile_k * problem.a.dtype.itemsize + realigning * max(x, config.tile_k) for x in sides)
+    gathered = config.warps[2] * (config.tile_m * config.tile_n + 8 * max(sides)) * acc_bytes(problem)
+    return most(stages * stage, gathered)
+
+
+def resident(problem: Problem, config: SlicedConfig, chip: Chip, stages: int) -> int:
+    in_shared = (chip.shared_bytes + RESERVED) // (shared_bytes(problem, config, stages) + RESERVED)
+    return most(least(in_shared, in_registers(problem, config)), 1)
+
+
+def crowding(blocks: int, chip: Chip) -> int:
+    """The least shared memory to ask for, with which an SM takes no more than so many blocks."""
+    return most((chip.shared_bytes + RESERVED) // (blocks + 1) - RESERVED + GRANULE, 0)
+
+
+def clusters(split: int, blocks: int, chip: Chip) -> int:
+    """The clusters of `split` blocks that run at once, with so many blocks on an SM."""
+    in_gpcs = sum([count * (sms * blocks // split) for count, sms in GPCS]) * chip.sm_count // ALL_SMS
+    return most(where(split > 2, in_gpcs, chip.sm_count * blocks // split), 1)
+
+
+def widest_split(tiles: int, blocks: int, limit: int, chip: Chip) -> int:
+    """The largest cluster, from 2 up to `limit`, with which all the tiles run at once with so many blocks on an SM."""
+    split = most(least(chip.sm_count * IN_GPCS // ALL_SMS * blocks // tiles, limit), 2)
+    return where(clusters(split, blocks, chip) < tiles, most(split - 1, 2), split)
+
+
+def busiest(tiles: int, split: int, resident: int, chip: Chip) -> int:
+    """The blocks that the busiest SM gets, if they are spread as evenly as the clusters let them."""
+    wave = clusters(split, resident, chip)
+    waves = (tiles - 1) // wave
+    last = tiles - waves * wave
+    blocks = -(-last * split // chip.sm_count)
+    return waves * resident + least(blocks + (clusters(split, blocks, chip) < last), resident)
