@@ -74,7 +74,7 @@ class TileRates(NamedTuple):
 
     multiply_adds: float  # by one tile's SMs in a nanosecond
     line: float  # what one element of a row of `a`, or of a column of `b`, costs to bring, in multiply-adds
-    ends: int  # filling the pipeline and storing the tile, as a length of K
+    ends: float  # filling the pipeline and storing the tile, as a length of K
     latency: float = 0  # the fewest nanoseconds for each element of K
     memory: float = 1  # a factor on the time of the bytes that are moved
     stores: float = 1  # and another on those of the result

@@ -17,10 +17,19 @@ from specialist_cases import (
     in_parts,
     named,
 )
-from support import BF16, C64, C128, E4M3, F16, F32, F64, GPU, I8, check, fenced, integers, some, workspaces
+from support import BF16, C64, C128, E4M3, F16, F32, F64, GPU, H100, I8, check, fenced, integers, some, workspaces
 
 import numbagemm as ng
-from numbagemm.kernels.sliced import COMPLEX_CONFIGS, HALF_CONFIGS, REAL_CONFIGS, SINGLE_CONFIGS, Config
+from numbagemm.kernels.sliced import (
+    COMPLEX_CONFIGS,
+    HALF_CONFIGS,
+    REAL_CONFIGS,
+    SHORT_HALF_CONFIGS,
+    SHORT_REAL_CONFIGS,
+    SINGLE_CONFIGS,
+    Config,
+    occupancy,
+)
 from numbagemm.lowering import chunks, split_k
 
 pytestmark = [pytest.mark.hopper, pytest.mark.usefixtures("device")]
@@ -28,8 +37,8 @@ pytestmark = [pytest.mark.hopper, pytest.mark.usefixtures("device")]
 SMALL = Config(32, 32, 32, (2, 1, 2), 3, split=1)  # which takes every type
 HOW = {"config": SMALL}
 FAMILIES = [
-    ([*HALF_CONFIGS, Config(48, 80, 16, (1, 1, 1), 2)], (BF16, F16)),
-    ([*REAL_CONFIGS, Config(48, 24, 8, (1, 1, 1), 2)], (F64, F32)),
+    ([*SHORT_HALF_CONFIGS, *HALF_CONFIGS, Config(48, 80, 16, (1, 1, 1), 2)], (BF16, F16)),
+    ([*SHORT_REAL_CONFIGS, *REAL_CONFIGS, Config(48, 24, 8, (1, 1, 1), 2)], (F64, F32)),
     (SINGLE_CONFIGS, (F32, F32)),
     ([*COMPLEX_CONFIGS, Config(24, 40, 16, (1, 1, 2), 2)], (C64, C128)),
 ]
@@ -104,6 +113,21 @@ def test_a_cluster_shares_k_even_if_some_blocks_get_no_k_and_no_rows(split, dtyp
         given, config = arrays(shape, dtype), replace(SMALL, split=split)
         assert choice_for(*given, config).launch.cluster == split
         check(*given, config=config)
+
+
+@pytest.mark.parametrize("blocks", range(1, occupancy.MOST_RESIDENT + 1))
+def test_padded_shared_memory_lets_just_so_many_blocks_onto_an_sm(blocks):
+    size = occupancy.crowding(blocks, H100)
+    taken = size + -size % occupancy.GRANULE + occupancy.RESERVED
+    assert (H100.shared_bytes + occupancy.RESERVED) // taken == blocks
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 3])
+def test_the_widest_split_keeps_every_tile_in_one_wave(blocks):
+    for tiles in range(1, H100.sm_count * blocks // 2 + 1):
+        split = occupancy.widest_split(tiles, blocks, 8, H100)
+        assert tiles * split <= H100.sm_count * blocks
+        assert occupancy.busiest(tiles, split, blocks, H100) <= blocks
 
 
 @pytest.mark.parametrize(("dtype", "layout"), some([(F64, "tnn"), (BF16, "ntn"), (C64, "ooS")], 0), ids=str)
