@@ -12,7 +12,7 @@ from ..core.chip import Chip
 from ..core.cost import Steps, nanoseconds
 from ..core.dtypes import INT32
 from ..core.problem import Problem
-from ..core.tracing import least, most
+from ..core.tracing import least, most, where
 from ..kernels.auxiliary.reduce import Reduction
 from .gemm import Gemm, into_workspace
 
@@ -29,10 +29,22 @@ def split_k(gemm: Gemm, needs: Needs, chip: Chip) -> Steps:
         rows, cols = problem.out_shape
         most_parts = least(most_parts, problem.input_bytes // most(rows * cols * problem.accumulator.itemsize, 1))
     counts = [least(slots // grid.blocks, most_parts) for slots in sorted(set(grid.slots)) if grid.blocks]
-    ways = [_in_parts(gemm, parts, needs) for parts in counts if parts > 1]
-    if needs.split_k == "if faster" or not ways:
-        ways.insert(0, (gemm,))
-    return ways[0] if len(ways) == 1 else min(ways, key=lambda steps: nanoseconds(steps, chip))
+    if not counts or counts[-1] < 2:
+        return (gemm,)
+    steps = _in_parts(gemm, _fastest(gemm, counts, needs, chip), needs)
+    stays_whole = needs.split_k == "if faster" and nanoseconds((gemm,), chip) <= nanoseconds(steps, chip)
+    return (gemm,) if stays_whole else steps
+
+
+def _fastest(gemm: Gemm, counts: list[int], needs: Needs, chip: Chip) -> int:
+    """Of some rising counts of parts, the best from 2 up. It takes no branch, so that one trace serves more sizes."""
+    *fewer, best = counts
+    shortest = nanoseconds(_in_parts(gemm, best, needs), chip) if fewer else 0
+    for count in reversed(fewer):
+        parts = where(count > 1, count, best)
+        time = nanoseconds(_in_parts(gemm, parts, needs), chip)
+        best, shortest = where(time <= shortest, parts, best), least(time, shortest)
+    return best
 
 
 def _in_parts(gemm: Gemm, parts: int, needs: Needs) -> Steps:
