@@ -155,6 +155,11 @@ def test_it_is_the_default_for_a_dot_product(dtype):
     assert choose(problem_of(vector, vector), H100).kernel == "gemv"
 
 
+def test_it_is_the_default_for_a_complex128_matrix_and_a_vector_on_either_side():
+    matrix, vector = np.empty((1500, 1500), C128), np.empty(1500, C128)
+    assert {choose(problem_of(*pair), H100).kernel for pair in [(matrix, vector), (vector, matrix)]} == {"gemv"}
+
+
 @pytest.mark.parametrize(
     ("shape", "dtype", "reason"), [((4, 1, 0), F32, "no axis of length 0"), ((4, 1, 4), "?", "two bool arrays")]
 )

@@ -29,7 +29,7 @@ FEW_ELEMENTS = 2**24  # of a matrix, below which half a warp spans its contiguou
 # Nanoseconds, fitted on an H200.
 LAUNCH, STEP_LATENCY, BLOCK_LATENCY = 1900, 550, 190
 LOAD, LINE, MULTIPLY_ADD, BLOCK = 7.7, 2.1, 3.4, 540  # of an SM, for those of each thread of a block
-IDLE_MEMORY = 1.09  # a factor on the time of the bytes
+IDLE_MEMORY = 1.03  # a factor on the time of the bytes
 
 
 class Layout(NamedTuple):

@@ -11,7 +11,7 @@ from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
 from ...collective.requirements import specialist_refusal
 from ...core.chip import Chip
 from ...core.cost import Estimate
-from ...core.dtypes import DOUBLES, FLOAT32, SINGLES
+from ...core.dtypes import COMPLEX128, DOUBLES, FLOAT32, SINGLES
 from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tracing import least, most, where
@@ -149,6 +149,8 @@ def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
 
 
 def _competes(problem: Problem, chip: Chip) -> bool:
+    if problem.a.dtype == COMPLEX128 and problem.batch_count == 1 and least(problem.m, problem.n) == 1:
+        return False  # gemv measures faster, though its estimate is longer
     return not (problem.in_halves and are_aligned(problem))
 
 
