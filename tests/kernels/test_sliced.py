@@ -17,7 +17,24 @@ from specialist_cases import (
     in_parts,
     named,
 )
-from support import BF16, C64, C128, E4M3, F16, F32, F64, GPU, H100, I8, check, fenced, integers, some, workspaces
+from support import (
+    BF16,
+    C64,
+    C128,
+    E4M3,
+    F16,
+    F32,
+    F64,
+    GPU,
+    H100,
+    I8,
+    assert_equal,
+    check,
+    fenced,
+    integers,
+    some,
+    workspaces,
+)
 
 import numbagemm as ng
 from numbagemm.kernels.sliced import (
@@ -113,6 +130,17 @@ def test_a_cluster_shares_k_even_if_some_blocks_get_no_k_and_no_rows(split, dtyp
         given, config = arrays(shape, dtype), replace(SMALL, split=split)
         assert choice_for(*given, config).launch.cluster == split
         check(*given, config=config)
+
+
+@pytest.mark.parametrize(
+    ("layout", "config"), some([("nt", SMALL), ("tn", SMALL), ("nn", HALF_CONFIGS[0])], 0, 1), ids=str
+)
+def test_no_copy_passes_the_end_of_an_allocation(layout, config):
+    """With a short side, several lines end in the last vector."""
+    for shape in (35, 33, 71), (3, 5, 3), (33, 3, 97), (65, 35, 3), (9, 7, 33):
+        a, b, _ = arrays(shape, F16, layout + "n", ((3,), ()))
+        result = ng.matmul(ng.to_device(a), ng.to_device(b), out_dtype=F32, config=config)
+        assert_equal(result, a.astype(F64) @ b.astype(F64))
 
 
 @pytest.mark.parametrize("blocks", range(1, occupancy.MOST_RESIDENT + 1))

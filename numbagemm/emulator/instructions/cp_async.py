@@ -19,14 +19,17 @@ class _Copies:
 
 
 def _fetched(threads: Threads, addresses: np.ndarray, lengths: np.ndarray, size: int) -> np.ndarray:
-    """The `size` bytes that each thread of the block copies. Only the first `lengths` are read, and the rest are 0."""
+    """The `size` bytes that each thread of the block copies, of which all but the first `lengths` are 0.
+
+    If any are read, all must be in bounds, as compute-sanitizer demands.
+    """
     if np.count_nonzero(excess := lengths > size):
         raise threads.fault(f"a copy of {size} bytes is told to read {lengths.max()}", int(np.argmax(excess)))
     require_aligned(threads, addresses, size)
     data = np.zeros((threads.block.size, size), np.uint8)
     for length in set(lengths.tolist()) - {0}:
         chosen = lengths == length
-        for part, region, offsets in places(threads.where(chosen) or threads, "global", addresses[chosen], length, 1):
+        for part, region, offsets in places(threads.where(chosen) or threads, "global", addresses[chosen], size, 1):
             data[part.at, :length] = region.read(part, offsets, length).view(np.uint8).reshape(-1, length)
     return data.view(f"V{size}")[:, 0]
 

@@ -5,15 +5,18 @@ from dataclasses import replace
 from ...collective.group_scheduler import scheduler_for
 from ...core.chip import Chip
 from ...core.problem import Operand, Problem
-from ...core.tracing import as_int32, where
+from ...core.tracing import as_int32, as_int64, where
 from ...epilogue.direct_store import ElementStore
 from ...tensors.order import Order
 from ...tensors.strided import strided
+from ...tiles.kinds import VECTOR_BYTES
 from .config import SlicedConfig
 from .cores import DoubleFragments, Fragments, HalfFragments, WarpProduct
 from .gather import Gather, GatherParams
 from .kernel import Sliced, SlicedParams
 from .loads import StagedTile
+
+NO_TAIL = 2**50  # past the end of any array
 
 
 def build(problem: Problem, config: SlicedConfig, on_hopper: bool) -> Sliced:
@@ -44,4 +47,14 @@ def parameters(program: Sliced, problem: Problem, chip: Chip, split: int, early:
     # The zeros that follow a K of 1 need an aligned source too, and Order has not looked at that stride.
     operands = problem.a, problem.b.transposed
     arrays = (strided(replace(x, col_stride=where(problem.k > 1, x.col_stride, 0))) for x in operands)
-    return SlicedParams._make((*arrays, *sizes, program.scheduler.tiling(problem, chip.sm_count), out))
+    tails = tuple(as_int64(_tail(problem, *each)) for each in zip(operands, (problem.m, problem.n), strict=True))
+    return SlicedParams._make((*arrays, tails, *sizes, program.scheduler.tiling(problem, chip.sm_count), out))
+
+
+def _tail(problem: Problem, x: Operand, rows: int) -> int:
+    """Only 16-bit lines are copied as the vectors that cover them, and their strides are never negative."""
+    if not problem.in_halves:
+        return NO_TAIL
+    axes = zip((*problem.batch, rows, problem.k), (*x.batch_strides, x.row_stride, x.col_stride), strict=True)
+    end = x.dtype.itemsize * (1 + sum([(size - 1) * stride for size, stride in axes]))
+    return where(end % VECTOR_BYTES > 0, end - end % VECTOR_BYTES, NO_TAIL)

@@ -19,6 +19,7 @@ from .loads import Cursor, StagedTile
 class SlicedParams(NamedTuple):
     a: Strided
     b: Strided  # with K along its rows
+    tails: tuple[int, int]  # the bytes of each that come before its tail
     k: int
     split: int  # the blocks of a cluster, which share the K of a tile
     early: int  # whether the grid is so brief that it should prefetch, and let the next one start at once
@@ -90,8 +91,8 @@ class Sliced:
         tile = self.scheduler.locate(params.tiling, handle, int32(0))
         start, length = self.k_range(params, tile, rank)
         thread = int32(cuda.threadIdx.x)
-        a = self.a.open(params.a, tile.batch, tile.row, tile.stop, start, thread)
-        b = self.b.open(params.b, tile.batch, tile.col, params.gather.n, start, thread)
+        a = self.a.open(params.a, tile.batch, tile.row, tile.stop, start, params.tails[0], thread)
+        b = self.b.open(params.b, tile.batch, tile.col, params.gather.n, start, params.tails[1], thread)
         if self.pdl:
             if params.early:
                 self.prefetch(params.tiling, tile, a, b, length)
@@ -182,6 +183,9 @@ class Sliced:
     def copy(self, stage: int, a: Cursor, b: Cursor, k: int, length: int, share: int, shares: int) -> None:
         self.a.copy(a, stage, k, int32(length - k), share, shares)
         self.b.copy(b, int32(stage + self.a.size), k, int32(length - k), shares - 1 - share, shares)
+        if share == shares - 1:
+            self.a.copy_near_tail(a, stage, k, int32(length - k))
+            self.b.copy_near_tail(b, int32(stage + self.a.size), k, int32(length - k))
 
     @device
     def wait_for(self, stage: int, a: Cursor, b: Cursor) -> None:

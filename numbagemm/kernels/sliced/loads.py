@@ -25,6 +25,7 @@ class Cursor(NamedTuple):
     place: int  # the bytes of the line that come before that unit
     skew: int  # the bytes by which its lines start after an aligned vector
     rows: int  # of the tile that lie inside the operand
+    tail: int  # the address of the vector in which the operand ends, if it does not fill it
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class StagedTile:
 
     A thread copies *units* as long as the lines' alignment. cp.async cannot copy 2 bytes, so a line that is aligned
     to no more is copied as the vectors that cover it, and then realigned. The last of them lands after the tile.
+    The operand's *tail* is loaded by elements, as compute-sanitizer takes a copy of part of a vector for all of it.
 
     Zeros follow the end of K. Rows past the operand's edge are not copied, as they reach no result that is stored.
     """
@@ -118,26 +120,41 @@ class StagedTile:
         return int32(line * self.pitch + (byte ^ turn))
 
     @device
-    def open(self, array: Strided, batch: Any, row: int, stop: int, k: int, thread: int) -> Cursor:
-        """A thread's Cursor for the tile at `row` and `k` of a matrix with `stop` rows."""
+    def open(self, array: Strided, batch: Any, row: int, stop: int, k: int, tail: int, thread: int) -> Cursor:
+        """A thread's Cursor for the tile at `row` and `k` of a matrix with `stop` rows. `tail` is an offset."""
         line, lane = divide(thread, int32(self.lanes))
         line_stride = (array.row_stride if self.k_major else array.col_stride) * self.itemsize
         step = 1 if self.unit > self.itemsize else array.col_stride if self.k_major else array.row_stride
         start = matrix_start(array, batch) + index(row) * array.row_stride + index(k) * array.col_stride
         part = lane * self.unit & (self.itemsize - 1) if self.unit < self.itemsize else 0  # of a complex number
         along = (lane * self.unit - part) * step + part
-        source = reinterpret(array.data, int64) + start * self.itemsize + line * line_stride + along
+        data = reinterpret(array.data, int64)
+        source = data + start * self.itemsize + line * line_stride + along
         skew = int32(source & (VECTOR_BYTES - 1) if self.realigns else 0)
         rows = min(int32(stop - row), int32(self.rows))
-        return Cursor(source - skew, line_stride, step, line, int32(lane * self.unit), skew, rows)
+        return Cursor(source - skew, line_stride, step, line, int32(lane * self.unit), skew, rows, data + tail)
 
     @device
-    def copy(self, cursor: Cursor, tile: int, k: int, k_left: int, share: int, shares: int) -> None:
-        """Start one of so many shares of the stage that begins `k` along K, from where `k_left` remain."""
+    def stage(self, cursor: Cursor, k: int, k_left: int) -> tuple[int, int, int]:
+        """For the stage that begins `k` along K, from where `k_left` remain: the address of this thread's first unit,
+        and the lines and the bytes of a line that exist from there on."""
         along = cursor.element_stride * self.itemsize if self.k_major else cursor.line_stride
         source, depth = cursor.source + index(k) * along, min(k_left, int32(self.depth))
         lines = int32((cursor.rows if self.k_major else depth) - cursor.line)
         length = int32((depth if self.k_major else cursor.rows) * self.itemsize + cursor.skew - cursor.place)
+        return source, lines, length
+
+    @device
+    def nears_tail(self, cursor: Cursor, source: int, lines: int) -> bool:
+        return source + int32(lines - 1) * cursor.line_stride + (self.pitch + VECTOR_BYTES) > cursor.tail
+
+    @device
+    def copy(self, cursor: Cursor, tile: int, k: int, k_left: int, share: int, shares: int) -> None:
+        """Start one of so many shares of a stage, unless it is left to `copy_near_tail`."""
+        source, lines, length = self.stage(cursor, k, k_left)
+        if self.realigns and not self.prefetches:  # noqa: SIM102  (it is folded)
+            if self.nears_tail(cursor, source, lines):
+                lines, length = (int32(0), length) if self.k_major else (lines, int32(0))
         for i in unroll(self.passes * self.spans):
             if i * shares // (self.passes * self.spans) == share:
                 line, place = i // self.spans * self.at_once, i % self.spans * self.span
@@ -150,6 +167,40 @@ class StagedTile:
                 for line in unroll(0, self.lines, self.at_once):
                     first = cursor.place == 0
                     self.copy_unit(cursor, target, line * VECTOR_BYTES, source, line, self.pitch, lines, length, first)
+
+    @device
+    def copy_near_tail(self, cursor: Cursor, tile: int, k: int, k_left: int) -> None:
+        """Few threads get this far, and only at the end of K, so it is one short loop."""
+        if not self.realigns:
+            return
+        source, lines, length = self.stage(cursor, k, k_left)
+        line, place = int32(0 if self.nears_tail(cursor, source, lines) else self.lines), int32(0)
+        while int32(cursor.line + line) < self.lines and cursor.place <= self.pitch:
+            target = int32(tile + self.vector(int32(cursor.line + line), int32(cursor.place + place)))
+            if source + line * cursor.line_stride + place == cursor.tail and line < lines:
+                self.load_elements(target, cursor.tail, int32(length - place))
+            else:
+                self.copy_unit(cursor, target, 0, source, line, place, lines, length, True)
+            place = int32(place + self.span)
+            if int32(cursor.place + place) > self.pitch:
+                line, place = int32(line + self.at_once), int32(0)
+
+    @device
+    def vector(self, line: int, byte: int) -> int:
+        """Where a vector that covers a line lands."""
+        return self.offset(line, byte) if byte < self.pitch else int32(self.lines * self.pitch + line * VECTOR_BYTES)
+
+    @device
+    def load_elements(self, target: int, source: int, length: int) -> None:
+        """Fill a vector with `length` bytes, and then zeros."""
+        zeros, element, byte = registers(4, uint32), registers(1, uint32), int32(0)
+        for i in unroll(4):
+            zeros[i] = 0
+        moves.store_shared(zeros, target, 0, "v4.b32")
+        while byte < length:
+            moves.load(element, source + byte, 1, "global", "u16")
+            moves.store_shared(element, int32(target + byte), 0, "u16")
+            byte = int32(byte + 2)
 
     @device
     def copy_unit(
