@@ -184,8 +184,8 @@ class Sliced:
         self.a.copy(a, stage, k, int32(length - k), share, shares)
         self.b.copy(b, int32(stage + self.a.size), k, int32(length - k), shares - 1 - share, shares)
         if share == shares - 1:
-            self.a.copy_near_tail(a, stage, k, int32(length - k))
-            self.b.copy_near_tail(b, int32(stage + self.a.size), k, int32(length - k))
+            self.a.load_tail(a, stage, k, int32(length - k))
+            self.b.load_tail(b, int32(stage + self.a.size), k, int32(length - k))
 
     @device
     def wait_for(self, stage: int, a: Cursor, b: Cursor) -> None:

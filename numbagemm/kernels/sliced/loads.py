@@ -145,16 +145,9 @@ class StagedTile:
         return source, lines, length
 
     @device
-    def nears_tail(self, cursor: Cursor, source: int, lines: int) -> bool:
-        return source + int32(lines - 1) * cursor.line_stride + (self.pitch + VECTOR_BYTES) > cursor.tail
-
-    @device
     def copy(self, cursor: Cursor, tile: int, k: int, k_left: int, share: int, shares: int) -> None:
-        """Start one of so many shares of a stage, unless it is left to `copy_near_tail`."""
+        """Start one of so many shares of a stage."""
         source, lines, length = self.stage(cursor, k, k_left)
-        if self.realigns and not self.prefetches:  # noqa: SIM102  (it is folded)
-            if self.nears_tail(cursor, source, lines):
-                lines, length = (int32(0), length) if self.k_major else (lines, int32(0))
         for i in unroll(self.passes * self.spans):
             if i * shares // (self.passes * self.spans) == share:
                 line, place = i // self.spans * self.at_once, i % self.spans * self.span
@@ -169,21 +162,18 @@ class StagedTile:
                     self.copy_unit(cursor, target, line * VECTOR_BYTES, source, line, self.pitch, lines, length, first)
 
     @device
-    def copy_near_tail(self, cursor: Cursor, tile: int, k: int, k_left: int) -> None:
-        """Few threads get this far, and only at the end of K, so it is one short loop."""
+    def load_tail(self, cursor: Cursor, tile: int, k: int, k_left: int) -> None:
+        """Load the vectors that `copy` left out. It waits for memory, so it comes after the stage's copies."""
         if not self.realigns:
             return
         source, lines, length = self.stage(cursor, k, k_left)
-        line, place = int32(0 if self.nears_tail(cursor, source, lines) else self.lines), int32(0)
-        while int32(cursor.line + line) < self.lines and cursor.place <= self.pitch:
-            target = int32(tile + self.vector(int32(cursor.line + line), int32(cursor.place + place)))
-            if source + line * cursor.line_stride + place == cursor.tail and line < lines:
+        line = int32((lines - 1) & -self.at_once)  # this thread's last
+        place = cursor.tail - source - line * cursor.line_stride
+        while line >= 0 and place <= self.pitch - cursor.place:  # short lines may share the tail
+            if 0 <= place < length and int32(place) & (self.span - 1) == 0:
+                target = int32(tile + self.vector(int32(cursor.line + line), int32(cursor.place + place)))
                 self.load_elements(target, cursor.tail, int32(length - place))
-            else:
-                self.copy_unit(cursor, target, 0, source, line, place, lines, length, True)
-            place = int32(place + self.span)
-            if int32(cursor.place + place) > self.pitch:
-                line, place = int32(line + self.at_once), int32(0)
+            line, place = int32(line - self.at_once), place + self.at_once * cursor.line_stride
 
     @device
     def vector(self, line: int, byte: int) -> int:
@@ -193,14 +183,18 @@ class StagedTile:
     @device
     def load_elements(self, target: int, source: int, length: int) -> None:
         """Fill a vector with `length` bytes, and then zeros."""
-        zeros, element, byte = registers(4, uint32), registers(1, uint32), int32(0)
+        words = registers(4, uint32)
+        halves = tuple(self.element(source + 2 * i, 2 * i < length) for i in unroll(VECTOR_BYTES // 2))
         for i in unroll(4):
-            zeros[i] = 0
-        moves.store_shared(zeros, target, 0, "v4.b32")
-        while byte < length:
-            moves.load(element, source + byte, 1, "global", "u16")
-            moves.store_shared(element, int32(target + byte), 0, "u16")
-            byte = int32(byte + 2)
+            words[i] = halves[2 * i] | halves[2 * i + 1] << 16
+        moves.store_shared(words, target, 0, "v4.b32")
+
+    @device
+    def element(self, source: int, wanted: bool) -> int:
+        word = registers(1, uint32)
+        word[0] = 0
+        moves.load(word, source, wanted, "global", "u16")
+        return word[0]
 
     @device
     def copy_unit(
@@ -226,6 +220,7 @@ class StagedTile:
             if wanted & read:
                 moves.prefetch(source)
         elif self.realigns:
+            wanted &= not read or source != cursor.tail
             cp_async.copy_part(target, offset, source, min(int32(length - place), VECTOR_BYTES) if read else 0, wanted)
         else:
             cp_async.copy_unit(target, offset, source, read, wanted, self.unit, self.cache)
