@@ -49,7 +49,8 @@ def main() -> None:
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         sys.exit("this benchmark needs a Hopper GPU")
 
-    results = {"title": "float32 run"} | harness.provenance(arguments.commit) | {"health": harness.health()}
+    title = "float32 run" if set(arguments.parts) & set(SUITES) else "accuracy run"
+    results = {"title": title} | harness.provenance(arguments.commit) | {"health": harness.health()}
     works = [work for suite in arguments.parts for work in WORKLOADS if work.suite == suite]
     calls = (ahead.call(work, **options) for work in works for options in variants(work).values())
     ahead.compile_all(itertools.chain(calls, accuracy.calls() if "accuracy" in arguments.parts else ()))
