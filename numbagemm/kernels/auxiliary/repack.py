@@ -21,6 +21,7 @@ from ...isa import conversions, moves
 from ...jit import device, float32, int32, int64, pointer, registers, reinterpret, uint32, unroll
 from ...tensors.codecs import Codec
 from ...tensors.indexing import batch_coordinates, divide
+from ...tensors.loads import LOAD_16, LOAD_32, Load
 from ...tensors.strided import Rows, Strided, matrix_start, strided
 from .pdl import with_pdl
 
@@ -107,8 +108,8 @@ class Narrow(Repack):
         return replace(source.transposed if self.transposes else source, dtype=INT8 if self.size == 1 else BFLOAT16)
 
     @property
-    def form(self) -> str:
-        return "b32" if self.by_words else f"u{8 * self.size}"
+    def loading(self) -> Load:
+        return Load("b32" if self.by_words else f"u{8 * self.size}")
 
     @device
     def gather(
@@ -145,11 +146,10 @@ class Narrow(Repack):
 
     @device
     def word(self, address: int, stride: int, length: int) -> int:
-        loaded, word = registers(1, uint32), uint32(0)
+        word = uint32(0)
         for i in unroll(1 if self.by_words else 4 // self.size):
-            loaded[0] = 0
-            moves.load(loaded, address + i * self.size * stride, i < length, "global", self.form)
-            word = uint32(word | uint32(loaded[0] << 8 * self.size * i))
+            loaded = self.loading.or_zero(address + i * self.size * stride, i < length)
+            word = uint32(word | uint32(loaded << 8 * self.size * i))
         return word
 
 
@@ -184,18 +184,8 @@ class Realign(Repack):
         skew = int32(address & 2)
         left = int32(min(params.k - 8 * place, 8) if row < params.rows else 0)
         end = int32(2 * left + skew if left > 0 else 0)
-        words = tuple(self.word(address - skew + 4 * i, 4 * i + 4 <= end) for i in unroll(4))
-        half = registers(1, uint32)
-        half[0] = 0
-        moves.load(half, address - skew + (end - 2), end & 2, "global", "u16")
-        return words, half[0], end, skew
-
-    @device
-    def word(self, address: int, wanted: bool) -> int:
-        word = registers(1, uint32)
-        word[0] = 0
-        moves.load(word, address, wanted, "global", "b32")
-        return word[0]
+        words = tuple(LOAD_32.or_zero(address - skew + 4 * i, 4 * i + 4 <= end) for i in unroll(4))
+        return words, LOAD_16.or_zero(address - skew + (end - 2), end & 2), end, skew
 
     @device
     def vector(self, words: Any, half: int, end: int, skew: int) -> Any:

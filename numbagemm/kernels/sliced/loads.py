@@ -9,6 +9,7 @@ from ...core.tracing import bit_ceil
 from ...isa import barriers, cp_async, moves
 from ...jit import device, int32, int64, registers, reinterpret, uint32, unroll
 from ...tensors.indexing import divide
+from ...tensors.loads import LOAD_16
 from ...tensors.strided import Strided, index, matrix_start
 from ...tiles.kinds import VECTOR_BYTES
 
@@ -184,17 +185,10 @@ class StagedTile:
     def load_elements(self, target: int, source: int, length: int) -> None:
         """Fill a vector with `length` bytes, and then zeros."""
         words = registers(4, uint32)
-        halves = tuple(self.element(source + 2 * i, 2 * i < length) for i in unroll(VECTOR_BYTES // 2))
+        halves = tuple(LOAD_16.or_zero(source + 2 * i, 2 * i < length) for i in unroll(VECTOR_BYTES // 2))
         for i in unroll(4):
             words[i] = halves[2 * i] | halves[2 * i + 1] << 16
         moves.store_shared(words, target, 0, "v4.b32")
-
-    @device
-    def element(self, source: int, wanted: bool) -> int:
-        word = registers(1, uint32)
-        word[0] = 0
-        moves.load(word, source, wanted, "global", "u16")
-        return word[0]
 
     @device
     def copy_unit(
