@@ -145,7 +145,7 @@ def test_no_copy_passes_the_end_of_an_allocation(layout, config):
 
 @pytest.mark.parametrize("blocks", range(1, occupancy.MOST_RESIDENT + 1))
 def test_padded_shared_memory_lets_just_so_many_blocks_onto_an_sm(blocks):
-    size = occupancy.crowding(blocks, H100)
+    size = occupancy.padded_bytes(blocks, H100)
     taken = size + -size % occupancy.GRANULE + occupancy.RESERVED
     assert (H100.shared_bytes + occupancy.RESERVED) // taken == blocks
 

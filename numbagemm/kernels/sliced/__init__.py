@@ -20,7 +20,7 @@ from ..fp64 import FAST_CHIPS
 from .builder import build, parameters
 from .config import SlicedConfig
 from .cost import schedule
-from .occupancy import crowding, in_registers, resident, shared_bytes
+from .occupancy import in_registers, padded_bytes, resident, shared_bytes
 
 # The nanoseconds of a grid below which it gains by letting the next one start early, and by leaving room for that one.
 BRIEF, VERY_BRIEF = 12_000, 5000
@@ -56,15 +56,15 @@ class Config(SlicedConfig):
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         problem = _oriented(problem)
         program = build(problem, self, chip.has_clusters)
-        split, each, (time, _) = schedule(problem, self, chip)
+        split, per_sm, (time, _) = schedule(problem, self, chip)
         params = parameters(program, problem, chip, split, time < BRIEF)
         # A short K leaves stages unused, and more blocks fit on an SM without them.
         slices = -(-problem.k // (program.slice_depth * split * problem.k_parts))
         stages = least(-(-slices * program.slice_depth // self.tile_k), self.stages)
         blocks, shared = params.tiling.cluster_tiles * split, most(stages * program.stage_bytes, program.gather.size)
         if program.pdl:  # the blocks would else crowd onto the SMs that the grid before leaves first
-            shares = (time < VERY_BRIEF) & (2 * each <= resident(problem, self, chip, stages))
-            shared = most(shared, crowding(where(shares, 2 * each, each), chip))
+            leaves_room = (time < VERY_BRIEF) & (2 * per_sm <= resident(problem, self, chip, stages))
+            shared = most(shared, padded_bytes(where(leaves_room, 2 * per_sm, per_sm), chip))
         return Launch(program, (params,), blocks, split, shared, program.pdl, in_registers(problem, self))
 
 

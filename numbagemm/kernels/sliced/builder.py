@@ -52,8 +52,8 @@ def parameters(program: Sliced, problem: Problem, chip: Chip, split: int, early:
 
 
 def _tail(problem: Problem, x: Operand, rows: int) -> int:
-    """Only 16-bit lines are copied as the vectors that cover them, and their strides are never negative."""
-    if not problem.in_halves:
+    """The byte offset of the vector in which the operand ends, if it does not fill that vector."""
+    if not problem.in_halves:  # only their lines are copied as covering vectors, and their strides are never negative
         return NO_TAIL
     axes = zip((*problem.batch, rows, problem.k), (*x.batch_strides, x.row_stride, x.col_stride), strict=True)
     end = x.dtype.itemsize * (1 + sum([(size - 1) * stride for size, stride in axes]))

@@ -41,7 +41,7 @@ def resident(problem: Problem, config: SlicedConfig, chip: Chip, stages: int) ->
     return most(least(in_shared, in_registers(problem, config)), 1)
 
 
-def crowding(blocks: int, chip: Chip) -> int:
+def padded_bytes(blocks: int, chip: Chip) -> int:
     """The least shared memory to ask for, with which an SM takes no more than so many blocks."""
     return most((chip.shared_bytes + RESERVED) // (blocks + 1) - RESERVED + GRANULE, 0)
 
