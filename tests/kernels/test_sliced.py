@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from specialist_cases import (
     arrays,
@@ -32,11 +33,14 @@ from support import (
     check,
     fenced,
     integers,
+    pinned,
+    problem_of,
     some,
     workspaces,
 )
 
 import numbagemm as ng
+from numbagemm.core.cost import nanoseconds
 from numbagemm.kernels.sliced import (
     COMPLEX_CONFIGS,
     HALF_CONFIGS,
@@ -48,6 +52,7 @@ from numbagemm.kernels.sliced import (
     occupancy,
 )
 from numbagemm.lowering import chunks, split_k
+from numbagemm.lowering.gemm import Gemm
 
 pytestmark = [pytest.mark.hopper, pytest.mark.usefixtures("device")]
 
@@ -148,6 +153,25 @@ def test_padded_shared_memory_lets_just_so_many_blocks_onto_an_sm(blocks):
     size = occupancy.padded_bytes(blocks, H100)
     taken = size + -size % occupancy.GRANULE + occupancy.RESERVED
     assert (H100.shared_bytes + occupancy.RESERVED) // taken == blocks
+
+
+def test_a_launch_with_a_block_for_each_sm_lets_no_third_onto_one():
+    launch = pinned(problem_of(*arrays((320, 320, 64), F32)), SMALL).launch
+    assert launch.pdl and launch.blocks <= H100.sm_count
+    assert 3 * (launch.shared_bytes + occupancy.RESERVED) > H100.shared_bytes + occupancy.RESERVED
+
+
+def test_a_split_into_a_workspace_takes_the_fastest_count_of_parts(monkeypatch):
+    problem, config = problem_of(np.empty((32, 300_000), F32), np.empty((300_000, 32), F32)), replace(SMALL, split=0)
+    estimates = {}
+
+    def noting(steps, chip):
+        return estimates.setdefault(steps[0].problem.k_parts, nanoseconds(steps, chip))
+
+    monkeypatch.setattr(split_k, "nanoseconds", noting)
+    steps = split_k.split_k(Gemm(problem, config), config.needs(problem, H100), H100)
+    assert steps[0].problem.k_parts == min(estimates, key=estimates.get)
+    assert len(estimates) > 2
 
 
 @pytest.mark.parametrize("blocks", [1, 2, 3])
