@@ -101,8 +101,8 @@ class ClusterSplitK:
         clusters.sync()
 
     @device
-    def reduce(self, acc: Any, shared: int, tiling: Tiling, cluster_tile: Any, warp: int) -> bool:
-        """Tells whether this warp now has the whole sum of its strip. If not, a peer has."""
+    def reduce(self, acc: Any, shared: int, tiling: Tiling, cluster_tile: Any, warp: int, width: int) -> bool:
+        """Tells whether this warp now has the whole sum of its strip of `width` columns. If not, a peer has."""
         whole, blocks = tiling.shares
         if cluster_tile < whole:
             return True
@@ -118,10 +118,11 @@ class ClusterSplitK:
             to = clusters.address_in(first + (rank - (rank > owner)) * self.strip_bytes, owner)
             landed = int32(clusters.address_in(landed, owner))
             for i in unroll(0, self.count, 4):
-                self.send(acc, i, to, landed)
+                if i // 8 * 16 < width:
+                    self.send(acc, i, to, landed)
             return False
         if lane == 0:
-            barriers.arrive_expect_tx(landed, (blocks - 1) * self.strip_bytes)
+            barriers.arrive_expect_tx(landed, (blocks - 1) * width * (WARP_BYTES // 2))
         clusters.acquire(landed, 0)
         # The shares are added in the order of K, so that a row's bits do not depend on which block owns it.
         start = int32(0)
@@ -172,5 +173,5 @@ class NoSplitK:
         pass
 
     @device
-    def reduce(self, acc: Any, shared: int, tiling: Tiling, cluster_tile: Any, warp: int) -> bool:
+    def reduce(self, acc: Any, shared: int, tiling: Tiling, cluster_tile: Any, warp: int, width: int) -> bool:
         return True

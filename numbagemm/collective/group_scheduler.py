@@ -28,7 +28,7 @@ class GroupScheduler(TileScheduler):
     def height(self) -> int:
         return self.tile_m * self.cluster_m
 
-    def tiling(self, problem: Problem, sm_count: int) -> Tiling:
+    def tiling(self, problem: Problem, sm_count: int, width: int = 0) -> Tiling:
         assert problem.offsets
         whole, groups = super().tiling(replace(problem, batch=(1, 1, 1)), sm_count), problem.batch_count
         rows = least(problem.m, problem.m // self.height + groups) if groups else 0
@@ -91,7 +91,7 @@ class KGroupScheduler(GroupScheduler):
 
     groups_k = True
 
-    def tiling(self, problem: Problem, sm_count: int) -> Tiling:
+    def tiling(self, problem: Problem, sm_count: int, width: int = 0) -> Tiling:
         assert problem.k_offsets
         whole = TileScheduler.tiling(self, problem, sm_count)
         return whole._replace(offsets=strided(problem.k_offsets), k=as_int32(problem.k))

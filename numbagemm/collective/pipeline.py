@@ -7,6 +7,7 @@ from numba import cuda
 
 from ..isa import barriers, clusters
 from ..jit import device, int32
+from ..tensors.indexing import divide
 
 BARRIER_BYTES = 8
 
@@ -16,6 +17,13 @@ class PipelineState(NamedTuple):
 
     stage: int
     phase: int
+
+
+@device
+def advanced(state: PipelineState, stages: int) -> PipelineState:
+    if state.stage == stages - 1:
+        return PipelineState(int32(0), int32(state.phase ^ 1))
+    return PipelineState(int32(state.stage + 1), state.phase)
 
 
 @dataclass(frozen=True)
@@ -36,11 +44,11 @@ class Ring:
 
     @device
     def full(self, shared: int, stage: int) -> int:
-        return int32(shared + self.barriers_at + stage * BARRIER_BYTES)
+        return int32(shared + self.barriers_at + 2 * stage * BARRIER_BYTES)
 
     @device
     def empty(self, shared: int, stage: int) -> int:
-        return int32(shared + self.barriers_at + (self.stages + stage) * BARRIER_BYTES)
+        return int32(shared + self.barriers_at + (2 * stage + 1) * BARRIER_BYTES)
 
     @device
     def init(self, shared: int) -> None:
@@ -53,9 +61,12 @@ class Ring:
 
     @device
     def advance(self, state: PipelineState) -> PipelineState:
-        if state.stage == self.stages - 1:
-            return PipelineState(int32(0), int32(state.phase ^ 1))
-        return PipelineState(int32(state.stage + 1), state.phase)
+        return advanced(state, int32(self.stages))
+
+    @device
+    def ahead(self, state: PipelineState, count: int) -> PipelineState:
+        laps, stage = divide(int32(state.stage + count), int32(self.stages))
+        return PipelineState(stage, int32(state.phase ^ laps & 1))
 
     @device
     def consumer_wait(self, shared: int, state: PipelineState) -> None:
@@ -124,9 +135,9 @@ class Pipeline(Ring):
         return state
 
     @device
-    def producer_tail(self, shared: int, state: PipelineState) -> None:
-        """The producer calls this last, so that its block outlives the releases that are sent to it."""
+    def producer_tail(self, shared: int, state: PipelineState, stages: int) -> None:
+        """The producer calls this last, so that its block outlives the releases that are sent to its `stages`."""
         if self.releases_lag:
-            for _ in range(self.stages):
+            for _ in range(stages):
                 self.wait_until_empty(shared, state)
-                state = self.advance(state)
+                state = advanced(state, stages)

@@ -23,9 +23,10 @@ class Tiling(NamedTuple):
     batch: tuple[int, ...]
     m: int
     offsets: Any = ()  # of groups
-    shares: Any = ()  # of cluster split-K
+    shares: Any = ()  # of cluster split-K, or of a hybrid launch
     k: Any = ()  # if the groups lie along it
     triangle: Any = ()  # its TriangleParams, if only that is computed
+    width: Any = ()  # of an elastic tile
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class TileScheduler:
     splits_k: bool = False  # workspace split-K: whether the first axis of the batch counts parts of K
     k_granule: int = 1  # a range of K is a multiple of so many steps
     triangle: Triangle | None = None  # of cluster tiles, if the others are left out
+    elastic: bool = False  # whether each launch sets the width of its tiles, up to `tile_n`
 
     reads_offsets: ClassVar[bool] = False
     groups_k: ClassVar[bool] = False  # whether a tile's K is that of its group
@@ -51,19 +53,22 @@ class TileScheduler:
     def cluster(self) -> int:
         return self.cluster_m * self.cluster_n
 
-    def cluster_tiles(self, problem: Problem) -> tuple[int, int]:
-        """How many cluster tiles cover one matrix, down and across."""
-        return -(-problem.m // (self.tile_m * self.cluster_m)), -(-problem.n // (self.tile_n * self.cluster_n))
-
-    def tiling(self, problem: Problem, sm_count: int) -> Tiling:
-        rows, cols = self.cluster_tiles(problem)
-        # A square wave would fetch least, but one a little wider than tall measures faster.
-        height = 0.75 * math.sqrt(sm_count * self.tile_m * self.tile_n)
+    def tiling(self, problem: Problem, sm_count: int, width: int = 0) -> Tiling:
+        """`width` is that of an elastic tile."""
+        width = width if self.elastic else self.tile_n
+        rows, cols = -(-problem.m // (self.tile_m * self.cluster_m)), -(-problem.n // (width * self.cluster_n))
+        # A square wave would fetch least, but one a little wider than tall measures faster, in small clusters.
+        height = (1 if self.cluster > 2 else 0.75) * math.sqrt(sm_count * self.tile_m * self.tile_n)
         raster_group = max(1, round(height / (self.tile_m * self.cluster_m)))
         triangle = self.triangle.parameters(problem.n, raster_group) if self.triangle else None
         cluster_tiles = problem.batch_count * (triangle.tiles if triangle else rows * cols)
         counts = as_int32(cluster_tiles), as_int32(rows), as_int32(cols), as_int32(least(rows, raster_group))
-        return Tiling(*counts, tuple(map(as_int32, problem.batch)), as_int32(problem.m), triangle=triangle or ())
+        tiling = Tiling(*counts, tuple(map(as_int32, problem.batch)), as_int32(problem.m), triangle=triangle or ())
+        return tiling._replace(width=as_int32(width)) if self.elastic else tiling
+
+    @device
+    def width(self, tiling: Tiling) -> int:
+        return tiling.width if self.elastic else int32(self.tile_n)
 
     @device
     def first(self, tiling: Tiling) -> Any:
@@ -136,7 +141,8 @@ class TileScheduler:
         else:
             row, col = self.place(tiling, rows, cluster_tile)
         across, down = divide(rank, int32(self.cluster_m))
-        return int32((row * self.cluster_m + down) * self.tile_m), int32((col * self.cluster_n + across) * self.tile_n)
+        row, col = row * self.cluster_m + down, col * self.cluster_n + across
+        return int32(row * self.tile_m), int32(col * self.width(tiling))
 
     @device
     def place(self, tiling: Tiling, rows: int, cluster_tile: int) -> tuple[int, int]:

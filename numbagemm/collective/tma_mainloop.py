@@ -17,7 +17,6 @@ from .requirements import tensor_core_refusal
 from .tile_scheduler import TileScheduler, Tiling
 from .tma_operands import Fetch, OperandParams, OperandTile
 
-PREFETCHED_BYTES = 128 * 1024  # of a block's first stages, which memory delivers in about the time of a launch
 OPERANDS = OperandNeeds(aligned=True, stores="tma", pdl=True)
 
 
@@ -37,7 +36,7 @@ class TmaParams(NamedTuple):
     block_scales: tuple[Any, Any]
     tiling: Tiling
     steps: int  # along K, a stage each; for groups along K, those of an average one
-    spacing: Any = ()  # the steps from one chunk of a store to the next, in a kernel that defers them
+    pace: Any = ()  # Hopper's
 
 
 @dataclass(frozen=True)
@@ -59,23 +58,27 @@ class TmaMainloop:
 
     @property
     def slabs(self) -> int:
-        return self.pipeline.stage_bytes // self.slab_bytes
+        return max(self.pipeline.stage_bytes // self.slab_bytes, 1)  # an elastic stage may be smaller
 
     @property
     def depth(self) -> int:
         return self.slabs * self.a.depth
 
-    def parameters(self, problem: Problem, chip: Chip) -> TmaParams:
-        tiling = self.scheduler.tiling(problem, chip.sm_count)
+    def parameters(self, problem: Problem, chip: Chip, width: int = 0) -> TmaParams:
+        """`width` is that of an elastic tile."""
+        tiling = self.scheduler.tiling(problem, chip.sm_count, width)
         a, b, batch, k = problem.a, problem.b.transposed, problem.batch, problem.k
         if problem.k_offsets:  # matrix `i` of this batch is the operand from `i` on, along K
             a, b, batch = *(replace(x, batch_strides=(0, 0, x.col_stride)) for x in (a, b)), (1, 1, k)
         few_cols = (tiling.cols <= 2) & (tiling.rows > 2)
         few_rows = (tiling.rows <= 2) & (tiling.cols > 2) | bool(problem.offsets)
-        sources = self.a.source(a, batch, problem.m, k, few_cols), self.b.source(b, batch, problem.n, k, few_rows)
+        sources = (
+            self.a.source(a, batch, problem.m, k, few_cols),
+            self.b.source(b, batch, problem.n, k, few_rows, width),
+        )
         steps = -(-problem.mean_k // self.depth)
         steps += -steps % self.scheduler.k_granule
-        store = self.store.parameters(problem)
+        store = self.store.parameters(problem, width)
         return TmaParams(*sources, store, block_scales(problem), tiling, as_int32(steps))
 
     @device
@@ -84,35 +87,33 @@ class TmaMainloop:
         return self.a.fetch(params.a, tile.row, rank), self.b.fetch(params.b, col, rank)
 
     @device
-    def prefetch(self, params: TmaParams, rank: int) -> None:
-        """Bring the first stages into L2, while the previous grid ends.
+    def prefetch(self, params: TmaParams, rank: int, count: int) -> None:
+        """Bring the first `count` steps into L2, while the previous grid ends.
 
         Requests for a line that is on its way are slow, so the tiles that need one take the steps in turn.
         """
         cluster_tile = self.scheduler.first(params.tiling)
         tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
         first, steps = self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)
-        stop = int32(first + min(steps, PREFETCHED_BYTES // self.pipeline.stage_bytes))
+        stop = int32(first + min(steps, count))
         down = divide(tile.row, int32(self.scheduler.tile_m * self.scheduler.cluster_m))[0]
-        across = divide(tile.col, int32(self.scheduler.tile_n * self.scheduler.cluster_n))[0]
+        across = divide(tile.col, int32(self.scheduler.width(params.tiling) * self.scheduler.cluster_n))[0]
         a, b = self.fetches(params, tile, rank)
         self.a.prefetch(a, tile.batch, rank, int32(first + across), stop, params.tiling.cols)
         self.b.prefetch(b, tile.batch, rank, int32(first + down), stop, params.tiling.rows)
 
     @device
-    def load_stage(
-        self, shared: int, stage: int, full: int, a: Fetch, b: Fetch, step: int, origin: Any, rank: int
-    ) -> None:
+    def load_stage(self, stage: int, full: int, a: Fetch, b: Fetch, step: int, origin: Any, rank: int) -> None:
         batch, start = origin
         for slab in unroll(self.slabs):
-            to = shared + stage * self.pipeline.stage_bytes + slab * self.slab_bytes
+            to = stage + slab * self.slab_bytes
             k = start + step * self.depth + slab * self.a.depth
             self.a.load(to, full, a, k, batch, rank)
             self.b.load(to + self.a.size, full, b, k, batch, rank)
 
 
-def launch(kernel: Any, problem: Problem, chip: Chip, persistent: bool) -> Launch:
-    params, cluster = kernel.parameters(problem, chip), kernel.scheduler.cluster
-    tiles = params.tiling.cluster_tiles
-    clusters = least(tiles, chip.sm_count // cluster) if persistent else tiles
+def launch(kernel: Any, params: TmaParams, slots: int, persistent: bool) -> Launch:
+    """`slots` are the blocks that run at once."""
+    cluster, tiles = kernel.scheduler.cluster, params.tiling.cluster_tiles
+    clusters = least(tiles, slots // cluster) if persistent else tiles
     return Launch(kernel, (params,), clusters * cluster, cluster, kernel.shared_bytes, pdl=True)

@@ -21,6 +21,8 @@ class OperandParams(NamedTuple):
     map: Any
     edge: Any  # a tensor map whose box has only the rows that are left at the end, or ()
     length: int  # the rows of `a`, or the columns of `b`
+    extent: Any = ()  # of an elastic tile
+    streams: Any = ()  # on Hopper, whether L2 should drop its lines first
 
 
 class Fetch(NamedTuple):
@@ -30,6 +32,8 @@ class Fetch(NamedTuple):
     start: int
     boxes: int
     landing: int  # the bytes that reach each block, from all the shares
+    offset: int  # of its share in a box
+    policy: int
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class OperandTile:
     itemsize: int
     k_major: bool
     sharers: int = 1
+    spacing: int = 1  # from the rank of one sharer to that of the next
+    elastic: bool = False  # whether a launch may use less than `extent`
     trimmed: bool = False
     cores: str = "wgmma"  # the tensor cores that read it
     paired: bool = False  # whether they read it with the other block's half, and so wait on one barrier for both
@@ -58,26 +64,33 @@ class OperandTile:
         k_major = not problem.k_offsets and is_k_major(operand, problem.batch, length, problem.k)
         return cls(extent, operand.dtype.itemsize, k_major, **how)
 
-    def source(self, operand: Operand, batch: tuple[int, ...], length: int, k: int, streams: bool) -> OperandParams:
-        """The operand's parameters.
+    def source(
+        self, operand: Operand, batch: tuple[int, ...], length: int, k: int, streams: bool, extent: int = 0
+    ) -> OperandParams:
+        """The operand's parameters, for tiles of this `extent` if they are elastic.
 
         One that few tiles read `streams` from memory, and is fetched two L2 lines at a time.
         """
+        sizes = as_int32(length), as_int32(extent) if self.elastic else ()
         if not self.k_major:
-            return OperandParams(
-                mapped(operand.transposed, batch, k, length, (self.piece, self.box_cols)), (), as_int32(length)
-            )
+            return OperandParams(mapped(operand.transposed, batch, k, length, (self.piece, self.box_cols)), (), *sizes)
+        piece = extent // self.sharers if self.elastic else self.piece
         fetch = L2_LINE * where(streams & (operand.row_stride * self.itemsize % L2_LINE == 0), 2, 1)
         whole, edge = (
             mapped(operand, batch, length, k, (rows, self.box_cols), fetch=fetch, tf32=operand.dtype == FLOAT32)
-            for rows in (self.piece, (length - 1) % self.piece + 1)
+            for rows in (piece, (length - 1) % piece + 1)
         )
-        return OperandParams(whole, edge if self.trimmed else (), as_int32(length))
+        return OperandParams(whole, edge if self.trimmed else (), *sizes)
 
     @property
     def piece(self) -> int:
         """The rows of a box that each block fetches."""
         return self.box_rows // self.sharers
+
+    @property
+    def first_sharers(self) -> int:
+        """A bit for block 0, and for each that shares its tile."""
+        return sum(1 << i * self.spacing for i in range(self.sharers))
 
     @property
     def depth(self) -> int:
@@ -86,6 +99,10 @@ class OperandTile:
     @property
     def size(self) -> int:
         return self.extent * DEPTH_BYTES
+
+    def size_at(self, extent: int) -> int:
+        """The bytes of an elastic tile."""
+        return (extent if self.k_major else extent + -extent % self.box_cols) * DEPTH_BYTES
 
     @property
     def swizzle(self) -> int:
@@ -120,17 +137,28 @@ class OperandTile:
             tma.prefetch_map(source.edge)
 
     @device
+    def share(self, rank: int) -> int:
+        """The block's place among the sharers."""
+        return int32(uint32(rank) // uint32(self.spacing) & self.sharers - 1)
+
+    @device
     def fetch(self, source: OperandParams, start: int, rank: int) -> Fetch:
         """What this block loads of the tile that begins at row or column `start`."""
-        inside = int32(max(min(source.length - start, self.extent), 0) if self.trimmed else self.extent)
+        policy = tma.cache_policy(source.streams) if self.cores == "wgmma" else 0
+        extent = source.extent if self.elastic else int32(self.extent)
+        inside = int32(max(min(source.length - start, extent), 0) if self.trimmed else extent)
         if self.k_major:
-            first = int32(self.piece * rank if self.sharers > 1 else 0)
-            tensor = (source.map if first + self.piece <= inside else source.edge) if self.trimmed else source.map
+            piece = int32(uint32(extent) // uint32(self.sharers))
+            first = int32(piece * self.share(rank))
+            tensor = (source.map if first + piece <= inside else source.edge) if self.trimmed else source.map
             boxes = int32(first < inside if self.trimmed else 1)
-            return Fetch(tensor, int32(start + first), boxes, int32(inside * DEPTH_BYTES))
+            return Fetch(
+                tensor, int32(start + first), boxes, int32(inside * DEPTH_BYTES), int32(first * DEPTH_BYTES), policy
+            )
         else:
             boxes = int32(uint32(inside + (self.box_cols - 1)) // uint32(self.box_cols))
-            return Fetch(source.map, start, boxes, int32(boxes * self.box_bytes))
+            offset = int32(self.share(rank) * (self.box_bytes // self.sharers))
+            return Fetch(source.map, start, boxes, int32(boxes * self.box_bytes), offset, policy)
 
     @device
     def corner(self, fetch: Fetch, k: int, rank: int) -> tuple[int, int]:
@@ -138,20 +166,21 @@ class OperandTile:
         if self.k_major:
             return fetch.start, int32(k)
         else:
-            return int32(k + rank * self.piece if self.sharers > 1 else k), fetch.start
+            return int32(k + self.share(rank) * self.piece), fetch.start
 
     @device
     def load(self, target: int, barrier: int, fetch: Fetch, k: int, batch: tuple[int, ...], rank: int) -> None:
         """One thread starts this block's share of the copy."""
         row, col = self.corner(fetch, k, rank)
-        if self.sharers > 1:
-            target += rank * (self.box_bytes // self.sharers)
         for box in unroll(self.size // self.box_bytes):
-            to, left = target + box * self.box_bytes, col + box * self.box_cols
+            to, left = target + fetch.offset + box * self.box_bytes, col + box * self.box_cols
             if box >= fetch.boxes:
                 pass
             elif self.sharers > 1:
-                tma.multicast(to, barrier, 2**self.sharers - 1, fetch.map, left, row, batch[2], batch[1], batch[0])
+                blocks = int32(self.first_sharers) << int32(rank - self.share(rank) * self.spacing)
+                tma.multicast(fetch.policy, to, barrier, blocks, fetch.map, left, row, batch[2], batch[1], batch[0])
+            elif self.cores == "wgmma":
+                tma.load_under(fetch.policy, to, barrier, fetch.map, left, row, batch[2], batch[1], batch[0])
             elif self.paired:
                 tcgen05.load_for_pair(to, barrier, fetch.map, left, row, batch[2], batch[1], batch[0])
             else:

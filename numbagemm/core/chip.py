@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .designs import Design, Memory, Rates, design_of, rates_of
 
 SPECIFIC = (9, 0), (10, 0), (10, 3)  # the chips whose own instructions we use, which no later one need have
+Gpcs = tuple[tuple[int, int], ...]  # how many GPCs have room for so many blocks of a cluster, the largest first
 PlainConfig = tuple[str, dict[str, Any]]  # a Config's tag, which never changes, and its fields
 
 
@@ -43,6 +44,8 @@ class Chip(NamedTuple):
     tuned: Tuned | None = None
     memory: Memory | None = None  # the card's own, if it is known; else that of a typical one of its capability
     ptx_for: tuple[int, int] | None = None  # if it is newer than the compilers, the older chip whose PTX it runs
+    gpcs: Gpcs = ()  # the card's own, if its driver has told them
+    overlaps_grids: bool = True  # whether PDL holds in a captured graph too, as it does from CUDA 12.3
 
     @property
     def arch(self) -> str:
@@ -68,6 +71,10 @@ class Chip(NamedTuple):
     def bandwidth(self) -> int:
         """Memory's peak, in bytes a nanosecond."""
         return (self.memory or self.design.memory).bandwidth
+
+    @property
+    def l2_bytes(self) -> int:
+        return (self.memory or self.design.memory).l2_mebibytes * 2**20
 
     @property
     def rates(self) -> Rates:

@@ -24,6 +24,7 @@ class Rates(NamedTuple):
 class Memory(NamedTuple):
     shared_kibibytes: int  # the most that a block may have
     bandwidth: int  # peak bytes in a nanosecond
+    l2_mebibytes: int = 0  # only on Hopper, whose kernel alone asks
 
 
 class Design(NamedTuple):
@@ -39,7 +40,7 @@ DESIGNS = {
     (8, 6): Design(Rates(512, 1024, 0, 256, 0, 128, 2), 1.74, Memory(99, 696)),  # A40
     (8, 7): Design(Rates(1024, 2048, 0, 512, 0, 128, 2), 1.3, Memory(163, 205)),  # Jetson AGX Orin
     (8, 9): Design(Rates(512, 1024, 1024, 256, 0, 128, 2), 2.52, Memory(99, 864)),  # L40S
-    (9, 0): Design(Rates(2048, 4096, 4096, 1024, 128, 128, 64), 1.83, Memory(227, 3352), 18),  # H100 SXM
+    (9, 0): Design(Rates(2048, 4096, 4096, 1024, 128, 128, 64), 1.83, Memory(227, 3352, 50), 18),  # H100 SXM
     (10, 0): Design(Rates(4096, 8192, 8192, 2048, 64, 128, 64), 1.86, Memory(227, 7672), 20),  # B200
     (10, 3): Design(Rates(4096, 256, 8192, 2048, 0, 128, 2), 1.86, Memory(227, 7672), 20),  # B300
     (11, 0): Design(Rates(4096, 8192, 8192, 2048, 0, 128, 2), 1.57, Memory(227, 273), 8),  # Jetson Thor

@@ -1,7 +1,7 @@
 """What a call asks of a device: launches and workspaces, described without addresses so that they can be reused."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -99,6 +99,8 @@ class Launch:
     pdl: bool = False  # programmatic dependent launch: the grid may start early, and waits for the previous one itself
     resident: int = 1  # the blocks that an SM must have registers for
     output: str = "out"  # the array or workspace that the launch makes
+    companion: "Launch | None" = None  # which makes another part of that at the same time, on other SMs
+    joins: bool = False  # whether it is a companion, which starts only once the launch before it has done its waiting
 
     @property
     def written(self) -> set[str]:
@@ -134,8 +136,9 @@ class LaunchList(NamedTuple):
 
     @classmethod
     def of(cls, *launches: Launch, workspaces: Iterable[Workspace] = ()) -> "LaunchList":
-        """Leaves out the launches that have no blocks."""
-        return cls(tuple(launch for launch in launches if launch.blocks), tuple(workspaces))
+        """Lists each companion after its launch, and leaves out the launches that have no blocks."""
+        pairs = ((x, x.companion and replace(x.companion, output=x.output)) for x in launches)
+        return cls(tuple(x for pair in pairs for x in pair if x and x.blocks), tuple(workspaces))
 
 
 class Job(Hashable, Protocol):

@@ -77,6 +77,11 @@ class EpilogueSpec:
     scale_out: Extra | None = None
     passed: tuple[Extra, ...] = ()  # the values that the user's function captures, and that are not compiled in
 
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it may take many instructions for each element."""
+        return self.function not in (None, "relu")
+
 
 class Fold(NamedTuple):
     """How the last axis of a batch became part of one matrix."""

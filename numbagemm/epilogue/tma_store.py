@@ -15,9 +15,10 @@ from ..tensors.codecs import Codec, codec
 from ..tensors.indexing import Tile, divide
 from ..tensors.packing import Packer
 from ..tensors.strided import index, matrix_start, strided
-from ..tensors.tma import mapped, tma_fault, widest_swizzle
+from ..tensors.tma import SECTOR, mapped, tma_fault, widest_swizzle
 from .direct_store import DirectStore
 from .fusion import PAIR, Epilogue, pair
+from .operation import Fragment
 
 STRIP_ROWS = 16
 
@@ -29,6 +30,11 @@ def suits_tma(problem: Problem) -> bool:
     """
     out, m, n = problem.out, problem.m, problem.n
     return n * out.dtype.itemsize % TMA_ALIGNMENT == 0 and not tma_fault(out, problem.batch, m, n)
+
+
+def suits_transposed_store(problem: Problem) -> bool:
+    """Whether the columns of a 16-bit result are made of aligned vectors."""
+    return problem.out.dtype.itemsize == 2 and problem.swapped and suits_tma(problem.transposed)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,18 @@ class StoreParams(NamedTuple):
     array: Any
     last_col: int
     epilogue: tuple[Any, ...]
+    width: Any = ()  # of an elastic strip
+
+
+class Held(NamedTuple):
+    """A strip whose first chunks are still in registers."""
+
+    words: Any
+    staging: int
+    params: StoreParams
+    strip: Tile
+    chunks: int  # none before the first strip
+    spacing: int  # the steps along K from one chunk to the next
 
 
 @dataclass(frozen=True)
@@ -72,7 +90,8 @@ class TmaStore:
     grouped: bool = False  # as it then does for the strip in which a group ends
     downwards: bool = False  # whether its lanes then run down the columns, which are contiguous
     buffers: int = 1
-    held: int = 0  # the last chunks, which wait in registers until `send_held`
+    held: int = 0  # the first chunks, which wait in registers until `send_held`
+    elastic: bool = False  # whether a launch may use less than `width`. Then there is one buffer.
 
     @classmethod
     def of(cls, problem: Problem, width: int, shared_bytes: int) -> "TmaStore":
@@ -82,17 +101,24 @@ class TmaStore:
         store = cls(width, problem.out.dtype, Epilogue.of(problem, PAIR), suits_tma(problem), bool(problem.offsets))
         if store.by_tma:
             return replace(store, buffers=min(store.chunks, shared_bytes // store.chunk_bytes))
+        if suits_transposed_store(problem):
+            return TransposedStore(width, store.dtype, store.epilogue, by_tma=False)
         return replace(store, downwards=problem.swapped and problem.out.row_stride == 1)
 
     def holding(self, registers: int) -> "TmaStore":
         """The store with as many chunks held as fit in so many spare registers."""
         return replace(self, held=min(self.chunks, registers // self.chunk_words))
 
-    def parameters(self, problem: Problem) -> StoreParams:
+    def at_width(self, width: int) -> "TmaStore":
+        """The part of an elastic store that sends the held chunks, which are whole."""
+        return replace(self, held=min(self.held, width // self.chunk_cols))
+
+    def parameters(self, problem: Problem, width: int = 0) -> StoreParams:
         out, m, n = problem.out, problem.m, problem.n
         tensor = mapped(out, problem.batch, m, n, (STRIP_ROWS, self.chunk_cols)) if self.by_tma else ()
-        array = strided(out) if self.grouped or not self.by_tma else ()
-        return StoreParams(tensor, array, as_int32(n - 1), self.epilogue.arguments(problem))
+        array = strided(out) if self.grouped or self.elastic or not self.by_tma else ()
+        params = StoreParams(tensor, array, as_int32(n - 1), self.epilogue.arguments(problem))
+        return params._replace(width=as_int32(width)) if self.elastic else params
 
     @property
     def run(self) -> int:
@@ -143,18 +169,23 @@ class TmaStore:
         return self.chunks * self.chunk_words
 
     @property
-    def first_held(self) -> int:
-        return self.chunks - self.held
-
-    @property
     def shared_bytes(self) -> int:
         return self.buffers * self.chunk_bytes
 
     @property
     def stores_since(self) -> tuple[int, ...]:
-        """For each chunk, how many stores have surely been made since its buffer's last one."""
+        """For each turn, how many stores have surely been made since its buffer's last one."""
         spare = self.chunks % self.buffers  # these buffers both end one strip and begin the next
-        return tuple((spare if chunk < spare else self.buffers) - 1 for chunk in range(self.chunks))
+        return tuple((spare if turn < spare else self.buffers) - 1 for turn in range(self.chunks))
+
+    @device
+    def clipped(self, params: StoreParams, strip: Tile) -> StoreParams:
+        """With the result's edge drawn in to that of an elastic strip."""
+        if self.elastic:
+            last_col = min(params.last_col, int32(strip.col + params.width - 1))
+            return StoreParams(params.map, params.array, last_col, params.epilogue, params.width)
+        else:
+            return params
 
     @device
     def prefetch(self, params: StoreParams, strip: Tile) -> None:
@@ -167,11 +198,11 @@ class TmaStore:
     @device
     def convert(self, acc: Any, words: Any, state: Any, params: StoreParams, strip: Tile) -> None:
         if not self.epilogue.needs_coordinates:  # noqa: SIM114  (it is folded)
-            self.convert_strip(acc, words, state, params, strip, False)
+            self.convert_strip(acc, words, state, self.clipped(params, strip), strip, False)
         elif strip.row + STRIP_ROWS <= strip.stop and strip.col + self.width <= params.last_col + 1:
-            self.convert_strip(acc, words, state, params, strip, False)
+            self.convert_strip(acc, words, state, self.clipped(params, strip), strip, False)
         else:
-            self.convert_strip(acc, words, state, params, strip, True)
+            self.convert_strip(acc, words, state, self.clipped(params, strip), strip, True)
 
     @device
     def convert_strip(self, acc: Any, words: Any, state: Any, params: StoreParams, strip: Tile, padded: bool) -> None:
@@ -220,41 +251,62 @@ class TmaStore:
         """The two values of a run after the epilogue. `first` is where this thread's first accumulator lies."""
         row, col = index(first.row) + 8 * (run & 1), index(first.col) + 8 * (run >> 1)
         fragment = pair((acc[2 * run], acc[2 * run + 1]), first, row, col, params.last_col, padded)
+        if self.elastic:  # past its width it is padding too, though its coordinates are real
+            inside = tuple(fragment.inside[i] & (int32(col + i) <= params.last_col) for i in unroll(PAIR))
+            fragment = Fragment(fragment.values, fragment.batch, fragment.row, fragment.cols, inside)
         return self.epilogue.step(fragment, params.epilogue, state).values
 
     @device
+    def held_chunks(self, params: StoreParams) -> int:
+        if self.elastic:
+            return min(int32(self.held), divide(params.width, int32(self.chunk_cols))[0])
+        else:
+            return int32(self.held)
+
+    @device
     def send(self, words: Any, staging: int, params: StoreParams, strip: Tile) -> None:
-        for chunk in unroll(self.first_held):
-            if self.by_tma and barriers.elect():
-                tma.wait_for_stores(pending=self.stores_since[chunk])
-            self.send_chunk(words, staging + chunk % self.buffers * self.chunk_bytes, params, strip, chunk)
-
-    @device
-    def send_held(self, words: Any, staging: int, params: StoreParams, strip: Tile, start: int, stop: int) -> None:
-        """Send the held chunks from `start` up to `stop`. They must all go, in order, after `send`."""
-        for chunk in unroll(self.first_held, self.chunks):
-            if start <= chunk - self.first_held and chunk - self.first_held < stop:
+        """Send the chunks that are not held."""
+        if self.elastic:
+            for chunk in unroll(self.chunks):
+                if chunk >= self.held_chunks(params) and chunk * self.chunk_cols < params.width:
+                    if self.by_tma and barriers.elect():
+                        tma.wait_for_stores(pending=0)
+                    self.send_chunk(words, staging, params, strip, chunk, (chunk + 1) * self.chunk_cols <= params.width)
+        else:
+            for turn in unroll(self.chunks - self.held):
                 if self.by_tma and barriers.elect():
-                    tma.wait_for_stores(pending=self.stores_since[chunk])
-                self.send_chunk(words, staging + chunk % self.buffers * self.chunk_bytes, params, strip, chunk)
+                    tma.wait_for_stores(pending=self.stores_since[turn])
+                buffer = staging + turn % self.buffers * self.chunk_bytes
+                self.send_chunk(words, buffer, params, strip, self.held + turn, True)
 
     @device
-    def send_chunk(self, words: Any, buffer: int, params: StoreParams, strip: Tile, chunk: int) -> None:
+    def send_held(self, held: Held, start: int, stop: int) -> None:
+        """Send the held chunks from `start` up to `stop`. They must all go, in order, after `send`."""
+        for turn in unroll(self.chunks - self.held, self.chunks):
+            chunk = turn + self.held - self.chunks
+            if start <= chunk and chunk < stop:
+                if self.by_tma and barriers.elect():
+                    tma.wait_for_stores(pending=self.stores_since[turn])
+                buffer = held.staging + turn % self.buffers * self.chunk_bytes
+                self.send_chunk(held.words, buffer, held.params, held.strip, chunk, True)
+
+    @device
+    def send_chunk(self, words: Any, buffer: int, params: StoreParams, strip: Tile, chunk: int, whole: bool) -> None:
+        """TMA must not store a box that reaches into another strip: past an elastic one, or past a group."""
         barriers.sync_warp()
         for word in unroll(0, self.chunk_words, 4):
             self.stage(words, chunk * self.chunk_words + word, buffer, 8 * word)
-        left = int32(strip.col + chunk * self.chunk_cols)
+        left, params = int32(strip.col + chunk * self.chunk_cols), self.clipped(params, strip)
         if not self.by_tma:
             self.copy_out(buffer, params, strip, left)
-        elif self.grouped:
-            if strip.row + STRIP_ROWS <= strip.stop:
-                self.start_store(buffer, params, strip, left)
-            else:
-                self.copy_out(buffer, params, strip, left)
-                if barriers.elect():
-                    tma.skip_store()
-        else:
+        elif not (self.grouped or self.elastic):  # noqa: SIM114  (it is folded)
             self.start_store(buffer, params, strip, left)
+        elif strip.row + STRIP_ROWS <= strip.stop if self.grouped else whole:
+            self.start_store(buffer, params, strip, left)
+        else:
+            self.copy_out(buffer, params, strip, left)
+            if barriers.elect():
+                tma.skip_store()
 
     @device
     def start_store(self, buffer: int, params: StoreParams, strip: Tile, left: int) -> None:
@@ -303,7 +355,7 @@ class TmaStore:
 
     @device
     def copy_run(self, source: int, address: int, wanted: bool) -> None:
-        words = registers(4 if self.by_tma else 1, uint32)
+        words = registers(4 if self.form == "v4.b32" else 1, uint32)
         moves.load(words, source, 1, "shared", self.form)
         moves.store(words, address, wanted, "global", self.form)
 
@@ -324,6 +376,36 @@ class TmaStore:
             tma.wait_for_stores(pending=0)
 
 
+class TransposedStore(TmaStore):
+    """Stores a 16-bit result whose columns are contiguous. stmatrix transposes, and a column leaves as one sector."""
+
+    @property
+    def form(self) -> str:
+        return "v4.b32"
+
+    @device
+    def place(self, col: int, half: int) -> int:
+        """Where a vector lies among 16 columns. Neither the stores nor the loads meet in a bank."""
+        return int32(SECTOR * col + TMA_ALIGNMENT * (half ^ col >> 2 & 1))
+
+    @device
+    def stage(self, words: Any, i: int, buffer: int, byte: int) -> None:
+        lane = cuda.threadIdx.x & 31
+        address = buffer + STRIP_ROWS * byte + self.place(lane & 7 | lane >> 1 & 8, lane >> 3 & 1)
+        stmatrix.store_four_transposed(address, words[i], words[i + 1], words[i + 2], words[i + 3])
+
+    @device
+    def copy_out(self, buffer: int, params: StoreParams, strip: Tile, left: int) -> None:
+        barriers.sync_warp()
+        out, (col, half) = params.array, divide(barriers.lane(), int32(2))
+        row, source = int32(strip.row + 8 * half), int32(buffer + self.place(col, half))
+        first = matrix_start(out, strip.batch) + row + (left + col) * out.col_stride
+        cols = int32(params.last_col + 1 - left - col if row < strip.stop else 0)
+        for across in unroll(0, self.chunk_cols, 16):
+            address = reinterpret(out.data, int64) + (first + across * out.col_stride) * 2
+            self.copy_run(int32(source + across * SECTOR), address, int32(across) < cols)
+
+
 class ComplexStore(TmaStore):
     """Stores complex elements straight from the registers, as their products take so much longer than their stores."""
 
@@ -340,7 +422,7 @@ class ComplexStore(TmaStore):
 
     @device
     def convert(self, acc: Any, words: Any, state: Any, params: StoreParams, strip: Tile) -> None:
-        self.direct.store(acc, params.array, strip, params.last_col, params.epilogue, state)
+        self.direct.store(acc, params.array, strip, self.clipped(params, strip).last_col, params.epilogue, state)
         barriers.sync_warp()
 
     @device

@@ -12,7 +12,7 @@ import numpy as np
 from ..collective.interface import Config, Kernel
 from ..core.chip import Chip
 from ..core.cost import is_copy, nanoseconds
-from ..core.problem import Operand, Problem
+from ..core.problem import EpilogueSpec, Operand, Problem
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.tracing import bit_floor, most, where
 from ..lowering.passes import lower, prepared
@@ -72,6 +72,7 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     )
     n = problem.n + -problem.n % most(bit_floor(problem.n) // WIDTHS_IN_OCTAVE, 64)
     sizes: dict[str, Any] = {"batch": (1,) * len(problem.batch), "m": 0, "n": n, "k": bit_floor(problem.k)}
+    sizes["epilogue"] = EpilogueSpec("silu" if problem.epilogue.is_heavy else None)
     typical = replace(bare, **sizes, a=_typical(a), b=_typical(problem.b), scale_a=scale_a, scale_b=scale_b, fold=None)
 
     configs = tuple(candidates(kernel, typical, chip))

@@ -51,9 +51,8 @@ class Emulated(Cpu):
         return Kernel(self, launch)
 
     def function(self, launch: Launch) -> Function:
-        return emulated_driver.function(
-            functools.partial(self.run, compiler.compiled(launch, self.chip, "ptx").decode())
-        )
+        ptx = compiler.compiled(launch, self.chip, "ptx").decode()
+        return emulated_driver.function(functools.partial(self.run, ptx, joins=launch.joins))
 
     def registers(self, launch: Launch) -> int:
         return compiler.registers(launch, self.chip)
@@ -69,6 +68,7 @@ class Emulated(Cpu):
         arguments: bytes,
         arrays: Sequence[np.ndarray],
         shared_bytes: int,
+        joins: bool = False,
         **options: Any,
     ) -> None:
         program = _program(ptx)
@@ -80,6 +80,8 @@ class Emulated(Cpu):
             )
         with progress("emulating") as show:
             options |= {"shared_bytes": shared_bytes, "seed": self.seed, "progress": show}
+            if joins:  # all that it reads is ready, so it need not wait
+                options["pdl"] = False
             emulator.launch(program, grid, block, arguments, arrays, **options)
 
 

@@ -13,7 +13,7 @@ from numba import cuda
 
 from ..core.chip import Chip
 from ..core.launch import Launch
-from . import clock, compiler, drivers, gpu_models, lifetimes, pools, streams
+from . import clock, compiler, drivers, gpcs, gpu_models, lifetimes, pools, streams
 from .context import Context
 from .device import Allocation, Clock, Device, Function
 from .launcher import Kernel
@@ -61,7 +61,7 @@ class Gpu(Context, Device):
         start_driver()
         super().__init__(ordinal)
         self._functions: dict[Any, Function] = {}  # never unloaded, as a graph may hold one
-        self.chip = gpu_models.chip_of(ordinal)
+        self.chip = gpcs.with_own_clusters(gpu_models.chip_of(ordinal), self.device)
 
     @functools.cached_property
     def memory(self) -> pools.Pooled | pools.Unpooled:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cuda.core import Device
 
 from ..core.chip import Chip
-from ..core.designs import DESIGNS, Memory, design_of
+from ..core.designs import DESIGNS, HOPPER, Memory, design_of
 from . import compiler, trials, winners
 
 OLDEST_CAPABILITY = (7, 5)
@@ -16,10 +16,11 @@ class Model(NamedTuple):
     capability: tuple[int, int]
     sm_count: int
     bandwidth: int  # peak bytes in a nanosecond
+    l2_mebibytes: int = 0
 
     @property
     def memory(self) -> Memory:
-        return design_of(self.capability).memory._replace(bandwidth=self.bandwidth)
+        return design_of(self.capability).memory._replace(bandwidth=self.bandwidth, l2_mebibytes=self.l2_mebibytes)
 
 
 MODELS = {
@@ -39,11 +40,11 @@ MODELS = {
     "L40": Model((8, 9), 142, 864),
     "L40S": Model((8, 9), 142, 864),
     "RTX 4090": Model((8, 9), 128, 1008),
-    "H20": Model((9, 0), 78, 4023),
-    "H100": Model((9, 0), 132, 3352),
-    "H100 PCIe": Model((9, 0), 114, 2039),
-    "H200": Model((9, 0), 132, 4814),
-    "GH200": Model((9, 0), 132, 4023),
+    "H20": Model((9, 0), 78, 4023, 60),
+    "H100": Model((9, 0), 132, 3352, 50),
+    "H100 PCIe": Model((9, 0), 114, 2039, 50),
+    "H200": Model((9, 0), 132, 4814, 60),
+    "GH200": Model((9, 0), 132, 4023, 60),
     "B200": Model((10, 0), 148, 7672),
     "B300": Model((10, 3), 148, 7672),
     "RTX 5090": Model((12, 0), 170, 1792),
@@ -60,7 +61,9 @@ def chip_of(ordinal: int) -> Chip:
     bandwidth = round(2 * properties.memory_clock_rate * properties.global_memory_bus_width / 8e6)
     if properties.integrated or not bandwidth:
         bandwidth = chip.bandwidth
-    return _recalled(chip._replace(memory=Memory(properties.max_shared_memory_per_block_optin // 1024, bandwidth)))
+    l2_mebibytes = properties.l2_cache_size // 2**20 if chip.capability == HOPPER else 0
+    memory = Memory(properties.max_shared_memory_per_block_optin // 1024, bandwidth, l2_mebibytes)
+    return _recalled(chip._replace(memory=memory))
 
 
 def chip_named(gpu: Any) -> Chip:

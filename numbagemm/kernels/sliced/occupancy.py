@@ -1,8 +1,7 @@
 """How many blocks of the sliced kernel fit on an SM, and how many the busiest SM gets."""
 
-from ...collective.occupancy import in_shared
+from ...collective.occupancy import clusters, gpcs_of, in_shared
 from ...core.chip import Chip
-from ...core.designs import HOPPER
 from ...core.problem import Problem
 from ...core.tracing import least, most, where
 from ...tiles.kinds import VECTOR_BYTES
@@ -10,9 +9,6 @@ from .config import SlicedConfig
 
 OTHER_REGISTERS, REALIGNING = 52, 72  # that a thread needs besides its accumulators and fragments; and in 16 bits
 MOST_RESIDENT = 5  # blocks on an SM. With more, the smallest Configs spill.
-# A cluster of more than two must fit in one GPC. These are the GPCs, as counts and SMs, that explain an H200's
-# cuOccupancyMaxActiveClusters. They leave out 8 of its SMs. Other cards of Hopper are taken to be in proportion.
-HOPPER_GPCS, HOPPER_SMS = ((2, 18), (5, 16), (1, 8)), 132
 
 
 def acc_bytes(problem: Problem) -> int:
@@ -40,25 +36,9 @@ def resident(problem: Problem, config: SlicedConfig, chip: Chip, stages: int) ->
     return most(least(in_shared(shared_bytes(problem, config, stages), chip), in_registers(problem, config)), 1)
 
 
-def _gpcs(chip: Chip) -> tuple[tuple[tuple[int, int], ...], int]:
-    """Counts and SMs, and the SMs of a chip that has those. A later chip's pairs of SMs are taken to lie evenly."""
-    if chip.capability <= HOPPER:
-        return HOPPER_GPCS, HOPPER_SMS
-    count = -(-chip.sm_count // chip.design.gpc_sms)
-    pairs, larger = divmod(chip.sm_count // 2, count)
-    return ((larger, 2 * pairs + 2), (count - larger, 2 * pairs)), chip.sm_count
-
-
-def clusters(split: int, blocks: int, chip: Chip) -> int:
-    """The clusters of `split` blocks that run at once, with so many blocks on an SM."""
-    gpcs, all_sms = _gpcs(chip)
-    in_gpcs = sum([count * (sms * blocks // split) for count, sms in gpcs]) * chip.sm_count // all_sms
-    return most(where(split > 2, in_gpcs, chip.sm_count * blocks // split), 1)
-
-
 def widest_split(tiles: int, blocks: int, limit: int, chip: Chip) -> int:
     """The largest cluster, from 2 up to `limit`, with which all the tiles run at once with so many blocks on an SM."""
-    gpcs, all_sms = _gpcs(chip)
+    gpcs, all_sms = gpcs_of(chip)
     in_gpcs = sum([count * sms for count, sms in gpcs]) * chip.sm_count // all_sms
     split = most(least(in_gpcs * blocks // tiles, limit), 2)
     return where(clusters(split, blocks, chip) < tiles, most(split - 1, 2), split)

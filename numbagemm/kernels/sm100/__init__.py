@@ -54,7 +54,8 @@ class Config(BlackwellConfig):
         return estimate(problem, self, chip)
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
-        return tma_mainloop.launch(build(problem, self), problem, chip, self.persistent)
+        kernel = build(problem, self)
+        return tma_mainloop.launch(kernel, kernel.parameters(problem, chip), chip.sm_count, self.persistent)
 
 
 CONFIGS = (

@@ -88,10 +88,10 @@ class Blackwell(TmaMainloop):
             first, steps = self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)
             for step in range(first, int32(first + steps)):
                 full = self.pipeline.producer_acquire(shared, state, int32(self.slabs * (a.landing + b.landing)))
-                self.load_stage(shared, state.stage, full, a, b, step, origin, rank)
+                self.load_stage(shared + state.stage * self.pipeline.stage_bytes, full, a, b, step, origin, rank)
                 state = self.pipeline.advance(state)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
-        self.pipeline.producer_tail(shared, state)
+        self.pipeline.producer_tail(shared, state, self.pipeline.stages)
 
     @device
     def mma_warp(

@@ -5,22 +5,21 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ...collective import tma_mainloop
-from ...collective.cluster_split_k import Shares
 from ...collective.interface import Grid, Kernel, Needs
 from ...core.chip import Chip
 from ...core.cost import Estimate
 from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tensor_map import SWIZZLES
-from ...core.tracing import as_int32, least, where
-from .builder import build
+from ...core.tracing import least, where
 from .config import ACROSS, DOWN, HopperConfig
-from .cost import estimate, sizes_of
+from .cost import estimate
+from .launch import launch
 from .promotion import WIDEST_PART
 from .schedule import slots
+from .sizes import sizes_of
 
 SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
@@ -38,6 +37,10 @@ class Config(HopperConfig):
             )
         if problem.groups and (self.splits or self.swap):
             return "takes no groups; leave out split, partials and swap"
+        if self.hybrid and (problem.groups or problem.needs_pieces):
+            return "takes no groups, or float32 in full precision; leave out hybrid"
+        if self.ping_pong and (problem.groups or problem.promotes or problem.needs_pieces):
+            return "takes no groups, block scales, or full precision in FP8 or float32; leave out ping_pong"
         return None
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
@@ -45,23 +48,15 @@ class Config(HopperConfig):
         return Needs(operands, "always" if self.partials else "never", problem.truncates, triangles=True)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
-        whole, shared, sharers, _ = sizes_of(problem).schedule(self, chip.sm_count)
-        blocks, room = (whole + shared) * self.split, slots(self, self.split, chip.sm_count)
+        whole, shared, sharers, *_ = sizes_of(problem).schedule(self, chip)
+        blocks, room = (whole + shared) * self.split, slots(self, self.split, chip)
         return Grid(blocks, (room,), where(whole, 1, sharers), one_order=least(whole, shared) == 0)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         return estimate(problem, self, chip)
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
-        launch = tma_mainloop.launch(build(problem, self), problem, chip, self.persistent)
-        if self.split == 1:
-            return launch
-        # Each share of a tile counts as a cluster tile, so that the shares fall to the blocks of one cluster.
-        (params,), schedule = launch.arguments, sizes_of(problem).schedule(self, chip.sm_count)
-        shares = Shares(as_int32(schedule.whole), as_int32(schedule.sharers))
-        tiling = params.tiling._replace(cluster_tiles=as_int32(schedule.jobs), shares=shares)
-        blocks = least(schedule.jobs, schedule.slots) if self.persistent else schedule.jobs
-        return replace(launch, arguments=(params._replace(tiling=tiling),), blocks=blocks, cluster=schedule.sharers)
+        return launch(problem, self, chip)
 
 
 CONFIGS = (

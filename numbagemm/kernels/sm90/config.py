@@ -7,10 +7,18 @@ from ...collective.pipeline import BARRIER_BYTES
 from ...collective.requirements import require
 from ...collective.tma_operands import DEPTH_BYTES
 from ...core.designs import DESIGNS, HOPPER
+from ...core.problem import Problem
 from ...core.tensor_map import SWIZZLES
+from ...core.tracing import least
 from ...epilogue.tma_store import STRIP_ROWS
 
 SHARED_BYTES = DESIGNS[HOPPER].memory.shared_kibibytes * 1024
+CLUSTERS = tuple((down, across) for down in (1, 2, 4, 8) for across in (1, 2, 4, 8) if down * across <= 8)
+
+
+def can_narrow(problem: Problem) -> bool:
+    """Whether tiles may be elastic. Groups, triangles and promotion have theirs compiled in."""
+    return not (problem.groups or problem.triangle or problem.pieces or problem.promotes)
 
 
 @dataclass(frozen=True)
@@ -23,19 +31,47 @@ class HopperConfig:
     split: int = 1  # cluster split-K: the most blocks that share the K of a tile in the last wave
     partials: bool = False  # workspace split-K: whether to split K further until the GPU is full
     swap: bool = False  # whether to compute the transpose, so that few rows become a narrow tile's columns
+    elastic: bool = False  # whether a launch narrows its tiles, by up to half, so that they fill their waves
+    ping_pong: bool = False  # whether two warpgroups each take whole tiles, so that one stores while the other works
+    hybrid: bool = False  # whether a second launch puts pairs of blocks on the SMs that large clusters leave over
 
     def __post_init__(self) -> None:
         require(self, "tile_m", (64, 128, 192), "64, 128 or 192")
         widest = 192 if self.tile_m == 192 else 256
         require(self, "tile_n", range(16, widest + 1, 16), f"a multiple of 16 up to {widest}")
-        require(self, "cluster", ((1, 1), (2, 1), (1, 2)), "(1, 1), (2, 1) or (1, 2)")
+        require(self, "cluster", CLUSTERS, "a pair of powers of two whose product is at most 8")
+        step = self.width_step
+        require(self, "tile_n", range(step, widest + 1, step), f"a multiple of {step}, for such a cluster")
+        if self.hybrid:
+            require(self, "cluster", [x for x in CLUSTERS if x[0] * x[1] > 2], "one of 4 or 8 blocks, with hybrid")
+            require(self, "persistent", (True,), "True, with hybrid")
+        if self.ping_pong:
+            require(self, "tile_m", (64, 128), "64 or 128, for one warpgroup")
+            if self.tile_m == 128:
+                require(self, "tile_n", range(209), "up to 208, for one warpgroup")
+            require(self, "split", (1,), "1, with ping_pong")
+            require(self, "partials", (False,), "False, with ping_pong")
+            require(self, "elastic", (False,), "False, with ping_pong")
         require(self, "split", (1, 2, 4, 8), "1, 2, 4 or 8")
         if self.split > 1:
             require(self, "cluster", ((1, 1),), "(1, 1), as K is split")
-        room = SHARED_BYTES - self.tile_m * max(SWIZZLES) - self.split_k_bytes  # less one store buffer for each warp
-        most = room // (self.stage_bytes + 2 * BARRIER_BYTES)
-        least = max(1, -(-ClusterSplitK.landing_bytes(self.warps, self.tile_n // 2, self.split) // self.stage_bytes))
-        require(self, "stages", range(least, most + 1), f"{least} to {most}, which fit shared memory with this tile")
+        landing = ClusterSplitK.landing_bytes(self.warps, self.tile_n // 2, self.split)
+        fewest, most = max(1 + self.ping_pong, -(-landing // self.stage_bytes)), self.most_stages(self.stage_bytes)
+        require(self, "stages", range(fewest, most + 1), f"{fewest} to {most}, which fit shared memory with this tile")
+
+    def most_stages(self, stage_bytes: int) -> int:
+        """That leave each warp one store buffer."""
+        room = SHARED_BYTES - self.warps * STRIP_ROWS * max(SWIZZLES) - self.split_k_bytes
+        return room // (stage_bytes + 2 * BARRIER_BYTES)
+
+    def stages_of(self, stage_bytes: int) -> int:
+        """A narrower tile has more stages, in about the same memory."""
+        return least(-(-self.stages * self.stage_bytes // stage_bytes), self.most_stages(stage_bytes))
+
+    @property
+    def blocks(self) -> int:
+        """In a cluster that multicasts."""
+        return self.cluster[0] * self.cluster[1]
 
     @property
     def splits(self) -> bool:
@@ -48,7 +84,17 @@ class HopperConfig:
     @property
     def warps(self) -> int:
         """The consumer warps."""
-        return self.tile_m // STRIP_ROWS
+        return 8 if self.ping_pong else self.tile_m // STRIP_ROWS
+
+    @property
+    def width_step(self) -> int:
+        """Each block that shares a tile of `b` loads whole groups of 8 rows."""
+        return max(16, 8 * self.cluster[0])
+
+    @property
+    def widths(self) -> range:
+        """Those that a launch may give its tiles."""
+        return range(self.tile_n, self.tile_n // 2 if self.elastic else self.tile_n - 1, -self.width_step)[::-1]
 
     @property
     def stage_bytes(self) -> int:

@@ -5,57 +5,61 @@ warpgroup for each 64 rows of the tile multiplies them, and stores each tile dur
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
 
 from ...collective.cluster_split_k import ClusterSplitK, NoSplitK
-from ...collective.pipeline import PipelineState
+from ...collective.pipeline import PipelineState, advanced
 from ...collective.tma_mainloop import TmaMainloop, TmaParams
-from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
-from ...core.chip import Chip
-from ...core.dtypes import FLOAT32, FP8, INT8, PTX_BYTES, PTX_TYPES, DType
-from ...core.problem import Problem
-from ...core.tracing import as_int32
-from ...epilogue.tma_store import STRIP_ROWS
+from ...epilogue.tma_store import STRIP_ROWS, Held
 from ...isa import barriers, clusters, conversions, wgmma
-from ...jit import device, float32, int32, int64, registers, uint32, unroll
-from ...tensors.indexing import Tile
+from ...jit import device, int32, registers, uint32
+from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, Place, Strips, Work
 
-WARPGROUP_WARPS, WARPGROUP_ROWS = 4, 64
 PRODUCER_REGISTERS = 40
-CONSUMER_REGISTERS = {128: 232, 192: 152}  # by a tile's rows: what the producer's leave
+CONSUMER_REGISTERS = {2: 232, 3: 152}  # by the count of consumer warpgroups: what the producer's leave
 OTHER_REGISTERS = 40  # that a consumer needs besides its accumulators
 
 
 def spare_registers(tile_m: int, tile_n: int) -> int:
-    return CONSUMER_REGISTERS[max(tile_m, 128)] - OTHER_REGISTERS - tile_n // 2
+    return CONSUMER_REGISTERS[max(tile_m // WARPGROUP_ROWS, 2)] - OTHER_REGISTERS - tile_n // 2
+
+
+class Pace(NamedTuple):
+    """The parameters that only this kernel has."""
+
+    spacing: int  # the steps from one held chunk of a store to the next
+    prefetched: int  # the first steps, which are brought into L2 while the previous grid ends
+    stages: int  # at the width of an elastic tile
+    stage_bytes: int
 
 
 @dataclass(frozen=True)
 class Hopper(TmaMainloop):
-    dtypes: tuple[DType, DType]
-    width: int  # the columns of one wgmma
+    mainloop: Any  # a Mainloop, or those of an elastic tile
     split_k: ClusterSplitK | NoSplitK
+    order: Any  # among the grids of the stream
 
     name = "wgmma"
 
     @property
+    def consumers(self) -> int:
+        """The warpgroups that multiply."""
+        return self.a.extent // WARPGROUP_ROWS
+
+    @property
     def threads(self) -> int:
-        return 32 * (WARPGROUP_WARPS + self.a.extent // STRIP_ROWS)
+        return 32 * WARPGROUP_WARPS * (1 + self.consumers)
 
     @property
     def shared_bytes(self) -> int:
         return self.split_k.end
 
     @property
-    def acc_type(self) -> Any:
-        return int32 if INT8 in self.dtypes else float32
-
-    def parameters(self, problem: Problem, chip: Chip) -> TmaParams:
-        params = super().parameters(problem, chip)
-        return params._replace(spacing=as_int32((params.steps - 1) // max(self.store.held, 1)))
+    def strips(self) -> Strips:
+        return Strips(self.scheduler)
 
     @device
     def main(self, params: TmaParams) -> None:
@@ -71,130 +75,82 @@ class Hopper(TmaMainloop):
         if self.scheduler.reads_offsets:
             clusters.grid_dependency_wait()  # the offsets are an array
         elif warp == 1 and barriers.elect():
-            self.prefetch(params, rank)
+            self.prefetch(params, rank, params.pace.prefetched)
         if warp < WARPGROUP_WARPS:
-            if self.a.extent > WARPGROUP_ROWS:
+            if self.consumers > 1:
                 wgmma.setmaxnreg_dec(PRODUCER_REGISTERS)
             if warp == 0 and barriers.elect():
                 self.producer(params, shared, state, rank)
         else:
-            if self.a.extent > WARPGROUP_ROWS:
-                wgmma.setmaxnreg_inc(CONSUMER_REGISTERS[self.a.extent])
+            if self.consumers > 1:
+                wgmma.setmaxnreg_inc(CONSUMER_REGISTERS[self.consumers])
             epilogue_state = registers(self.store.epilogue.state_words, uint32)
             self.store.start(params.store, epilogue_state)
-            clusters.grid_dependency_wait()
+            self.order.before_stores()
             self.consumer(params, shared, state, rank, int32(warp - WARPGROUP_WARPS), epilogue_state)
             self.store.end(params.store, epilogue_state)
 
     @device
     def producer(self, params: TmaParams, shared: int, state: PipelineState, rank: int) -> None:
+        stages = params.pace.stages if self.b.elastic else int32(self.pipeline.stages)
+        stage_bytes = params.pace.stage_bytes if self.b.elastic else int32(self.pipeline.stage_bytes)
         cluster_tile, waited = self.scheduler.first(params.tiling), False
         while self.scheduler.exists(params.tiling, cluster_tile):
             tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
             (a, b), origin = self.fetches(params, tile, rank), self.scheduler.origin(cluster_tile, tile)
             first, steps = self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)
             if not waited:  # as late as can be
-                clusters.grid_dependency_wait()
+                self.order.before_loads()
                 waited = True
             for step in range(first, int32(first + steps)):
-                full = self.pipeline.producer_acquire(shared, state, int32(self.slabs * (a.landing + b.landing)))
-                self.load_stage(shared, state.stage, full, a, b, step, origin, rank)
-                state = self.pipeline.advance(state)
+                full = self.pipeline.producer_acquire(shared, state, int32(a.landing + b.landing))
+                self.load_stage(shared + state.stage * stage_bytes, full, a, b, step, origin, rank)
+                state = advanced(state, stages)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         clusters.launch_dependents()  # any sooner, the next grid would scatter over idle SMs and prefetch too early
-        self.pipeline.producer_tail(shared, state)
+        self.pipeline.producer_tail(shared, state, stages)
+        self.order.after_loads()
 
     @device
     def consumer(
         self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, epilogue_state: Any
     ) -> None:
-        acc, words = registers(self.width // 2, self.acc_type), registers(self.store.words, uint32)
-        staging = shared + self.pipeline.size + warp * self.store.shared_bytes
-        # `words` holds the last chunks of the `finished` strip, of which `sent` have gone. There is none yet.
-        cluster_tile, held = self.scheduler.first(params.tiling), int32(self.store.held)
-        strip = self.strip(params, cluster_tile, rank, warp)
-        finished, sent = strip, held
+        acc, words = registers(self.b.extent // 2, self.mainloop.acc_type), registers(self.store.words, uint32)
+        staging = self.staging(shared, warp)
+        row, width = self.first_row(warp), self.scheduler.width(params.tiling)
+        tiling, spacing = params.tiling, params.pace.spacing
+        cluster_tile = self.scheduler.first(tiling)
+        strip = self.strips.at(Place(tiling, cluster_tile, rank, warp))
+        finished, chunks = strip, int32(0)  # `words` holds so many chunks of that strip
         while self.scheduler.exists(params.tiling, cluster_tile):
             following = self.scheduler.after(params.tiling, cluster_tile)
             if self.store.grouped:  # noqa: SIM102  (it is folded)
                 if strip.row - warp % WARPGROUP_WARPS * STRIP_ROWS >= strip.stop:
                     # The group ends above this warpgroup, whose products would only cost power.
                     state = self.pipeline.skip(shared, state, params.steps)
-                    cluster_tile, strip = following, self.strip(params, following, rank, warp)
+                    cluster_tile, strip = following, self.strips.at(Place(tiling, following, rank, warp))
                     continue
-            self.pipeline.consumer_wait(shared, state)
-            self.mma_stage(acc, shared, state, warp, 0, 0)
             self.store.prefetch(params.store, strip)
-            for step in range(int32(1), self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps)[1]):
-                state = self.mma_next_stage(acc, shared, state, warp)
-                if sent < held and step >= int32(sent * params.spacing):
-                    self.store.send_held(words, staging, params.store, finished, sent, int32(sent + 1))
-                    sent = int32(sent + 1)
-            if sent < held:
-                self.store.send_held(words, staging, params.store, finished, sent, held)
-
-            finished, strip, sent = strip, self.strip(params, following, rank, warp), int32(0)
-            wgmma.wait(acc, pending=0)
-            self.pipeline.consumer_release(shared, state)
-            if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp):
+            work = Work(row, width, self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps)[1])
+            held, place = (
+                Held(words, staging, params.store, finished, chunks, spacing),
+                Place(tiling, following, rank, warp),
+            )
+            finished, chunks = strip, self.store.held_chunks(params.store)
+            state, strip = self.mainloop.multiply(acc, shared, state, work, held, place)
+            if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp, width):
                 return
             self.store.convert(acc, words, epilogue_state, params.store, finished)
             self.store.send(words, staging, params.store, finished)
-            cluster_tile, state = following, self.pipeline.advance(state)
-        self.store.send_held(words, staging, params.store, finished, sent, held)
+            cluster_tile = following
+        self.store.send_held(Held(words, staging, params.store, finished, chunks, spacing), int32(0), chunks)
 
     @device
-    def strip(self, params: TmaParams, cluster_tile: Any, rank: int, warp: int) -> Tile:
-        """The 16 rows of the tile that this warp stores.
-
-        The slow divisions that find them are skipped past the last tile.
-        """
-        if not self.scheduler.exists(params.tiling, cluster_tile):
-            return Tile(int32(0), int32(0), (int32(0), int32(0), int32(0)), int32(0))
-        tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
-        return Tile(int32(tile.row + warp * STRIP_ROWS), tile.col, tile.batch, tile.stop)
+    def first_row(self, warp: int) -> int:
+        """Of the tile, for this warp's warpgroup."""
+        return int32(warp // WARPGROUP_WARPS * WARPGROUP_ROWS)
 
     @device
-    def descriptors(self, shared: int, state: PipelineState, warp: int, col: int) -> tuple[int, int]:
-        stage = uint32(state.stage * (self.pipeline.stage_bytes >> 4))  # descriptors count in 16 bytes
-        a = self.a.describe(shared, warp // WARPGROUP_WARPS * WARPGROUP_ROWS) + int64(stage)
-        return a, self.b.describe(shared + self.a.size, col) + int64(stage)
-
-    @device
-    def mma_stage(self, acc: Any, shared: int, state: PipelineState, warp: int, col: int, use_acc: int) -> None:
-        """Start the wgmmas of a stage that has landed, from column `col` of the tile.
-
-        Unless `use_acc`, `acc` starts afresh.
-        """
-        a, b = self.descriptors(shared, state, warp, col)
-        wgmma.fence()
-        for i in unroll(DEPTH_BYTES // SLICE_BYTES):
-            self.mma(acc, a + i * self.a.slice_step, b + i * self.b.slice_step, 1 if i else use_acc)
-        wgmma.commit()
-
-    @device
-    def mma(self, acc: Any, a: int, b: int, use_acc: int) -> None:
-        if self.dtypes[0] in FP8:
-            wgmma.mma_async_fp8(acc, a, b, use_acc, self.width, PTX_BYTES[self.dtypes[0]], PTX_BYTES[self.dtypes[1]])
-        elif self.dtypes[0] == FLOAT32:
-            wgmma.mma_async_tf32(acc, a, b, use_acc, self.width)
-        elif self.dtypes[0] == INT8:
-            wgmma.mma_async_int8(acc, a, b, use_acc, self.width)
-        else:
-            wgmma.mma_async(
-                acc, a, b, use_acc, self.width, PTX_TYPES[self.dtypes[0]], not self.a.k_major, not self.b.k_major
-            )
-
-    @device
-    def mma_next_stage(self, acc: Any, shared: int, state: PipelineState, warp: int) -> PipelineState:
-        """Finish this stage and start the next, in the order that keeps the tensor cores busy."""
-        following = self.pipeline.advance(state)
-        if self.pipeline.stages == 1:
-            wgmma.wait(acc, pending=0)
-            self.pipeline.consumer_release(shared, state)
-        self.pipeline.consumer_wait(shared, following)
-        self.mma_stage(acc, shared, following, warp, 0, 1)
-        if self.pipeline.stages > 1:
-            wgmma.wait(acc, pending=1)
-            self.pipeline.consumer_release(shared, state)
-        return following
+    def staging(self, shared: int, warp: int) -> int:
+        """The warp's store buffers."""
+        return int32(shared + self.pipeline.barriers_at - (warp + 1) * self.store.shared_bytes)

@@ -14,19 +14,20 @@ from ...collective import pieces
 from ...collective.pieces import PIECES, PRODUCTS, UNSCALE
 from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaParams
-from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
 from ...core.dtypes import FLOAT32
 from ...core.problem import SCALE_BLOCK, Problem
 from ...epilogue.tma_store import STRIP_ROWS
-from ...isa import barriers, wgmma
+from ...isa import moves, wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
 from ...tensors.scaling import Scaling, times_in_bytes
 from ...tensors.terms import Factor, One, Term
-from .kernel import WARPGROUP_ROWS, WARPGROUP_WARPS, Hopper
+from .kernel import Hopper
+from .mainloop import SLICES, WARPGROUP_ROWS, Place
+from .ping_pong import Turns
 
-SLICES = DEPTH_BYTES // SLICE_BYTES  # in a stage
 WIDEST_PART = 192  # of a tile whose accumulators are promoted
+QUAD = 4  # the lanes that share a row of accumulators
 SCALING = Scaling(FLOAT32)
 
 
@@ -42,64 +43,32 @@ def scale_band(problem: Problem, tile_n: int) -> int:
     return math.gcd(tile_n, SCALE_BLOCK) if problem.scale_b and problem.scale_b.blocked else tile_n
 
 
-@dataclass(frozen=True)
-class PingPong:
-    """Ping-pong: two warpgroups take turns to start products. Left alone they fall in step, and then both add at once.
-
-    Each waits at a named barrier of its own, at which the other arrives when it has started its products.
-    """
-
-    taken: bool
-
-    threads = 2 * 32 * WARPGROUP_WARPS
-
-    @device
-    def open(self, warp: int) -> None:
-        if warp >= WARPGROUP_WARPS:
-            self.give(warp)
-
-    @device
-    def take(self, warp: int) -> None:
-        if self.taken:
-            barriers.bar_sync(1 + (warp >> 2), self.threads)
-
-    @device
-    def give(self, warp: int) -> None:
-        if self.taken:
-            barriers.bar_arrive(2 - (warp >> 2), self.threads)
-
-    @device
-    def close(self, warp: int) -> None:
-        if warp < WARPGROUP_WARPS:
-            self.take(warp)
-
-
 class Promoting(Hopper):
     @property
-    def ping_pong(self) -> PingPong:
-        return PingPong(False)
+    def turns(self) -> Turns:
+        return Turns(False)
 
     @device
     def consumer(
         self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, epilogue_state: Any
     ) -> None:
         acc, words = registers(self.b.extent // 2, float32), registers(self.store.words, uint32)
-        staging = shared + self.pipeline.size + warp * self.store.shared_bytes
+        staging = self.staging(shared, warp)
         cluster_tile = self.scheduler.first(params.tiling)
-        self.ping_pong.open(warp)
+        self.turns.open(warp)
         while self.scheduler.exists(params.tiling, cluster_tile):
-            strip = self.strip(params, cluster_tile, rank, warp)
+            strip = self.strips.at(Place(params.tiling, cluster_tile, rank, warp))
             self.store.prefetch(params.store, strip)
             k_range = self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps)
-            state = self.mainloop(acc, params, shared, state, warp, strip, k_range)
-            if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp):
+            state = self.multiply(acc, params, shared, state, warp, strip, k_range)
+            if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp, int32(self.b.extent)):
                 break
             self.store.convert(acc, words, epilogue_state, params.store, strip)
             self.store.send(words, staging, params.store, strip)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
-        self.ping_pong.close(warp)
+        self.turns.close(warp)
 
-    def mainloop(
+    def multiply(
         self, acc: Any, params: TmaParams, shared: int, state: PipelineState, warp: int, strip: Tile, k_range: Any
     ) -> PipelineState:
         raise NotImplementedError
@@ -115,7 +84,7 @@ class BlockPromotion(Promoting):
 
     @property
     def parts(self) -> int:
-        return self.b.extent // self.width
+        return self.b.extent // self.mainloop.width
 
     @property
     def bands(self) -> int:
@@ -126,28 +95,43 @@ class BlockPromotion(Promoting):
         return self.scale_b if self.scale_b.uniform else One(FLOAT32)
 
     @property
+    def rows_vary(self) -> bool:
+        return isinstance(self.scale_a, Term)
+
+    @property
+    def bands_vary(self) -> bool:
+        return isinstance(self.by_band, Term)
+
+    @property
     def has_two_scales(self) -> bool:
         return isinstance(self.scale_a, Term) and isinstance(self.scale_b, Term)
 
     @device
-    def mainloop(
+    def multiply(
         self, acc: Any, params: TmaParams, shared: int, state: PipelineState, warp: int, strip: Tile, k_range: Any
     ) -> PipelineState:
-        partial = registers(self.width // 2, self.acc_type)
+        partial = registers(self.mainloop.width // 2, self.mainloop.acc_type)
         for i in range(self.b.extent // 2):
             acc[i] = 0
         step, stop, more = k_range[0], int32(k_range[0] + k_range[1]), True
-        by_row, by_band = self.scales(params, strip, step)
+        near = far = self.quad_scales(params, strip, step, stop)
         self.pipeline.consumer_wait(shared, state)
         # Between its products a warpgroup should only add. All else is done while it would wait for them.
         while more:
             following, more = self.pipeline.advance(state), int32(step + 1) < stop
             for part in unroll(self.parts):
-                self.mma_stage(partial, shared, state, warp, part * self.width, 0)
+                a, b = self.mainloop.descriptors(shared, state, self.first_row(warp), part * self.mainloop.width)
+                self.turns.take(warp)
+                wgmma.fence()
+                self.mainloop.start_slices(partial, a, b, 0)
+                wgmma.commit()
+                self.turns.give(warp)
                 if part == 0:
-                    scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
+                    turn = int32(step - k_range[0] & QUAD - 1)
+                    if turn == 0:
+                        near, far = far, self.quad_scales(params, strip, int32(step + QUAD), stop)
+                    scales = self.products(near, turn)
                     joined = self.are_normal(scales) if self.has_two_scales else True
-                    by_row, by_band = self.scales(params, strip, int32(step + more))
                     if self.pipeline.stages > 1 and more:  # here, it also keeps ptxas from putting those loads off
                         self.pipeline.consumer_wait(shared, following)
                 wgmma.wait(partial, pending=0)
@@ -167,13 +151,26 @@ class BlockPromotion(Promoting):
         return state
 
     @device
+    def quad_scales(self, params: TmaParams, strip: Tile, step: int, stop: int) -> Any:
+        """Four lanes share their rows, so each loads the scales of another step. A miss then has four steps to end."""
+        return self.scales(params, strip, min(int32(step + (cuda.threadIdx.x & QUAD - 1)), int32(stop - 1)))
+
+    @device
+    def products(self, quad_scales: Any, turn: int) -> Any:
+        """The scale of each band in each of this thread's rows, from the lane whose turn it is."""
+        by_row, by_band = quad_scales
+        if self.rows_vary:
+            by_row = tuple(moves.from_quad(by_row[i], turn) for i in unroll(2))
+        if self.bands_vary:
+            by_band = tuple(moves.from_quad(by_band[i], turn) for i in unroll(self.bands))
+        return tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
+
+    @device
     def scales(self, params: TmaParams, strip: Tile, step: int) -> Any:
         """The block scales of this thread's two rows, and of each band of columns."""
         row, last_row = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1)
         rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
-        # Any column of the band would do. Given the same one by all lanes, ptxas waits for the load at once.
-        col = int32(strip.col + (cuda.threadIdx.x & 3))
-        cols = tuple(min(int32(col + i), params.store.last_col) for i in unroll(0, self.b.extent, self.band))
+        cols = tuple(min(int32(strip.col + i), params.store.last_col) for i in unroll(0, self.b.extent, self.band))
         return (
             tuple(self.scale_a.read(params.block_scales[0], strip.batch, rows[i], step) for i in unroll(2)),
             tuple(self.by_band.read(params.block_scales[1], strip.batch, cols[i], step) for i in unroll(self.bands)),
@@ -189,13 +186,13 @@ class BlockPromotion(Promoting):
     @device
     def promote(self, acc: Any, partial: Any, part: int, scales: Any) -> None:
         """Add `partial` to `acc` with one multiply-add each, by the product of the row's scale and the band's."""
-        for block in unroll(self.width // 8):
+        for block in unroll(self.mainloop.width // 8):
             self.promote_block(acc, partial, part, block, scales)
 
     @device
     def promote_block(self, acc: Any, partial: Any, part: int, block: int, scales: Any) -> None:
         """Promote eight columns, of which a thread has two in each of two rows."""
-        first = part * self.width + 8 * block
+        first = part * self.mainloop.width + 8 * block
         for i in unroll(4):
             acc[first // 2 + i] += scales[first // self.band][i // 2] * float32(partial[4 * block + i])
 
@@ -203,14 +200,14 @@ class BlockPromotion(Promoting):
     def promote_apart(self, acc: Any, partial: Any, part: int, params: TmaParams, strip: Tile, step: int) -> None:
         """Promote where each column has a scale, or where the product of two scales is out of range."""
         by_row = self.scales(params, strip, step)[0]
-        for block in unroll(self.width // 8):
+        for block in unroll(self.mainloop.width // 8):
             self.promote_block_apart(acc, partial, part, block, by_row, params, strip, step)
 
     @device
     def promote_block_apart(
         self, acc: Any, partial: Any, part: int, block: int, by_row: Any, params: TmaParams, strip: Tile, step: int
     ) -> None:
-        first = part * self.width + 8 * block
+        first = part * self.mainloop.width + 8 * block
         for i in unroll(4):
             col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), params.store.last_col)
             by_col = self.scale_b.read(params.block_scales[1], strip.batch, col, step)
@@ -224,33 +221,33 @@ class PiecesPromotion(Promoting):
     interval: int  # pieces from one promotion to the next: those of one slice, or of two
 
     @property
-    def ping_pong(self) -> PingPong:
-        return PingPong(self.a.extent > WARPGROUP_ROWS)
+    def turns(self) -> Turns:
+        return Turns(self.a.extent > WARPGROUP_ROWS)
 
     @device
-    def mainloop(
+    def multiply(
         self, acc: Any, params: TmaParams, shared: int, state: PipelineState, warp: int, strip: Tile, k_range: Any
     ) -> PipelineState:
-        partial = registers(self.width // 2, float32)
-        for i in range(self.width // 2):
+        partial, row = registers(self.mainloop.width // 2, float32), self.first_row(warp)
+        for i in range(self.mainloop.width // 2):
             acc[i] = partial[i] = 0
         for _ in range(int32(0), k_range[1], int32(PIECES)):
             second = self.pipeline.advance(state)
             states = state, second, self.pipeline.advance(second)
-            stages = tuple(self.descriptors(shared, states[i], warp, 0) for i in unroll(PIECES))
+            stages = tuple(self.mainloop.descriptors(shared, states[i], row, 0) for i in unroll(PIECES))
             for first in unroll(0, PIECES * SLICES, self.interval):
                 # Wait for the stages that these pieces are first to need, and release those they are last to need.
                 for stage in unroll(-(-first // SLICES), -(-(first + self.interval) // SLICES)):
                     self.pipeline.consumer_wait(shared, states[stage])
-                self.ping_pong.take(warp)
+                self.turns.take(warp)
                 self.start_pieces(partial, stages, first)
-                self.ping_pong.give(warp)
+                self.turns.give(warp)
                 wgmma.wait(partial, pending=0)
                 for stage in unroll(first // SLICES, (first + self.interval) // SLICES):
                     self.pipeline.consumer_release(shared, states[stage])
                 self.promote(acc, partial)
             state = self.pipeline.advance(states[2])
-        for i in range(self.width // 2):
+        for i in range(self.mainloop.width // 2):
             acc[i] *= float32(UNSCALE)
         return state
 
@@ -261,7 +258,7 @@ class PiecesPromotion(Promoting):
             for i in unroll(0, self.interval, PIECES):
                 a = self.piece(stages, 0, first + i + PRODUCTS[j][0])
                 b = self.piece(stages, 1, first + i + PRODUCTS[j][1])
-                self.mma(partial, a, b, 1)
+                self.mainloop.mma(partial, a, b, 1)
         wgmma.commit()
 
     @device
@@ -271,5 +268,5 @@ class PiecesPromotion(Promoting):
 
     @device
     def promote(self, acc: Any, partial: Any) -> None:
-        for i in range(self.width // 2):
+        for i in range(self.mainloop.width // 2):
             acc[i], partial[i] = pieces.promoted(acc[i], partial[i])

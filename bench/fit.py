@@ -1,0 +1,78 @@
+"""Measures the Configs of the Hopper kernel on drawn products, and fits the constants of its cost model to them.
+
+python bench/fit.py measure FILE [--seed 0] [--products 600]    (on a Hopper GPU)
+python bench/fit.py fit FILE [--write]
+python bench/fit.py check FILE ...
+"""
+
+import argparse
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from common import architecture, fitting, timings
+from rich.progress import track
+
+from numbagemm.benchmark.workloads import Workload
+from numbagemm.kernels import sm90
+from numbagemm.kernels.sm90 import costs
+
+ROUNDS = 20
+
+
+def measure(arguments: argparse.Namespace) -> None:
+    chip = architecture.require("a Hopper GPU", lambda capability: capability == (9, 0))
+    works = itertools.islice(timings.drawn(arguments.seed), arguments.products)
+    plans = {x: timings.plausible(x, sm90.KERNEL.candidates(timings.problem_of(x), chip), chip) for x in works}
+    sweep(plans, chip, arguments.files[0], arguments.commit)
+
+
+def sweep(plans: dict[Workload, dict[sm90.Config, float]], chip: object, path: Path, commit: str | None) -> None:
+    import torch
+    from common import ahead, harness
+    from common.sweep import Sweep, call
+
+    kinds = {(x.name, x.dtype, x.layout, x.n % 8, config): x for x, configs in plans.items() for config in configs}
+    ahead.compile_all(call(work, kind[-1]) for kind, work in kinds.items())
+    run, timer = harness.provenance(commit) | {"health": harness.health()}, Sweep()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        cases = [timer.case(*plan) for plan in track(plans.items(), "timing", auto_refresh=False)]
+    timings.write(path, run, chip, cases)
+
+
+def fit(arguments: argparse.Namespace) -> None:
+    found = fitting.fitted(fitting.Timings(*timings.read(arguments.files[0])), costs.FITTED, ROUNDS)
+    for name, old, new in zip(found._fields, costs.FITTED, found, strict=True):
+        print(f"{name:<20} {old:>9g} {new:>9g}")
+    check(arguments.files, found)
+    if arguments.write:
+        text = (source := Path(costs.__file__)).read_text(encoding="utf-8")
+        text = re.sub(r"(\w+): float = \S+", lambda match: f"{match[1]}: float = {getattr(found, match[1]):g}", text)
+        source.write_text(text, encoding="utf-8")
+
+
+def check(files: Sequence[Path], constants: costs.Costs) -> None:
+    for path in files:
+        chip, cases = timings.read(path)
+        score = fitting.Timings(chip, cases).score(constants, sm90.ALL_CONFIGS)
+        print(
+            f"{chip.name}: {score['timings']} timings, with an error of {score['error']:.1%}. The chosen Config takes "
+            f"{score['loss']:.3f} times the best one's time, and at worst {score['worst']:.2f}."
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("action", choices=("measure", "fit", "check"))
+    parser.add_argument("files", nargs="+", type=Path, help="of timings. A fit is to the first, and checked on all.")
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the products")
+    parser.add_argument("--products", type=int, default=600, help="how many to time")
+    parser.add_argument("--commit", help="the commit to record, where git cannot tell")
+    parser.add_argument("--write", action="store_true", help="put the fitted constants into the package's source")
+    arguments = parser.parse_args()
+    {"measure": measure, "fit": fit, "check": lambda x: check(x.files, costs.FITTED)}[arguments.action](arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What the schedules and estimates of all Configs share of a Problem."""
+
+import math
+from typing import NamedTuple
+
+from ...collective.pieces import k_granule
+from ...collective.tma_operands import DEPTH_BYTES
+from ...core.chip import Chip
+from ...core.problem import Operand, Problem, triangle_tiles
+from ...core.tracing import cached, most, where
+from ...tensors.tma import L2_LINE, SECTOR, is_k_major, widest_swizzle
+from .config import HopperConfig, can_narrow
+from .schedule import Schedule
+
+GROUP_SIZES = (0.7, 1, 1.3)  # a guess at their spread about the mean
+
+
+class Lines(NamedTuple):
+    """An operand: the rows of `a`, or the columns of `b`."""
+
+    length: int
+    k_major: bool
+    alignment: int  # of its lines in memory: to a line of L2, to a sector, or to less
+
+    @classmethod
+    def of(cls, x: Operand, problem: Problem, length: int) -> "Lines":
+        pitch = (most(x.row_stride, x.col_stride) if length > 1 else problem.k) * x.dtype.itemsize
+        alignment = where((pitch <= L2_LINE) | (pitch % L2_LINE == 0), L2_LINE, where(pitch % SECTOR == 0, SECTOR, 1))
+        return cls(length, is_k_major(x, problem.batch, length, problem.k), alignment)
+
+    def tiles(self, extent: int) -> int:
+        return most(-(-self.length // extent), 1)
+
+    def inside(self, extent: int) -> float:
+        """Those of an average tile."""
+        return self.length / self.tiles(extent)
+
+    def rows(self, extent: int, widest: int) -> float:
+        """The rows of 128 bytes that a tile fetches in a step. A narrow one costs as much as a whole one."""
+        if self.k_major:
+            return self.inside(extent)
+        return most(self.inside(extent) / (widest_swizzle(2 * widest) // 2), 1) * DEPTH_BYTES / 2
+
+
+class Sizes(NamedTuple):
+    a: Lines
+    b: Lines
+    batch_count: int
+    steps: float  # along K, for each tile
+    granules: int  # the most shares into which the blocks of a cluster could cut those steps
+    read: int  # bytes
+    written: int  # bytes. The cost of a split-K reduction includes those of the partial products.
+    grouped: bool  # then `a` has the rows of an average group
+    triangle: bool
+    elastic: bool  # whether an elastic Config may narrow its tiles
+
+    def schedule(self, config: HopperConfig, chip: Chip) -> Schedule:
+        (down, across), shares = config.cluster, GROUP_SIZES if self.grouped else (1,)
+        if self.triangle:
+            in_matrix = triangle_tiles(self.b.length, down * config.tile_m, across * config.tile_n)
+            return Schedule.of(config, self.batch_count * in_matrix * down * across, self.granules, chip)
+        rows = sum([math.ceil(share * self.a.length / (down * config.tile_m)) for share in shares])
+        cols = -(-self.b.length // (across * config.tile_n))
+        tiles = self.batch_count * rows * cols // len(shares) * down * across
+        schedule = Schedule.of(config, tiles, self.granules, chip)
+        if config.elastic and self.elastic:
+            return schedule.narrowed(config, self.b.length, self.batch_count * rows * down * across)
+        return schedule
+
+
+@cached(16)
+def sizes_of(problem: Problem) -> Sizes:
+    a, b = Lines.of(problem.a, problem, problem.mean_m), Lines.of(problem.b.transposed, problem, problem.n)
+    count, parts = problem.batch_count, problem.k_parts
+    steps = -(-problem.mean_k * problem.a.dtype.itemsize // DEPTH_BYTES)
+    granules = -(-steps // k_granule(problem)) // parts
+    written = count * a.length * b.length * problem.out.dtype.itemsize // (1 + problem.triangle) if parts == 1 else 0
+    moved, kinds = (count // parts * problem.input_bytes, written), (bool(problem.offsets), problem.triangle)
+    return Sizes(a, b, count, steps / parts, granules, *moved, *kinds, can_narrow(problem))
