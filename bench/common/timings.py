@@ -51,7 +51,7 @@ def drawn(seed: int) -> Iterator[Workload]:
         m = size(*rows, draw.choice([8, 32, 64] if layout == "TN" else [1, 1, 8, 32, 64] if rows[0] > 1 else [1]))
         step = draw.choice([8, 16, 128, 128, 256, 256, 512, 1024]) if finest > 1 else 8
         n, k, batch = size(256, 32768, max(step, finest)) | (finest == 1), size(256, 32768, max(step, finest)), 1
-        if draw.random() < 0.04:
+        if draw.random() < 0.04 and dtype == "bfloat16":
             batch, m, n, k = size(4, 256, 1), size(64, 2048, 64), size(64, 2048, 64), size(64, 1024, 64)
         work = Workload("", name, dtype, layout, batch, m, n, k, WIDER_RESULTS.get(dtype, ""))
         if work.flop * (6 if dtype == "float32" else 1) < MOST_FLOP and work.nbytes < MOST_BYTES:

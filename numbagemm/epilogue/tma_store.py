@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ..core.dtypes import DType
+from ..core.launch import Mapped
 from ..core.problem import Problem
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.tracing import as_int32
@@ -93,16 +94,18 @@ class TmaStore:
     held: int = 0  # the first chunks, which wait in registers until `send_held`
     elastic: bool = False  # whether a launch may use less than `width`. Then there is one buffer.
 
+    transposes = False
+
     @classmethod
     def of(cls, problem: Problem, width: int, shared_bytes: int) -> "TmaStore":
         """The store with as many buffers as are useful and fit in `shared_bytes`."""
         if problem.out.dtype.kind == "c":
             return ComplexStore(width, problem.out.dtype, Epilogue.of(problem, PAIR), by_tma=False)
         store = cls(width, problem.out.dtype, Epilogue.of(problem, PAIR), suits_tma(problem), bool(problem.offsets))
+        if not store.by_tma and suits_transposed_store(problem):
+            store = TransposedStore(width, store.dtype, store.epilogue, by_tma=True)
         if store.by_tma:
             return replace(store, buffers=min(store.chunks, shared_bytes // store.chunk_bytes))
-        if suits_transposed_store(problem):
-            return TransposedStore(width, store.dtype, store.epilogue, by_tma=False)
         return replace(store, downwards=problem.swapped and problem.out.row_stride == 1)
 
     def holding(self, registers: int) -> "TmaStore":
@@ -114,11 +117,13 @@ class TmaStore:
         return replace(self, held=min(self.held, width // self.chunk_cols))
 
     def parameters(self, problem: Problem, width: int = 0) -> StoreParams:
-        out, m, n = problem.out, problem.m, problem.n
-        tensor = mapped(out, problem.batch, m, n, (STRIP_ROWS, self.chunk_cols)) if self.by_tma else ()
-        array = strided(out) if self.grouped or self.elastic or not self.by_tma else ()
-        params = StoreParams(tensor, array, as_int32(n - 1), self.epilogue.arguments(problem))
+        tensor = self.tensor_map(problem) if self.by_tma else ()
+        array = strided(problem.out) if self.grouped or self.elastic or not self.by_tma else ()
+        params = StoreParams(tensor, array, as_int32(problem.n - 1), self.epilogue.arguments(problem))
         return params._replace(width=as_int32(width)) if self.elastic else params
+
+    def tensor_map(self, problem: Problem) -> Mapped:
+        return mapped(problem.out, problem.batch, problem.m, problem.n, (STRIP_ROWS, self.chunk_cols))
 
     @property
     def run(self) -> int:
@@ -177,6 +182,11 @@ class TmaStore:
         """For each turn, how many stores have surely been made since its buffer's last one."""
         spare = self.chunks % self.buffers  # these buffers both end one strip and begin the next
         return tuple((spare if turn < spare else self.buffers) - 1 for turn in range(self.chunks))
+
+    @device
+    def prefetch_map(self, params: StoreParams) -> None:
+        if self.by_tma:
+            tma.prefetch_map(params.map)
 
     @device
     def clipped(self, params: StoreParams, strip: Tile) -> StoreParams:
@@ -313,7 +323,8 @@ class TmaStore:
         barriers.fence_async_proxy()
         barriers.sync_warp()
         if barriers.elect():
-            tma.store(buffer, params.map, left, strip.row, strip.batch[2], strip.batch[1], strip.batch[0])
+            col, row = (strip.row, left) if self.transposes else (left, strip.row)
+            tma.store(buffer, params.map, col, row, strip.batch[2], strip.batch[1], strip.batch[0])
 
     @device
     def stage(self, words: Any, i: int, buffer: int, byte: int) -> None:
@@ -355,7 +366,7 @@ class TmaStore:
 
     @device
     def copy_run(self, source: int, address: int, wanted: bool) -> None:
-        words = registers(4 if self.form == "v4.b32" else 1, uint32)
+        words = registers(4 if self.by_tma else 1, uint32)
         moves.load(words, source, 1, "shared", self.form)
         moves.store(words, address, wanted, "global", self.form)
 
@@ -379,13 +390,14 @@ class TmaStore:
 class TransposedStore(TmaStore):
     """Stores a 16-bit result whose columns are contiguous. stmatrix transposes, and a column leaves as one sector."""
 
-    @property
-    def form(self) -> str:
-        return "v4.b32"
+    transposes = True
+
+    def tensor_map(self, problem: Problem) -> Mapped:
+        return mapped(problem.out.transposed, problem.batch, problem.n, problem.m, (self.chunk_cols, STRIP_ROWS))
 
     @device
     def place(self, col: int, half: int) -> int:
-        """Where a vector lies among 16 columns. Neither the stores nor the loads meet in a bank."""
+        """Where a vector lies among 16 columns, under the swizzle of 32 bytes."""
         return int32(SECTOR * col + TMA_ALIGNMENT * (half ^ col >> 2 & 1))
 
     @device

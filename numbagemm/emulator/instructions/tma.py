@@ -148,13 +148,6 @@ def load(op: Instruction, rank: str, space: str, multicast: str | None) -> Step:
     return step
 
 
-@opcode("createpolicy.fractional.L2::evict_(first|normal|last).b64")
-def cache_policy(op: Instruction) -> Step:
-    """There is no cache to heed it."""
-    policy = op.row(op.operands[0])
-    return lambda threads: threads.set(policy, "b64", np.uint64(0))
-
-
 class Stores(dict[int, tuple[int, list[tuple[int, Deferred]]]]):
     """The TMA stores of each thread that has made any: their agent, and each store with its stamp."""
 

@@ -11,7 +11,7 @@ from ...collective.tile_scheduler import TileScheduler
 from ...collective.tma_operands import DEPTH_BYTES, OperandTile
 from ...core.dtypes import FLOAT32, INT8
 from ...core.problem import Problem
-from ...epilogue.tma_store import TmaStore, TransposedStore
+from ...epilogue.tma_store import TmaStore
 from ...jit import float32, int32
 from ...tensors.terms import block_factors
 from .config import ACROSS, DOWN, SHARED_BYTES, HopperConfig, can_narrow
@@ -72,8 +72,8 @@ def _store(problem: Problem, config: HopperConfig, elastic: bool) -> TmaStore:
     store = TmaStore.of(problem, config.tile_n, spare // config.warps)
     if elastic:
         store = replace(store, elastic=True, buffers=1)
-    # Each width has its own code for held chunks, and that which copies them out by elements is long.
-    too_long = elastic and not (store.by_tma or isinstance(store, TransposedStore))
+    # Each width has its own code for held chunks, which is long if it copies elements, and spills beside split-K's.
+    too_long = elastic and (config.split > 1 or not store.by_tma)
     if problem.pieces or problem.promotes or config.ping_pong or too_long:
         return store
     return store.holding(spare_registers(config.tile_m, config.tile_n))

@@ -69,6 +69,7 @@ class Hopper(TmaMainloop):
         if warp == 1 and barriers.elect():
             self.a.prefetch_maps(params.a)
             self.b.prefetch_maps(params.b)
+            self.store.prefetch_map(params.store)
         state = self.pipeline.open(shared)
         self.split_k.open(shared, params.tiling)
         # With PDL, all this overlaps the end of the previous grid. Each role waits for that before it touches an array.

@@ -62,6 +62,6 @@ def _parameters(kernel: Hopper, problem: Problem, config: HopperConfig, chip: Ch
 
     line_bytes = problem.batch_count // problem.k_parts * problem.k * problem.a.dtype.itemsize
     a_streams = (cols <= 2) & (problem.m * line_bytes * STREAMED_SHARE > chip.l2_bytes)
-    b_streams = ((cols > 2) | (rows <= 2)) & (problem.n * line_bytes * STREAMED_SHARE > chip.l2_bytes)
+    b_streams = (rows <= 2) & (problem.n * line_bytes * STREAMED_SHARE > chip.l2_bytes)
     a, b = params.a._replace(streams=as_int32(a_streams + 0)), params.b._replace(streams=as_int32(b_streams + 0))
     return params._replace(a=a, b=b, pace=pace)
