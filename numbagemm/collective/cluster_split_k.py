@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ..isa import barriers, clusters, moves
-from ..jit import device, int32, registers, unroll
+from ..jit import device, int32, registers, reinterpret, unroll
 from ..tensors.indexing import Tile, divide
 from ..tiles.kinds import VECTOR_BYTES
 from .pipeline import BARRIER_BYTES
@@ -148,11 +148,14 @@ class ClusterSplitK:
         earlier = registers(self.chunk, self.number)
         for j in unroll(self.chunk):
             earlier[j] = -0.0
-        for slot in range(rank):
+        slot = int32(0)
+        while slot < rank:
             for j in unroll(0, self.chunk, 4):
                 self.add(earlier, j, int32(first + slot * self.strip_bytes + i * WARP_BYTES))
+            slot = moves.opaque(slot + 1)
         for j in unroll(self.chunk):
-            acc[i + j] += earlier[j]
+            total = reinterpret(self.number(acc[i + j] + earlier[j]), int32)
+            acc[i + j] = reinterpret(moves.opaque(total), self.number)  # else the sum may be put off, and spill
 
     @device
     def add(self, acc: Any, i: int, source: int) -> None:
