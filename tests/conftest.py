@@ -91,7 +91,8 @@ def as_older_chip(monkeypatch):
         if GPU.capability < ARCHITECTURES[arch]:
             pytest.skip("the GPU is older still")
         older = copy.copy(gpu.get(0))
-        older.chip, older._functions = GPU._replace(capability=ARCHITECTURES[arch], sm_count=4, memory=None), {}
+        older.chip = GPU._replace(capability=ARCHITECTURES[arch], sm_count=4, memory=None, gpcs=())
+        older._functions = {}
         older.has_function = lambda _: True  # so that no cubin is compiled for it
         monkeypatch.setattr(gpu, "get", lambda _: older)
         monkeypatch.setattr(compiler, "compiled", as_ptx)

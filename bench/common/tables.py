@@ -50,6 +50,8 @@ def tables(results: Row) -> dict[str, str]:
         made["bandwidth"] = _bandwidth(rows)
     if rows := results.get("straddling"):
         made["straddling"] = _records(_shape(row, {}) for row in rows)
+    if rows := results.get("layers"):
+        made[f"layers on {results['card']}"] = _summary(rows, {})
     if rows := results.get("model"):
         made |= {"model": _model(rows, results["seed"]), "model shapes": _records(map(_model_shape, rows))}
     if rows := results.get("float32"):

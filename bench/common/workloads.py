@@ -1,6 +1,7 @@
 """The shapes that are raced, by suite. Needs no GPU."""
 
 import csv
+import itertools
 import math
 import random
 from pathlib import Path
@@ -25,6 +26,14 @@ PEAKS_BY_TYPE = (
     | dict.fromkeys(("float64", "complex128"), PEAKS["fp64"])
 )
 
+# Models on which nothing was tuned: the width, the hidden size, and the features of the queries and of the keys.
+MODELS = {
+    "Phi-3 mini": (3072, 8192, 3072, 3072),
+    "Gemma 2 9B": (3584, 14336, 4096, 2048),
+    "Qwen2.5 32B": (5120, 27648, 5120, 1024),
+}
+ROWS = {"decode": (1, 8, 32, 64, 96, 128, 160, 200, 256), "prefill": (384, 512, 768, 1024, 2048, 4096, 8192)}
+
 
 def suite(name: str) -> list[Workload]:
     with (Path(__file__).parents[1] / "workloads.csv").open(encoding="utf-8") as file:
@@ -36,6 +45,18 @@ def straddling() -> list[Workload]:
     """Known losses to cuBLAS: large products whose rows do not start on L2's 128-byte lines."""
     shapes = (302, 12616, 6632), (3706, 368, 5872)
     return [Workload("straddling", "", "bfloat16", "NT", 1, *shape) for shape in shapes]
+
+
+def layers() -> list[Workload]:
+    """The layers of MODELS, whole and split among GPUs. Each weight takes the next two of each suite's rows."""
+    works, turns = [], {suite: itertools.cycle(rows) for suite, rows in ROWS.items()}
+    for (model, (width, hidden, queries, keys)), ways in itertools.product(MODELS.items(), (1, 2, 4, 8)):
+        by_columns = {"qkv": queries + 2 * keys, "gate+up": 2 * hidden}
+        weights = {name: (n // ways, width) for name, n in by_columns.items()}
+        weights |= {name: (width, k // ways) for name, k in {"o": queries, "down": hidden}.items()}
+        for (name, sizes), (suite, rows), _ in itertools.product(weights.items(), turns.items(), range(2)):
+            works.append(Workload(suite, f"{model} {name} / {ways}", "bfloat16", "NT", 1, next(rows), *sizes))
+    return works
 
 
 def drawn(seed: int, count: int = 30) -> list[Workload]:

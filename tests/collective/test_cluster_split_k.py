@@ -179,10 +179,13 @@ def hold(flags):
         cuda.nanosleep(500_000)
 
 
+HYBRID = sm90.Config(64, 64, 12, (1, 4), hybrid=True)
+
+
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:.*Grid size")
 @pytest.mark.parametrize(
-    "config", [*EACH_KIND, sm90.CONFIGS[1], replace(SHARED, split=2), replace(IN_PARTS, split=2)], ids=str
+    "config", [*EACH_KIND, sm90.CONFIGS[1], replace(SHARED, split=2), replace(IN_PARTS, split=2), HYBRID], ids=str
 )
 def test_it_finishes_while_another_kernel_holds_some_sms(config):
     held, (first, second) = GPU.sm_count // 3, (cuda.stream() for _ in range(2))

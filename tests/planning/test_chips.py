@@ -38,6 +38,7 @@ def reported(monkeypatch):
             memory_clock_rate=kilohertz,
             global_memory_bus_width=bits,
             integrated=integrated,
+            l2_cache_size=50 * 2**20,
         )
         device = SimpleNamespace(name=name, compute_capability=capability, properties=properties)
         monkeypatch.setattr(gpu_models, "Device", lambda _: device)

@@ -222,12 +222,15 @@ def test_a_row_major_b_avoids_tiles_that_tma_would_fetch_in_slivers():
 @pytest.mark.parametrize(
     ("config", "change"),
     [
-        *((sm90.CONFIGS[0], change) for change in [{"tile_m": 96}, {"tile_n": 24}, {"cluster": (2, 2)}]),
+        *((sm90.CONFIGS[0], change) for change in [{"tile_m": 96}, {"tile_n": 24}, {"cluster": (4, 4)}]),
         *((sm90.CONFIGS[0], {"stages": stages}) for stages in (0, 5)),
         (sm90.CONFIGS[0], {"split": 3}),
         (sm90.Config(128, 256, 4, split=4), {"cluster": (2, 1)}),
         (sm90.Config(128, 256, 4, split=4), {"stages": 1}),
         (sm90.Config(192, 192, 4), {"tile_n": 208}),
+        (sm90.Config(128, 192, 4, (4, 1)), {"tile_n": 176}),
+        (sm90.Config(128, 256, 4, (4, 2), hybrid=True), {"cluster": (2, 1)}),
+        *((sm90.Config(128, 192, 5, ping_pong=True), x) for x in [{"tile_n": 208}, {"elastic": True}, {"stages": 1}]),
         (register_tile.ByWarp(16, 16, 16), {"tile_m": 48}),
         *((sm80.CONFIGS[0], change) for change in [{"stages": 1}, {"tile_k": 48}, {"tile_m": 48}, {"warps": (3, 3)}]),
         *((sm100.CONFIGS[0], change) for change in [{"tile_m": 64}, {"tile_n": 40}, {"tile_k": 32}, {"stages": 5}]),

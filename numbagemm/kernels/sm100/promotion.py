@@ -14,7 +14,7 @@ from ...collective.tma_mainloop import TmaParams
 from ...isa import tcgen05, wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
-from ..sm90.kernel import WARPGROUP_WARPS
+from ..sm90.mainloop import WARPGROUP_WARPS
 from .kernel import EPILOGUE_WARPS, SLICES, Blackwell
 
 PARTIAL_SUMS = 4  # the accumulators, which let the tensor cores go on while a tile is stored

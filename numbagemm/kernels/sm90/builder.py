@@ -64,7 +64,7 @@ def _scheduler(problem: Problem, config: HopperConfig) -> TileScheduler:
     depth = DEPTH_BYTES // problem.a.dtype.itemsize
     plain = scheduler_for(problem, config.tile_m, config.tile_n, config.cluster, k_granule(problem), depth)
     kind = ClusterSplitKScheduler if config.split > 1 else HybridScheduler if config.hybrid else type(plain)
-    return kind(**vars(plain) | {"elastic": config.elastic and can_narrow(problem)})
+    return replace(kind(**vars(plain)), elastic=config.elastic and can_narrow(problem))
 
 
 def _store(problem: Problem, config: HopperConfig, elastic: bool) -> TmaStore:

@@ -48,7 +48,7 @@ class HopperConfig:
         if self.ping_pong:
             require(self, "tile_m", (64, 128), "64 or 128, for one warpgroup")
             if self.tile_m == 128:
-                require(self, "tile_n", range(209), "up to 208, for one warpgroup")
+                require(self, "tile_n", range(193), "up to 192, for one warpgroup")
             require(self, "split", (1,), "1, with ping_pong")
             require(self, "partials", (False,), "False, with ping_pong")
             require(self, "elastic", (False,), "False, with ping_pong")

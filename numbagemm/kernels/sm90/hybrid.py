@@ -19,7 +19,7 @@ class Places(NamedTuple):
     """Of the cluster tiles in a wave."""
 
     first: int  # that falls to this launch
-    count: int  # of both launches
+    total: int  # of both launches
 
 
 class HybridScheduler(TileScheduler):
@@ -29,7 +29,7 @@ class HybridScheduler(TileScheduler):
 
     @device
     def after(self, tiling: Tiling, cluster_tile: Any) -> Any:
-        return int32(cluster_tile + tiling.shares.count)
+        return int32(cluster_tile + tiling.shares.total)
 
     @device
     def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
