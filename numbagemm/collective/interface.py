@@ -31,6 +31,7 @@ class Needs(NamedTuple):
     truncates: bool = False  # whether its accumulators round toward zero, which bounds the K of each
     triangles: bool = False  # whether it takes its tiles from `scheduler_for`, and so can compute only a triangle
     last_wave: tuple[int, int] | None = None  # its tile, if a ragged last wave should become a strip
+    companion: bool = False  # whether its launch may bring a second kernel
 
 
 class Grid(NamedTuple):

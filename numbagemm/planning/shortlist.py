@@ -78,7 +78,8 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     configs = tuple(candidates(kernel, typical, chip))
     needs = [config.needs(typical, chip) for config in configs]
     copies = len(prepared(replace(typical, m=ROWS[-1]), needs[0].operands)[1])
-    general, kernels = tuple(x in kernel.configs for x in configs), tuple(1 + (x.split_k != "never") for x in needs)
+    general = tuple(x in kernel.configs for x in configs)
+    kernels = tuple(1 + (x.split_k != "never") + x.companion for x in needs)
     return Weight(typical, configs, general, kernels, MOST_KERNELS - copies - len(ANCHORS) * min(kernels))
 
 

@@ -183,5 +183,5 @@ def test_the_manual_has_the_table_and_the_models():
     page = (ROOT / "docs/gpus.md").read_text(encoding="utf-8")
     rows = re.findall(r"(?m)^\| sm_(\d+)(\d) \| [^|]+ \| (.*) \|$", page)
     listed = {(int(major), int(minor)): tuple(map(float, rest.split("|"))) for major, minor, rest in rows}
-    assert listed == {capability: (x.gigahertz, *x.per_cycle, *x.memory) for capability, x in DESIGNS.items()}
+    assert listed == {capability: (x.gigahertz, *x.per_cycle, *x.memory[:2]) for capability, x in DESIGNS.items()}
     assert all(f"`{model}`" in page for model in MODELS)

@@ -45,7 +45,8 @@ class Config(HopperConfig):
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
         operands = SWAPPED if self.swap else tma_mainloop.OPERANDS
-        return Needs(operands, "always" if self.partials else "never", problem.truncates, triangles=True)
+        needs = Needs(operands, "always" if self.partials else "never", problem.truncates)
+        return needs._replace(triangles=True, companion=self.hybrid)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         whole, shared, sharers, *_ = sizes_of(problem).schedule(self, chip)
