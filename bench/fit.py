@@ -19,6 +19,7 @@ from numbagemm.kernels import sm90
 from numbagemm.kernels.sm90 import costs
 
 ROUNDS = 20
+OFFERED = {*sm90.PLAIN_CONFIGS, *sm90.PROMOTING_CONFIGS, *sm90.PIECES_CONFIGS, *sm90.SPLIT_PIECES_CONFIGS}
 
 
 def measure(arguments: argparse.Namespace) -> None:
@@ -55,7 +56,7 @@ def fit(arguments: argparse.Namespace) -> None:
 def check(files: Sequence[Path], constants: costs.Costs) -> None:
     for path in files:
         chip, cases = timings.read(path)
-        score = fitting.Timings(chip, cases).score(constants, sm90.ALL_CONFIGS)
+        score = fitting.Timings(chip, cases).score(constants, OFFERED)
         print(
             f"{chip.name}: {score['timings']} timings, with an error of {score['error']:.1%}. The chosen Config takes "
             f"{score['loss']:.3f} times the best one's time, and at worst {score['worst']:.2f}."

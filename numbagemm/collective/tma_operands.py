@@ -22,7 +22,6 @@ class OperandParams(NamedTuple):
     edge: Any  # a tensor map whose box has only the rows that are left at the end, or ()
     length: int  # the rows of `a`, or the columns of `b`
     extent: Any = ()  # of an elastic tile
-    streams: Any = ()  # on Hopper, whether L2 should drop its lines first
 
 
 class Fetch(NamedTuple):
@@ -33,7 +32,6 @@ class Fetch(NamedTuple):
     boxes: int
     landing: int  # the bytes that reach each block, from all the shares
     offset: int  # of its share in a box
-    policy: int
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,6 @@ class OperandTile:
     @device
     def fetch(self, source: OperandParams, start: int, rank: int) -> Fetch:
         """What this block loads of the tile that begins at row or column `start`."""
-        policy = tma.cache_policy(source.streams) if self.cores == "wgmma" else 0
         extent = source.extent if self.elastic else int32(self.extent)
         inside = int32(max(min(source.length - start, extent), 0) if self.trimmed else extent)
         if self.k_major:
@@ -152,13 +149,11 @@ class OperandTile:
             first = int32(piece * self.share(rank))
             tensor = (source.map if first + piece <= inside else source.edge) if self.trimmed else source.map
             boxes = int32(first < inside if self.trimmed else 1)
-            return Fetch(
-                tensor, int32(start + first), boxes, int32(inside * DEPTH_BYTES), int32(first * DEPTH_BYTES), policy
-            )
+            return Fetch(tensor, int32(start + first), boxes, int32(inside * DEPTH_BYTES), int32(first * DEPTH_BYTES))
         else:
             boxes = int32(uint32(inside + (self.box_cols - 1)) // uint32(self.box_cols))
             offset = int32(self.share(rank) * (self.box_bytes // self.sharers))
-            return Fetch(source.map, start, boxes, int32(boxes * self.box_bytes), offset, policy)
+            return Fetch(source.map, start, boxes, int32(boxes * self.box_bytes), offset)
 
     @device
     def corner(self, fetch: Fetch, k: int, rank: int) -> tuple[int, int]:
@@ -178,9 +173,7 @@ class OperandTile:
                 pass
             elif self.sharers > 1:
                 blocks = int32(self.first_sharers) << int32(rank - self.share(rank) * self.spacing)
-                tma.multicast(fetch.policy, to, barrier, blocks, fetch.map, left, row, batch[2], batch[1], batch[0])
-            elif self.cores == "wgmma":
-                tma.load_under(fetch.policy, to, barrier, fetch.map, left, row, batch[2], batch[1], batch[0])
+                tma.multicast(to, barrier, blocks, fetch.map, left, row, batch[2], batch[1], batch[0])
             elif self.paired:
                 tcgen05.load_for_pair(to, barrier, fetch.map, left, row, batch[2], batch[1], batch[0])
             else:

@@ -58,7 +58,7 @@ REPORTED = {
     "no fence after init": (r"fence\.mbarrier_init[^;]*;", "", "before it is known to be initialised"),
     "no wait for the previous grid": (r"griddepcontrol\.wait;", "", "before griddepcontrol.wait"),
     "too many registers": ("u32 232", "u32 240", r"deadlock(.*\n)*.*72 more registers"),
-    "a misaligned stage": (r"(cache_hint \[%r\d+)\]", r"\1+16]", "misaligned: .* not a multiple of 128"),
+    "a misaligned stage": (r"(bytes \[%r\d+)\]", r"\1+16]", "misaligned: .* not a multiple of 128"),
     "a misaligned stmatrix": (r"(stmatrix.* \[%r\d+)\]", r"\1+8]", "misaligned: .* not a multiple of 16"),
     "a store beyond shared memory": (r"(stmatrix.* \[%r\d+)\]", r"\1+65536]", "out of bounds"),
     "a stride into the next stage": (str(K_MAJOR), str(K_MAJOR + (256 << 32)), "read before it arrived"),

@@ -1,7 +1,8 @@
 """`kernel="wgmma"`, for Hopper: its Configs, and what it serves.
 
-`kernel.py` has the producer and the consumer, and `promotion.py` the consumer's mainloops for FP8 and for pieces.
-`builder.py` puts a kernel together, `schedule.py` deals its tiles out to the SMs, and `cost.py` estimates its time.
+`kernel.py` has the producer and the consumer, and `mainloop.py` the consumer's wgmmas. `elastic.py`, `ping_pong.py`,
+`hybrid.py` and `promotion.py` each vary those. `builder.py` puts a kernel together, `schedule.py` deals its tiles out
+to the SMs, `launch.py` gives its arguments, and `cost.py` estimates its time.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from .promotion import WIDEST_PART
 from .schedule import slots
 from .sizes import sizes_of
 
+SECOND_LAUNCH = 1000  # a share of what it costs the host, which in a CUDA graph is nothing
 SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
 
@@ -54,50 +56,63 @@ class Config(HopperConfig):
         return Grid(blocks, (room,), where(whole, 1, sharers), one_order=least(whole, shared) == 0)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
-        return estimate(problem, self, chip)
+        alone = estimate(problem, self, chip)
+        return alone._replace(nanoseconds=alone.nanoseconds + SECOND_LAUNCH * ((problem.k_parts > 1) | self.hybrid))
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         return launch(problem, self, chip)
 
 
+# Each of these wins somewhere in the timings of `bench/fit.py`. The first ones suit any product.
 CONFIGS = (
     Config(128, 256, 4),
     Config(128, 256, 4, DOWN),
-    Config(128, 224, 4),
+    Config(128, 256, 4, DOWN, elastic=True),
     Config(128, 192, 5),
-    Config(128, 192, 5, DOWN),
-    Config(128, 176, 5),
-    Config(128, 128, 6, DOWN),
+    Config(128, 128, 6, DOWN, elastic=True),
+    Config(128, 128, 6, (1, 4), elastic=True),
     Config(128, 96, 7),
-    Config(128, 96, 7, DOWN),
-    Config(192, 128, 5, ACROSS),
-    Config(192, 96, 5),
+    Config(192, 128, 5, ACROSS, elastic=True),
     Config(64, 128, 8),
-    Config(64, 128, 8, DOWN),
-    Config(64, 96, 10, DOWN),
-    Config(64, 48, 14),
+    Config(64, 128, 8, elastic=True),
+    Config(64, 64, 12, elastic=True),
     Config(64, 32, 16),
     Config(64, 64, 12, DOWN),
     Config(64, 64, 12),
 )
+HYBRID = Config(128, 256, 4, (4, 2), hybrid=True)
+PING_PONG_CONFIGS = (Config(128, 192, 5, ping_pong=True), Config(128, 128, 6, ping_pong=True))
+SWAPPED_CONFIGS = (
+    Config(192, 192, 4, ACROSS, swap=True, elastic=True),
+    Config(64, 256, 5, (4, 1), swap=True, elastic=True),
+    Config(64, 128, 8, (4, 1), swap=True, elastic=True),
+)
 SPLIT_CONFIGS = (
     Config(192, 192, 4, split=2),
-    Config(128, 256, 4, split=4),
-    Config(128, 224, 4, split=2),
-    Config(128, 128, 6, split=4),
-    Config(128, 96, 7, split=8),
-    Config(128, 64, 8, split=2),
-    Config(64, 128, 8, split=4),
-    Config(64, 64, 12, split=4),
-    Config(64, 16, 16, split=8),
-    Config(64, 16, 16, split=2, swap=True),
-    Config(64, 32, 16, split=8, swap=True),
+    Config(128, 128, 6, split=8, elastic=True),
+    Config(128, 256, 4, split=4, swap=True, elastic=True),
+    Config(64, 64, 12, split=8, swap=True, elastic=True),
+    Config(64, 32, 8, split=8, swap=True),
+    Config(64, 16, 10, split=8, swap=True),
+    Config(128, 128, 6, partials=True),
     Config(128, 64, 8, partials=True),
+    Config(64, 64, 12, partials=True),
+)
+PLAIN_CONFIGS = (*CONFIGS, HYBRID, *PING_PONG_CONFIGS, *SWAPPED_CONFIGS, *SPLIT_CONFIGS)
+# For promotion, which has tiles of one width, and needs registers for two accumulators.
+PROMOTING_CONFIGS = (
+    *(x for x in CONFIGS if not x.elastic),
+    Config(128, 176, 5),
+    Config(128, 128, 6, DOWN),
+    Config(128, 64, 8),
+    HYBRID,
+    Config(128, 128, 6, split=4, swap=True),
+    Config(64, 64, 12, split=8, swap=True),
+    Config(64, 16, 16, split=8, swap=True),
     Config(64, 64, 12, partials=True),
 )
 PIECES_CONFIGS = (Config(128, 128, 6, DOWN), Config(128, 128, 6), Config(128, 64, 8), Config(64, 64, 12))
 SPLIT_PIECES_CONFIGS = (Config(128, 128, 6, partials=True), Config(64, 64, 12, partials=True))
-PROMOTING_CONFIGS = tuple(x for x in CONFIGS + SPLIT_CONFIGS if x.tile_m <= 128)  # with registers for two accumulators
 
 
 def _refusal(problem: Problem, chip: Chip) -> str | None:
@@ -109,7 +124,8 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
 def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     if problem.needs_pieces:
         return PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
-    return PROMOTING_CONFIGS if problem.promotes else CONFIGS + SPLIT_CONFIGS
+    configs = PROMOTING_CONFIGS if problem.promotes else PLAIN_CONFIGS
+    return configs if chip.overlaps_grids else [config for config in configs if not config.hybrid]
 
 
 KERNEL = Kernel("wgmma", (Config,), CONFIGS, _refusal, _candidates)

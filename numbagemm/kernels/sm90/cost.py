@@ -13,11 +13,13 @@ from ...core.cost import Estimate, limit, slowdown, soft_max, total
 from ...core.problem import Problem
 from ...core.tracing import least, may_hold, where
 from ...epilogue.tma_store import suits_tma, suits_transposed_store
-from ...tensors.tma import L2_LINE, SECTOR, widest_swizzle
+from ...tensors.tma import SECTOR, widest_swizzle
 from .config import HopperConfig
 from .costs import FITTED, Costs
 from .promotion import instruction_width, scale_band
 from .sizes import Lines, Sizes, sizes_of
+
+BAND = 23  # for each further block scale of `b` in a tile, in a step. It is not fitted.
 
 
 def estimate(problem: Problem, config: HopperConfig, chip: Chip, costs: Costs = FITTED) -> Estimate:
@@ -28,9 +30,7 @@ def estimate(problem: Problem, config: HopperConfig, chip: Chip, costs: Costs = 
     if needless is True:
         return Estimate(math.inf)
     tile, area = Tile(problem, config, chip, costs, sizes, width), config.tile_m * width
-    off_sector = least(sizes.a.alignment, sizes.b.alignment) < SECTOR
-    written = sizes.written * (costs.written_byte + costs.written_alone * (not config.multicasts))
-    memory = (sizes.read * (costs.read_byte + costs.off_sector_byte * off_sector) + written) / chip.bandwidth
+    memory = tile.traffic(whole == 0) / chip.bandwidth
     hidden, exposed = tile.ends()
 
     def wave(tiles: int, sharing: bool) -> float:
@@ -45,6 +45,8 @@ def estimate(problem: Problem, config: HopperConfig, chip: Chip, costs: Costs = 
     working = total([count * wave(tiles, sharing) for count, tiles, sharing in waves if may_hold(count)])
     fixed = costs.launch + costs.last_store * hidden + costs.cluster_launch * config.multicasts
     fixed = fixed + costs.companion * config.hybrid + costs.pieces_launch * bool(problem.pieces)
+    if config.partials:
+        fixed = fixed - costs.quick_reduction * (problem.k_parts > 1)
     if config.split > 1:
         fixed = fixed + (costs.exchange + costs.sent_sum * area * (1 - 1 / sharers)) * (shared > 0)
     return Estimate(where(needless, math.inf, fixed + working), lambda: (limit(fixed, memory, working), schedule))
@@ -60,6 +62,19 @@ class Tile(NamedTuple):
     sizes: Sizes
     width: int
 
+    def traffic(self, sharing: bool) -> float:
+        """The cost of the whole launch to memory, in bytes. Lines that far-apart blocks read cost more."""
+        _, config, chip, costs, sizes, width = self
+        (down, across), a, b = config.cluster, sizes.a, sizes.b
+        rows, cols = a.tiles(down * config.tile_m), b.tiles(across * width)
+        twice = a.length * (1 - 1 / cols) + b.length * (1 - 1 / rows)
+        apart = costs.reread_apart * (sharing | config.multicasts)
+        outgrows = least(a.length, b.length) * sizes.line_bytes > sizes.batch_count * chip.l2_bytes / 2
+        each = costs.read_byte + costs.off_sector_byte * (least(a.alignment, b.alignment) < SECTOR)
+        read = (a.length + b.length) * each + twice * (costs.reread + apart + costs.outgrown * outgrows)
+        written = costs.written_byte + costs.written_alone * (not config.multicasts)
+        return sizes.line_bytes * read + sizes.written * written
+
     def ends(self) -> tuple[float, float]:
         """Besides the steps: the time that the next tile's steps can hide, and the rest."""
         problem, config, _, costs, sizes, width = self
@@ -73,19 +88,19 @@ class Tile(NamedTuple):
             return store + costs.alone * epilogue, costs.ping_pong_tile
         if problem.pieces or problem.promotes:
             return costs.promoted_store * store, costs.tile + epilogue + store
-        return store, costs.tile + epilogue + costs.elastic * area * config.elastic
+        return store, costs.tile + epilogue + costs.elastic * area * (config.elastic and sizes.elastic)
 
     def step(self, sharing: bool, busy: float) -> float:
         """With that share of the SMs `busy`."""
-        problem, config, chip, costs, _, width = self
+        problem, config, chip, costs, sizes, width = self
         products, bands, area = 2 if problem.pieces else 1, config.tile_m / 64, config.tile_m * width
-        landed, fetched = self.rows(sharing)
+        (landed, fetched), padding = self.rows(sharing), area - sizes.a.inside(config.tile_m) * sizes.b.inside(width)
         stages = config.stages_of((config.tile_m + width) * DEPTH_BYTES) if config.elastic else config.stages
         time = soft_max(
             costs.in_step,
             products * costs.product * slowdown(chip, "half") * area,
             products * costs.operand_read * bands * (64 + width),
-            busy * (products * costs.power * area + costs.row_power * fetched + costs.read_power * bands * 64),
+            products * costs.power * (area - costs.padding * padding) * busy,
             costs.row * fetched * busy + costs.landed_row * landed,
             costs.latency / stages,
             costs.shortest_step,
@@ -93,23 +108,24 @@ class Tile(NamedTuple):
         if problem.pieces:
             time = time + costs.pieces * width * PIECES / promotion_interval(problem)
         elif problem.promotes:
-            adds = width // min(instruction_width(problem, width), scale_band(problem, width))
-            time = time + costs.promotion * adds + costs.lone_promotion * width * (config.tile_m == 64)
-        return time + costs.multicast_step * config.multicasts + costs.large_cluster_step * (config.blocks > 2)
+            bands = width // scale_band(problem, width) - width // instruction_width(problem, width)
+            time = time + BAND * max(bands, 0) + costs.lone_promotion * width * (config.tile_m == 64)
+        return time + costs.multicast_step * config.multicasts
 
     def rows(self, sharing: bool) -> tuple[float, float]:
         """What a step costs the SM to take in, and L2 to give. The next block has the next tile down, if any."""
         _, config, _, costs, (a, b, *_), width = self
         (down, across), rows = config.cluster, a.tiles(config.tile_m)
-        from_a, from_b = a.rows(config.tile_m, config.tile_m), b.rows(width, config.tile_n)
+        (from_a, padded_a), (from_b, padded_b) = a.rows(config.tile_m, config.tile_m), b.rows(width, config.tile_n)
         beside_a, beside_b = (rows == 1) & (b.tiles(width) > 1), where(rows % 2, (rows > 1) * 0.8, 1)
         alone = sharing or config.multicasts
-        fetched = from_a * self.share(a, across, 0 if alone else beside_a)
-        fetched = fetched + from_b * self.share(b, down, 0 if alone else beside_b)
-        return from_a + from_b, fetched * (costs.unshared if sharing else costs.clustered if alone else 1)
+        fetched = from_a * self.share(a, config.tile_m, across, 0 if alone else beside_a)
+        fetched = fetched + from_b * self.share(b, width, down, 0 if alone else beside_b)
+        landed = from_a + from_b + costs.zero_fill * (padded_a + padded_b)
+        return landed, fetched * (costs.unshared if sharing else costs.clustered if alone else 1)
 
-    def share(self, lines: Lines, sharers: int, beside: float) -> float:
+    def share(self, lines: Lines, extent: int, sharers: int, beside: float) -> float:
         """A factor on a row. It is cheaper if other blocks take it too: by multicast, or by asking at the same time."""
-        costs, off_line, off_sector = self.costs, lines.alignment < L2_LINE, lines.alignment < SECTOR
+        costs, off_line, off_sector = self.costs, lines.is_off_line(extent), lines.alignment < SECTOR
         factor = 1 + costs.off_line * off_line + costs.off_sector * off_sector
         return factor / (sharers**costs.multicast + costs.beside * beside * (1 - off_sector))

@@ -19,7 +19,6 @@ from .kernel import Hopper, Pace
 from .sizes import sizes_of
 
 PREFETCHED_BYTES = 24 * 1024  # for each block, which memory delivers in about the time of a launch
-STREAMED_SHARE = 4  # an operand that is larger than L2 over this would push out more than it could gain by staying
 
 
 def launch(problem: Problem, config: HopperConfig, chip: Chip) -> Launch:
@@ -59,9 +58,4 @@ def _parameters(kernel: Hopper, problem: Problem, config: HopperConfig, chip: Ch
     prefetched = least(PREFETCHED_BYTES // most(lines * DEPTH_BYTES, 1), config.stages_of(stage_bytes))
     spacing = (params.steps - 1) // max(kernel.store.held, 1)
     pace = Pace(*map(as_int32, (spacing, prefetched, config.stages_of(stage_bytes), stage_bytes)))
-
-    line_bytes = problem.batch_count // problem.k_parts * problem.k * problem.a.dtype.itemsize
-    a_streams = (cols <= 2) & (problem.m * line_bytes * STREAMED_SHARE > chip.l2_bytes)
-    b_streams = (rows <= 2) & (problem.n * line_bytes * STREAMED_SHARE > chip.l2_bytes)
-    a, b = params.a._replace(streams=as_int32(a_streams + 0)), params.b._replace(streams=as_int32(b_streams + 0))
-    return params._replace(a=a, b=b, pace=pace)
+    return params._replace(pace=pace)

@@ -17,17 +17,17 @@ from ...collective.tma_mainloop import TmaParams
 from ...core.dtypes import FLOAT32
 from ...core.problem import SCALE_BLOCK, Problem
 from ...epilogue.tma_store import STRIP_ROWS
-from ...isa import moves, wgmma
+from ...isa import wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
 from ...tensors.scaling import Scaling, times_in_bytes
 from ...tensors.terms import Factor, One, Term
+from ...tiles.kinds import ALL_LANES
 from .kernel import Hopper
 from .mainloop import SLICES, WARPGROUP_ROWS, Place
 from .ping_pong import Turns
 
 WIDEST_PART = 192  # of a tile whose accumulators are promoted
-QUAD = 4  # the lanes that share a row of accumulators
 SCALING = Scaling(FLOAT32)
 
 
@@ -95,14 +95,6 @@ class BlockPromotion(Promoting):
         return self.scale_b if self.scale_b.uniform else One(FLOAT32)
 
     @property
-    def rows_vary(self) -> bool:
-        return isinstance(self.scale_a, Term)
-
-    @property
-    def bands_vary(self) -> bool:
-        return isinstance(self.by_band, Term)
-
-    @property
     def has_two_scales(self) -> bool:
         return isinstance(self.scale_a, Term) and isinstance(self.scale_b, Term)
 
@@ -114,24 +106,20 @@ class BlockPromotion(Promoting):
         for i in range(self.b.extent // 2):
             acc[i] = 0
         step, stop, more = k_range[0], int32(k_range[0] + k_range[1]), True
-        near = far = self.quad_scales(params, strip, step, stop)
+        by_row, by_band = self.scales(params, strip, step)
         self.pipeline.consumer_wait(shared, state)
         # Between its products a warpgroup should only add. All else is done while it would wait for them.
         while more:
             following, more = self.pipeline.advance(state), int32(step + 1) < stop
             for part in unroll(self.parts):
                 a, b = self.mainloop.descriptors(shared, state, self.first_row(warp), part * self.mainloop.width)
-                self.turns.take(warp)
                 wgmma.fence()
                 self.mainloop.start_slices(partial, a, b, 0)
                 wgmma.commit()
-                self.turns.give(warp)
                 if part == 0:
-                    turn = int32(step - k_range[0] & QUAD - 1)
-                    if turn == 0:
-                        near, far = far, self.quad_scales(params, strip, int32(step + QUAD), stop)
-                    scales = self.products(near, turn)
+                    scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
                     joined = self.are_normal(scales) if self.has_two_scales else True
+                    by_row, by_band = self.scales(params, strip, int32(step + more))
                     if self.pipeline.stages > 1 and more:  # here, it also keeps ptxas from putting those loads off
                         self.pipeline.consumer_wait(shared, following)
                 wgmma.wait(partial, pending=0)
@@ -151,26 +139,13 @@ class BlockPromotion(Promoting):
         return state
 
     @device
-    def quad_scales(self, params: TmaParams, strip: Tile, step: int, stop: int) -> Any:
-        """Four lanes share their rows, so each loads the scales of another step. A miss then has four steps to end."""
-        return self.scales(params, strip, min(int32(step + (cuda.threadIdx.x & QUAD - 1)), int32(stop - 1)))
-
-    @device
-    def products(self, quad_scales: Any, turn: int) -> Any:
-        """The scale of each band in each of this thread's rows, from the lane whose turn it is."""
-        by_row, by_band = quad_scales
-        if self.rows_vary:
-            by_row = tuple(moves.from_quad(by_row[i], turn) for i in unroll(2))
-        if self.bands_vary:
-            by_band = tuple(moves.from_quad(by_band[i], turn) for i in unroll(self.bands))
-        return tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
-
-    @device
     def scales(self, params: TmaParams, strip: Tile, step: int) -> Any:
         """The block scales of this thread's two rows, and of each band of columns."""
         row, last_row = int32(strip.row + (cuda.threadIdx.x >> 2 & 7)), int32(strip.stop - 1)
         rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
-        cols = tuple(min(int32(strip.col + i), params.store.last_col) for i in unroll(0, self.b.extent, self.band))
+        # Any column of the band would do. Given the same one by all lanes, ptxas waits for the load at once.
+        col = int32(strip.col + (cuda.threadIdx.x & 3))
+        cols = tuple(min(int32(col + i), params.store.last_col) for i in unroll(0, self.b.extent, self.band))
         return (
             tuple(self.scale_a.read(params.block_scales[0], strip.batch, rows[i], step) for i in unroll(2)),
             tuple(self.by_band.read(params.block_scales[1], strip.batch, cols[i], step) for i in unroll(self.bands)),
@@ -178,10 +153,11 @@ class BlockPromotion(Promoting):
 
     @device
     def are_normal(self, scales: Any) -> bool:
+        """In the whole warp, as a branch on which its lanes agree costs less."""
         normal = True
         for i in unroll(2 * self.bands):
             normal &= SCALING.is_normal(scales[i // 2][i % 2])
-        return normal
+        return cuda.all_sync(ALL_LANES, normal) != 0
 
     @device
     def promote(self, acc: Any, partial: Any, part: int, scales: Any) -> None:

@@ -7,7 +7,7 @@ from ...collective.pieces import k_granule
 from ...collective.tma_operands import DEPTH_BYTES
 from ...core.chip import Chip
 from ...core.problem import Operand, Problem, triangle_tiles
-from ...core.tracing import cached, most, where
+from ...core.tracing import cached, least, most, where
 from ...tensors.tma import L2_LINE, SECTOR, is_k_major, widest_swizzle
 from .config import HopperConfig, can_narrow
 from .schedule import Schedule
@@ -35,11 +35,18 @@ class Lines(NamedTuple):
         """Those of an average tile."""
         return self.length / self.tiles(extent)
 
-    def rows(self, extent: int, widest: int) -> float:
-        """The rows of 128 bytes that a tile fetches in a step. A narrow one costs as much as a whole one."""
+    def rows(self, extent: int, widest: int) -> tuple[float, float]:
+        """The rows of 128 bytes that a tile fetches in a step, and those of them that TMA pads with zeros.
+
+        A narrow row costs as much as a whole one.
+        """
         if self.k_major:
-            return self.inside(extent)
-        return most(self.inside(extent) / (widest_swizzle(2 * widest) // 2), 1) * DEPTH_BYTES / 2
+            return self.inside(extent), 0
+        box = widest_swizzle(2 * widest) // 2
+        return -(-least(extent, self.length) // box) * DEPTH_BYTES / 2, (self.length < box) * DEPTH_BYTES / 2
+
+    def is_off_line(self, extent: int) -> bool:
+        return (self.alignment < L2_LINE) | (not self.k_major and (2 * extent % L2_LINE > 0) & (self.length > extent))
 
 
 class Sizes(NamedTuple):
@@ -48,7 +55,7 @@ class Sizes(NamedTuple):
     batch_count: int
     steps: float  # along K, for each tile
     granules: int  # the most shares into which the blocks of a cluster could cut those steps
-    read: int  # bytes
+    line_bytes: int  # of a row of `a` or a column of `b`, in all the batch
     written: int  # bytes. The cost of a split-K reduction includes those of the partial products.
     grouped: bool  # then `a` has the rows of an average group
     triangle: bool
@@ -75,5 +82,6 @@ def sizes_of(problem: Problem) -> Sizes:
     steps = -(-problem.mean_k * problem.a.dtype.itemsize // DEPTH_BYTES)
     granules = -(-steps // k_granule(problem)) // parts
     written = count * a.length * b.length * problem.out.dtype.itemsize // (1 + problem.triangle) if parts == 1 else 0
-    moved, kinds = (count // parts * problem.input_bytes, written), (bool(problem.offsets), problem.triangle)
-    return Sizes(a, b, count, steps / parts, granules, *moved, *kinds, can_narrow(problem))
+    line_bytes = count // parts * problem.mean_k * problem.a.dtype.itemsize
+    kinds = bool(problem.offsets), problem.triangle, can_narrow(problem)
+    return Sizes(a, b, count, steps / parts, granules, line_bytes, written, *kinds)
