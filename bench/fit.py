@@ -14,32 +14,46 @@ from pathlib import Path
 from common import architecture, fitting, timings
 from rich.progress import track
 
-from numbagemm.benchmark.workloads import Workload
 from numbagemm.kernels import sm90
 from numbagemm.kernels.sm90 import costs
 
-ROUNDS = 20
+ROUNDS = 10
 OFFERED = {*sm90.PLAIN_CONFIGS, *sm90.PROMOTING_CONFIGS, *sm90.PIECES_CONFIGS, *sm90.SPLIT_PIECES_CONFIGS}
+# These are timed too, to tell whether one would win. Add any new idea here.
+NOT_OFFERED = (
+    *(sm90.Config(*x) for x in [(128, 224, 4), (192, 96, 5), (128, 64, 8), (64, 48, 14), (64, 96, 10, sm90.DOWN)]),
+    *(sm90.Config(128, 128, 6, cluster, elastic=True) for cluster in [(1, 1), (2, 2)]),
+    sm90.Config(128, 128, 6, sm90.DOWN),
+    sm90.Config(128, 256, 4, elastic=True),
+    sm90.Config(64, 128, 8, sm90.DOWN, elastic=True),
+    sm90.Config(192, 192, 4, sm90.ACROSS, elastic=True),
+)
 
 
 def measure(arguments: argparse.Namespace) -> None:
     chip = architecture.require("a Hopper GPU", lambda capability: capability == (9, 0))
-    works = itertools.islice(timings.drawn(arguments.seed), arguments.products)
-    plans = {x: timings.plausible(x, sm90.KERNEL.candidates(timings.problem_of(x), chip), chip) for x in works}
-    sweep(plans, chip, arguments.files[0], arguments.commit)
+    import torch  # late, so that the other actions work without PyTorch
+    from common import ahead, harness, sweep
 
-
-def sweep(plans: dict[Workload, dict[sm90.Config, float]], chip: object, path: Path, commit: str | None) -> None:
-    import torch
-    from common import ahead, harness
-    from common.sweep import Sweep, call
-
-    kinds = {(x.name, x.dtype, x.layout, x.n % 8, config): x for x, configs in plans.items() for config in configs}
-    ahead.compile_all(call(work, kind[-1]) for kind, work in kinds.items())
-    run, timer = harness.provenance(commit) | {"health": harness.health()}, Sweep()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        cases = [timer.case(*plan) for plan in track(plans.items(), "timing", auto_refresh=False)]
-    timings.write(path, run, chip, cases)
+    plans = {}
+    for work in itertools.chain(timings.fixed(), itertools.islice(timings.drawn(arguments.seed), arguments.products)):
+        offered = sm90.KERNEL.candidates(timings.problem_of(work), chip)
+        is_usual = (work.name, work.dtype, work.layout, work.n % 8) == ("", "bfloat16", "NT", 0)
+        plans[work] = timings.plausible(work, [*offered, *NOT_OFFERED * is_usual], chip)
+    # Products of one kind share a Config's kernel, but not its reduction or its copies.
+    kinds = {
+        (x.name, x.dtype, x.layout, x.n % 8, x.m == 1, x if config.partials or x.dtype == "float32" else 0, config): x
+        for x, configs in plans.items()
+        for config in configs
+    }
+    ahead.compile_all(sweep.call(work, kind[-1]) for kind, work in kinds.items())
+    run, timer, cases = harness.provenance(arguments.commit) | {"health": harness.health()}, sweep.Sweep(), []
+    try:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for plan in track(plans.items(), "timing", auto_refresh=False):
+                cases.append(timer.case(*plan))
+    finally:
+        timings.write(arguments.files[0], run, chip, cases)
 
 
 def fit(arguments: argparse.Namespace) -> None:

@@ -17,6 +17,9 @@ from numbagemm.kernels.sm90 import Config
 from numbagemm.planning.ranking import estimate
 from numbagemm.planning.shapes import describe
 
+from . import workloads
+
+SUITES = ("decode", "prefill", "mid", "deep", "batched", "fp8")
 ACTIVATED = "gelu_tanh"  # as the name of a Workload, it asks for that epilogue
 MOST_FLOP, MOST_BYTES = 3e11, 6e8
 PLAUSIBLE, MOST_CONFIGS = 1.5, 48  # times the best estimate
@@ -36,6 +39,13 @@ class Case(NamedTuple):
     work: Workload
     nanoseconds: dict[Config, float]
     rival: float  # cuBLAS's, on a plain product
+
+
+def fixed() -> Iterator[Workload]:
+    """Those of the benchmark's products that are of these kinds, and not too long."""
+    for work in (work for name in SUITES for work in workloads.suite(name)):
+        if any(kind[:2] == (work.dtype, work.layout) for kind in KINDS) and work.flop < 2 * MOST_FLOP:
+            yield replace(work, suite="", name="")
 
 
 def drawn(seed: int) -> Iterator[Workload]:

@@ -101,19 +101,26 @@ class ClusterSplitK:
         clusters.sync()
 
     @device
+    def is_shared(self, tiling: Tiling, cluster_tile: Any) -> bool:
+        return cluster_tile >= tiling.shares.whole
+
+    @device
+    def landing(self, shared: int, tiling: Tiling, warp: int) -> int:
+        """Where the other shares of a warp's strip land in its owner."""
+        blocks = tiling.shares.blocks
+        return int32(shared + divide(warp, blocks)[0] * (blocks - 1) * self.strip_bytes)
+
+    @device
     def reduce(self, acc: Any, shared: int, tiling: Tiling, cluster_tile: Any, warp: int, width: int) -> bool:
         """Tells whether this warp now has the whole sum of its strip of `width` columns. If not, a peer has."""
-        whole, blocks = tiling.shares
-        if cluster_tile < whole:
+        if not self.is_shared(tiling, cluster_tile):
             return True
-        lane, rank, (turn, owner) = barriers.lane(), clusters.rank(), divide(warp, blocks)
+        blocks = tiling.shares.blocks
+        lane, rank, owner = barriers.lane(), clusters.rank(), divide(warp, blocks)[1]
         if lane < blocks:
             clusters.release(self.drained(shared), lane)
         clusters.acquire(self.drained(shared), 0)
-        first, landed = (
-            int32(shared + turn * (blocks - 1) * self.strip_bytes + lane * VECTOR_BYTES),
-            self.landed(shared, warp),
-        )
+        first, landed = int32(self.landing(shared, tiling, warp) + lane * VECTOR_BYTES), self.landed(shared, warp)
         if rank != owner:
             to = clusters.address_in(first + (rank - (rank > owner)) * self.strip_bytes, owner)
             landed = int32(clusters.address_in(landed, owner))

@@ -64,11 +64,18 @@ class StoreParams(NamedTuple):
     width: Any = ()  # of an elastic strip
 
 
+class Staging(NamedTuple):
+    """A warp's buffers in shared memory."""
+
+    address: int
+    ample: bool  # whether there is a free one for each chunk, so that no chunk waits for an earlier store
+
+
 class Held(NamedTuple):
     """A strip whose first chunks are still in registers."""
 
     words: Any
-    staging: int
+    staging: Staging
     params: StoreParams
     strip: Tile
     chunks: int  # none before the first strip
@@ -274,19 +281,20 @@ class TmaStore:
             return int32(self.held)
 
     @device
-    def send(self, words: Any, staging: int, params: StoreParams, strip: Tile) -> None:
+    def send(self, words: Any, staging: Staging, params: StoreParams, strip: Tile) -> None:
         """Send the chunks that are not held."""
         if self.elastic:
             for chunk in unroll(self.chunks):
                 if chunk >= self.held_chunks(params) and chunk * self.chunk_cols < params.width:
-                    if self.by_tma and barriers.elect():
+                    if self.waits(staging):
                         tma.wait_for_stores(pending=0)
-                    self.send_chunk(words, staging, params, strip, chunk, (chunk + 1) * self.chunk_cols <= params.width)
+                    buffer, whole = self.buffer(staging, chunk, 0), (chunk + 1) * self.chunk_cols <= params.width
+                    self.send_chunk(words, buffer, params, strip, chunk, whole)
         else:
             for turn in unroll(self.chunks - self.held):
-                if self.by_tma and barriers.elect():
+                if self.waits(staging):
                     tma.wait_for_stores(pending=self.stores_since[turn])
-                buffer = staging + turn % self.buffers * self.chunk_bytes
+                buffer = self.buffer(staging, self.held + turn, turn)
                 self.send_chunk(words, buffer, params, strip, self.held + turn, True)
 
     @device
@@ -295,10 +303,19 @@ class TmaStore:
         for turn in unroll(self.chunks - self.held, self.chunks):
             chunk = turn + self.held - self.chunks
             if start <= chunk and chunk < stop:
-                if self.by_tma and barriers.elect():
+                if self.waits(held.staging):
                     tma.wait_for_stores(pending=self.stores_since[turn])
-                buffer = held.staging + turn % self.buffers * self.chunk_bytes
+                buffer = self.buffer(held.staging, chunk, turn)
                 self.send_chunk(held.words, buffer, held.params, held.strip, chunk, True)
+
+    @device
+    def waits(self, staging: Staging) -> bool:
+        """Whether this lane must wait for TMA to have read a buffer."""
+        return self.by_tma and not staging.ample and barriers.elect() != 0
+
+    @device
+    def buffer(self, staging: Staging, chunk: int, turn: int) -> int:
+        return int32(staging.address + (chunk if staging.ample else turn % self.buffers) * self.chunk_bytes)
 
     @device
     def send_chunk(self, words: Any, buffer: int, params: StoreParams, strip: Tile, chunk: int, whole: bool) -> None:
@@ -438,5 +455,5 @@ class ComplexStore(TmaStore):
         barriers.sync_warp()
 
     @device
-    def send(self, words: Any, staging: int, params: StoreParams, strip: Tile) -> None:
+    def send(self, words: Any, staging: Staging, params: StoreParams, strip: Tile) -> None:
         pass

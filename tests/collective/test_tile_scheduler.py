@@ -42,9 +42,10 @@ def tiles_of_each_block(problem, config, chip=H100):
 )
 def test_each_tile_is_computed_once_and_peers_keep_step(m, n, stack, config, persistent, sm_count):
     problem, config = replace(TEMPLATE, m=m, n=n, batch=stack), replace(config, persistent=persistent)
-    blocks = list(tiles_of_each_block(problem, config, H100._replace(sm_count=sm_count)))
+    blocks = list(tiles_of_each_block(problem, config, chip := H100._replace(sm_count=sm_count)))
+    width = config.launch(problem, chip).arguments[0].tiling.width if config.elastic else config.tile_n
     inside = sorted(tile[:3] for tiles in blocks for tile in tiles if tile.row < m and tile.col < n)
-    assert inside == list(itertools.product(range(0, m, config.tile_m), range(0, n, config.tile_n), np.ndindex(stack)))
+    assert inside == list(itertools.product(range(0, m, config.tile_m), range(0, n, width), np.ndindex(stack)))
     assert all(blocks)
     if config.cluster != (1, 1):
         shared = (lambda tile: (tile.col, tile.batch)) if config.cluster[0] > 1 else lambda tile: (tile.row, tile.batch)

@@ -14,7 +14,7 @@ from numba import cuda
 from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaMainloop, TmaParams
 from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
-from ...epilogue.tma_store import STRIP_ROWS
+from ...epilogue.tma_store import STRIP_ROWS, Staging
 from ...isa import barriers, clusters, conversions, tcgen05
 from ...isa.descriptors import InstructionDescriptor
 from ...jit import device, float32, int32, int64, registers, uint32, unroll
@@ -183,5 +183,5 @@ class Blackwell(TmaMainloop):
             if col == self.accumulators.width:
                 self.accumulators.consumer_release(shared, acc_state)
             self.store.convert(acc, words, epilogue_state, params.store, part)
-            self.store.send(words, staging, params.store, part)
+            self.store.send(words, Staging(staging, False), params.store, part)
         return self.accumulators.advance(acc_state)

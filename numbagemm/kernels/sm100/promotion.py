@@ -11,6 +11,7 @@ from ...collective import pieces
 from ...collective.pieces import PIECES, PRODUCTS, UNSCALE
 from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaParams
+from ...epilogue.tma_store import Staging
 from ...isa import tcgen05, wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
@@ -94,7 +95,7 @@ class PiecesPromotion(Blackwell):
             total[i] *= float32(UNSCALE)
         words = registers(self.store.words, uint32)
         self.store.convert(total, words, epilogue_state, params.store, strip)
-        self.store.send(words, staging, params.store, strip)
+        self.store.send(words, Staging(staging, False), params.store, strip)
         return acc_state
 
     @device

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from ...collective.cluster_split_k import ClusterSplitK, NoSplitK
+from ...collective.cluster_split_k import ClusterSplitK
 from ...collective.pipeline import PipelineState, advanced
 from ...collective.tma_mainloop import TmaMainloop, TmaParams
-from ...epilogue.tma_store import STRIP_ROWS, Held
+from ...epilogue.tma_store import STRIP_ROWS, Held, Staging
 from ...isa import barriers, clusters, conversions, wgmma
-from ...jit import device, int32, registers, uint32
+from ...jit import device, int32, registers, uint32, unroll
+from ...tensors.indexing import divide
 from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, Place, Strips, Work
 
 PRODUCER_REGISTERS = 40
@@ -39,7 +40,7 @@ class Pace(NamedTuple):
 @dataclass(frozen=True)
 class Hopper(TmaMainloop):
     mainloop: Any  # a Mainloop, or those of an elastic tile
-    split_k: ClusterSplitK | NoSplitK
+    split_k: Any  # a ClusterSplitK, or a NoSplitK
     order: Any  # among the grids of the stream
 
     name = "wgmma"
@@ -56,6 +57,17 @@ class Hopper(TmaMainloop):
     @property
     def shared_bytes(self) -> int:
         return self.split_k.end
+
+    @property
+    def splits_k(self) -> bool:
+        return isinstance(self.split_k, ClusterSplitK)
+
+    @property
+    def borrows_stages(self) -> bool:
+        """Whether the last tile's chunks would wait for their buffers, and its bands each fit a stage."""
+        store, bands = self.store, self.a.extent // WARPGROUP_ROWS
+        waits = store.by_tma and not store.grouped and store.buffers < store.chunks
+        return waits and store.dtype.itemsize <= 2 and self.pipeline.stages >= bands * (1 + self.b.elastic)
 
     @property
     def strips(self) -> Strips:
@@ -93,8 +105,7 @@ class Hopper(TmaMainloop):
 
     @device
     def producer(self, params: TmaParams, shared: int, state: PipelineState, rank: int) -> None:
-        stages = params.pace.stages if self.b.elastic else int32(self.pipeline.stages)
-        stage_bytes = params.pace.stage_bytes if self.b.elastic else int32(self.pipeline.stage_bytes)
+        stages, stage_bytes = self.ring(params)
         cluster_tile, waited = self.scheduler.first(params.tiling), False
         while self.scheduler.exists(params.tiling, cluster_tile):
             tile = self.scheduler.locate(params.tiling, cluster_tile, rank)
@@ -117,33 +128,32 @@ class Hopper(TmaMainloop):
         self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, epilogue_state: Any
     ) -> None:
         acc, words = registers(self.b.extent // 2, self.mainloop.acc_type), registers(self.store.words, uint32)
-        staging = self.staging(shared, warp)
-        row, width = self.first_row(warp), self.scheduler.width(params.tiling)
-        tiling, spacing = params.tiling, params.pace.spacing
+        tiling, width, spacing = params.tiling, self.scheduler.width(params.tiling), params.pace.spacing
+        staging = own = self.staging(shared, warp)
         cluster_tile = self.scheduler.first(tiling)
         strip = self.strips.at(Place(tiling, cluster_tile, rank, warp))
         finished, chunks = strip, int32(0)  # `words` holds so many chunks of that strip
-        while self.scheduler.exists(params.tiling, cluster_tile):
-            following = self.scheduler.after(params.tiling, cluster_tile)
+        while self.scheduler.exists(tiling, cluster_tile):
+            following = Place(tiling, self.scheduler.after(tiling, cluster_tile), rank, warp)
             if self.store.grouped:  # noqa: SIM102  (it is folded)
                 if strip.row - warp % WARPGROUP_WARPS * STRIP_ROWS >= strip.stop:
                     # The group ends above this warpgroup, whose products would only cost power.
                     state = self.pipeline.skip(shared, state, params.steps)
-                    cluster_tile, strip = following, self.strips.at(Place(tiling, following, rank, warp))
+                    cluster_tile, strip = following.cluster_tile, self.strips.at(following)
                     continue
             self.store.prefetch(params.store, strip)
-            work = Work(row, width, self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps)[1])
-            held, place = (
-                Held(words, staging, params.store, finished, chunks, spacing),
-                Place(tiling, following, rank, warp),
-            )
+            steps = self.scheduler.k_range(tiling, cluster_tile, strip, params.steps)[1]
+            work = Work(self.first_row(warp), width, steps)
+            held = Held(words, own, params.store, finished, chunks, spacing)
             finished, chunks = strip, self.store.held_chunks(params.store)
-            state, strip = self.mainloop.multiply(acc, shared, state, work, held, place)
-            if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp, width):
+            state, strip = self.mainloop.multiply(acc, shared, state, work, held, following)
+            if not self.split_k.reduce(acc, shared, tiling, cluster_tile, warp, width):
                 return
             self.store.convert(acc, words, epilogue_state, params.store, finished)
+            if self.borrows_stages and not self.scheduler.exists(tiling, following.cluster_tile):
+                staging = self.borrowed(params, shared, state, cluster_tile, warp)
             self.store.send(words, staging, params.store, finished)
-            cluster_tile = following
+            cluster_tile = following.cluster_tile
         self.store.send_held(Held(words, staging, params.store, finished, chunks, spacing), int32(0), chunks)
 
     @device
@@ -152,6 +162,33 @@ class Hopper(TmaMainloop):
         return int32(warp // WARPGROUP_WARPS * WARPGROUP_ROWS)
 
     @device
-    def staging(self, shared: int, warp: int) -> int:
-        """The warp's store buffers."""
-        return int32(shared + self.pipeline.barriers_at - (warp + 1) * self.store.shared_bytes)
+    def ring(self, params: TmaParams) -> tuple[int, int]:
+        """The count of stages, and their size."""
+        if self.b.elastic:
+            return params.pace.stages, params.pace.stage_bytes
+        else:
+            return int32(self.pipeline.stages), int32(self.pipeline.stage_bytes)
+
+    @device
+    def staging(self, shared: int, warp: int) -> Staging:
+        """The warp's own store buffers."""
+        return Staging(int32(shared + self.pipeline.barriers_at - (warp + 1) * self.store.shared_bytes), False)
+
+    @device
+    def borrowed(self, params: TmaParams, shared: int, state: PipelineState, cluster_tile: Any, warp: int) -> Staging:
+        """Nothing hides the store of a block's last tile. So each band of it takes a stage, from `state` on.
+
+        The strip of a shared tile takes the memory in which its shares landed.
+        """
+        if self.splits_k:  # noqa: SIM102  (it is folded)
+            if self.split_k.is_shared(params.tiling, cluster_tile):
+                return Staging(self.split_k.landing(shared, params.tiling, warp), True)
+        stages, stage_bytes = self.ring(params)
+        for band in unroll(1, self.a.extent // WARPGROUP_ROWS):
+            if warp >= band * WARPGROUP_WARPS:
+                state = advanced(state, stages)
+        self.pipeline.wait_until_empty(shared, state)
+        width = self.scheduler.width(params.tiling)
+        chunks = divide(int32(width + self.store.chunk_cols - 1), int32(self.store.chunk_cols))[0]
+        offset = (warp & WARPGROUP_WARPS - 1) * chunks * self.store.chunk_bytes
+        return Staging(int32(shared + state.stage * stage_bytes + offset), True)

@@ -80,6 +80,9 @@ class PingPong(Hopper):
             self.pipeline.consumer_release(shared, state)
             for i in unroll(self.bands):
                 self.store.convert(accs[i], words, epilogue_state, params.store, strips[i])
+                if self.borrows_stages and not self.scheduler.exists(params.tiling, theirs):
+                    band_warp = int32(i * WARPGROUP_WARPS + (warp & WARPGROUP_WARPS - 1))
+                    staging = self.borrowed(params, shared, self.pipeline.advance(state), cluster_tile, band_warp)
                 self.store.send(words, staging, params.store, strips[i])
             cluster_tile = self.scheduler.after(params.tiling, theirs)
             state = self.pipeline.ahead(state, int32(params.steps + 1))
