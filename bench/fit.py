@@ -21,7 +21,7 @@ ROUNDS = 10
 OFFERED = {*sm90.PLAIN_CONFIGS, *sm90.PROMOTING_CONFIGS, *sm90.PIECES_CONFIGS, *sm90.SPLIT_PIECES_CONFIGS}
 # These are timed too, to tell whether one would win. Add any new idea here.
 NOT_OFFERED = (
-    *(sm90.Config(*x) for x in [(128, 224, 4), (192, 96, 5), (128, 64, 8), (64, 48, 14), (64, 96, 10, sm90.DOWN)]),
+    *(sm90.Config(*x) for x in [(192, 96, 5), (64, 48, 14)]),
     *(sm90.Config(128, 128, 6, cluster, elastic=True) for cluster in [(1, 1), (2, 2)]),
     sm90.Config(128, 128, 6, sm90.DOWN),
     sm90.Config(128, 256, 4, elastic=True),

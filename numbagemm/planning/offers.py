@@ -147,7 +147,7 @@ def _ways(kernel: Kernel, problem: Problem, chip: Chip) -> tuple[Offer, list[tup
         whole = folded(offered)
         offer = Offer(kernel.name, tuple(candidates(kernel, whole, chip)))
         if weight := weight_of(kernel, whole, chip):
-            offer = offer._replace(weight=weight, anchor=anchor_of(whole))
+            offer = offer._replace(weight=weight, anchor=anchor_of(whole, weight))
     needs = [config.needs(offered, chip).operands for config in offer.configs]
     results = {each: prepared(problem, each) for each in dict.fromkeys(needs)}
     return offer, [(config, *results[each]) for config, each in zip(offer.configs, needs, strict=True)]

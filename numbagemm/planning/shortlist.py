@@ -20,11 +20,12 @@ from ..tensors.tma import L2_LINE, SECTOR
 from .ranking import candidates
 
 MOST_KERNELS = 10  # compiled for one `b` and any rows of `a`, up to the last of ROWS
-ROWS = (16, 64, 128, 192, 256, 384, 512, 640, *range(768, 4097, 256))
+ROWS = (16, 64, 96, 128, 192, 256, 320, 384, 512, 640, *range(768, 2048, 256), *range(2048, 4097, 512))
 WIDTHS_IN_OCTAVE = 2
 # A list serves many widths, and may have no tile that fills the SMs at one of them. So the Config that is best for the
 # exact N and K joins it. Which that is depends on the rows: up to each limit, those of the anchor stand for them all.
-ANCHORS = (64, 16), (768, 512), (ROWS[-1], 1024)
+ANCHORS = (64, 16), (192, 128), (384, 256), (768, 512), (1536, 1024), (ROWS[-1], 2048)
+FEWER_ANCHORS = (64, 16), (768, 512), (ROWS[-1], 1024)  # where each Config is two kernels
 
 Sizes = tuple[int, int, int]  # M, N and K
 Shortlist = tuple[int, ...]  # places among the Configs of a Weight
@@ -38,6 +39,7 @@ class Weight(NamedTuple):
     general: tuple[bool, ...]  # whether each of them suits any rows
     kernels: tuple[int, ...]  # that each needs, besides the copies
     room: int  # for so many kernels
+    anchors: tuple[tuple[int, int], ...]
 
     def fitted(self, estimates: Sequence[float]) -> int:
         """From the `own_estimate` of each Config at an anchor: the fastest of those that are one kernel."""
@@ -80,12 +82,13 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     copies = len(prepared(replace(typical, m=ROWS[-1]), needs[0].operands)[1])
     general = tuple(x in kernel.configs for x in configs)
     kernels = tuple(1 + (x.split_k != "never") + x.companion for x in needs)
-    return Weight(typical, configs, general, kernels, MOST_KERNELS - copies - len(ANCHORS) * min(kernels))
+    anchors = ANCHORS if min(kernels) == 1 else FEWER_ANCHORS
+    return Weight(typical, configs, general, kernels, MOST_KERNELS - copies - len(anchors) * min(kernels), anchors)
 
 
-def anchor_of(problem: Problem) -> Sizes:
+def anchor_of(problem: Problem, weight: Weight) -> Sizes:
     rows = 0
-    for limit, anchor in reversed(ANCHORS):
+    for limit, anchor in reversed(weight.anchors):
         rows = where(problem.m <= limit, anchor, rows)
     return rows, problem.n, problem.k
 

@@ -1,14 +1,17 @@
 """The Configs and shapes that the Hopper kernel is tested on."""
 
-from numbagemm.kernels.sm90 import CONFIGS, SPLIT_CONFIGS, Config
+from numbagemm.kernels.sm90 import CONFIGS, HYBRID, PING_PONG_CONFIGS, SPLIT_CONFIGS, SWAPPED_CONFIGS, Config
 
 ALL_CONFIGS = [
     *CONFIGS,
+    HYBRID,
     Config(128, 128, 1, persistent=False),
     Config(128, 256, 2, (1, 2)),
     Config(128, 176, 5, (2, 1)),
     Config(64, 16, 3, (2, 1)),
     Config(64, 256, 5, (1, 2)),
+    *PING_PONG_CONFIGS,
+    *SWAPPED_CONFIGS,
 ]
 SHARED, SWAPPED, IN_PARTS = (
     Config(64, 64, 12, split=4),
@@ -17,6 +20,7 @@ SHARED, SWAPPED, IN_PARTS = (
 )
 SPLITS = [
     *SPLIT_CONFIGS,
+    Config(128, 256, 4, split=4),
     Config(128, 32, 2, split=2, partials=True, swap=True),
     Config(192, 64, 5, persistent=False, split=8),
     Config(64, 128, 3, (2, 1), partials=True),

@@ -45,13 +45,16 @@ def variants():
     """Every Config, with the layouts in turn; then each store and epilogue on the largest tile."""
     for i, config in enumerate(sm90.CONFIGS):
         yield config, LAYOUTS[(i + 1) % 4], BF16, BF16, 64, False
+    for config in sm90.HYBRID, *sm90.PING_PONG_CONFIGS, *sm90.SWAPPED_CONFIGS:
+        yield config, "NT", BF16, BF16, 64, False
     yield sm90.Config(128, 128, 1), "NT", F16, F16, 64, False
     for out_dtype in F16, F32:
         yield sm90.CONFIGS[0], "NT", F16, out_dtype, 64, True
+        yield sm90.CONFIGS[2], "NT", F16, out_dtype, 64, True
         yield sm90.CONFIGS[0], "NT", F16, out_dtype, 63, out_dtype == F16
 
 
-@pytest.mark.parametrize(("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 1), ids=str)
+@pytest.mark.parametrize(("config", "layout", "dtype", "out_dtype", "n", "with_c"), some(variants(), 1, 2), ids=str)
 def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, out_dtype, n, with_c, tmp_path):
     a, b, out = operands(63, n, 64, dtype, out_dtype, layout)
     launch = pinned(problem_of(a, b, out, out if with_c else None), config, H100).launch
@@ -60,8 +63,9 @@ def test_wgmma_has_no_spill_call_or_serialised_product(config, layout, dtype, ou
     assert " 0 bytes stack frame, 0 bytes spill stores" in log and "Performance Loss" not in log
     assert not re.search(r"\b(CALL|LDL|STL)\b", sass)
     products = re.findall(rf"HGMMA\.64x{config.tile_n}x16\.F32.*", sass)
-    assert products and sum("gsb0" in product for product in products) * 4 == len(products)  # a wait for each four
-    assert ("USETMAXREG" in sass, "MULTICAST" in sass) == (config.tile_m > 64, config.cluster != (1, 1))
+    group = 4 * (config.tile_m // 64 if config.ping_pong else 1)
+    assert products and sum("gsb0" in product for product in products) * group == len(products)  # a wait for each
+    assert ("USETMAXREG" in sass, "MULTICAST" in sass) == (config.warps > 4, config.cluster != (1, 1))
     assert with_c or not re.search(r"\b(LDG|FMUL|FFMA|REDG|ATOMG)\b", sass)  # an epilogue that is unused costs nothing
     assert "UTMALDG" in sass and ("UTMASTG" in sass) == (n == 64)
     assert launch.shared_bytes <= 227 * 1024
