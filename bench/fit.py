@@ -17,7 +17,7 @@ from rich.progress import track
 from numbagemm.kernels import sm90
 from numbagemm.kernels.sm90 import costs
 
-ROUNDS = 10
+ROUNDS = 6
 OFFERED = {*sm90.PLAIN_CONFIGS, *sm90.PROMOTING_CONFIGS, *sm90.PIECES_CONFIGS, *sm90.SPLIT_PIECES_CONFIGS}
 # These are timed too, to tell whether one would win. Add any new idea here.
 NOT_OFFERED = (

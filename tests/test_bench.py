@@ -14,6 +14,8 @@ from support import ROOT, python, without_gpu
 
 from numbagemm.benchmark.checking import WrongResult
 from numbagemm.benchmark.workloads import Workload
+from numbagemm.kernels import sm90
+from numbagemm.kernels.sm90.costs import FITTED
 from numbagemm.runtime.gpu_models import chip_named
 
 PAGES = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
@@ -246,3 +248,13 @@ def test_settling_waits_for_a_busy_child(common, monkeypatch):
     with subprocess.Popen([sys.executable, "-c", "import time\nwhile time.process_time() < 1: pass"]) as child:
         processes.settle()
         assert child.poll() == 0
+
+
+def test_the_fit_finds_a_constant_again_and_the_kept_costs_choose_well_on_both_cards(common):
+    fitting, timings = common("fitting"), common("timings")
+    for card in "h200", "h100":
+        chip, cases = timings.read(ROOT / f"bench/timings/{card}.jsonl")
+        kept = fitting.Timings(chip, cases[::8])
+        assert kept.score(FITTED, sm90.PLAIN_CONFIGS)["loss"] < 1.04
+    found = fitting.fitted(kept, FITTED._replace(read_byte=2 * FITTED.read_byte), 3)
+    assert found.read_byte == pytest.approx(FITTED.read_byte, rel=0.1)

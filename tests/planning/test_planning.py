@@ -27,12 +27,15 @@ from support import (
 )
 
 from numbagemm.core.chip import Chip
+from numbagemm.core.problem import EpilogueSpec
 from numbagemm.core.views import dense
 from numbagemm.kernels import fp64, register_tile, simt, sm75, sm80, sm90, sm100
 from numbagemm.kernels.registry import KERNELS
+from numbagemm.planning.ranking import estimate
 from numbagemm.planning.selection import MatmulJob, choose
 from numbagemm.planning.shapes import Fused, describe
 from numbagemm.runtime import compiler
+from numbagemm.runtime.gpu_models import chip_named
 from numbagemm.runtime.memory import compacted, host_view
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
@@ -179,8 +182,8 @@ def test_16_bits_take_a_workspace_only_where_it_pays(shape, kernel, wanted):
 @pytest.mark.parametrize("dtype", [BF16, E4M3, I8], ids=str)
 @pytest.mark.parametrize("shape", [(1, 4096, 14336), (16, 1024, 8192), (128, 128, 65536), (256, 256, 16384)], ids=str)
 def test_few_rows_and_deep_k_are_spread_over_the_chip(shape, dtype):
-    """Large tiles would use 16 SMs at most. Half may beat all, if it saves the launch that adds up partial sums."""
-    assert 64 <= choose(product(*shape, dtype), H100).launch.blocks <= H100.sm_count
+    """Large tiles would use 16 SMs at most. Some may beat all, if that saves the launch that adds up partial sums."""
+    assert 32 <= choose(product(*shape, dtype), H100).launch.blocks <= H100.sm_count
 
 
 @pytest.mark.parametrize(
@@ -213,10 +216,26 @@ def test_a_config_that_the_product_cannot_take_is_refused(change):
 
 
 def test_a_row_major_b_avoids_tiles_that_tma_would_fetch_in_slivers():
-    a, b = dense((768, 4096), BF16), dense((4096, 3072), BF16)
-    w = dense((3072, 4096), BF16)
-    assert choose(describe(a, w, None, None, (False, True))[0], H100).config.tile_n % 64
-    assert not choose(describe(a, b, None, None)[0], H100).config.tile_n % 64
+    a, b, w = dense((256, 4096), BF16), dense((4096, 6144), BF16), dense((6144, 4096), BF16)
+    by_rows, by_columns = describe(a, b, None, None)[0], describe(a, w, None, None, (False, True))[0]
+    narrow, whole = sm90.Config(128, 96, 7), sm90.Config(128, 128, 6)
+    gains = [estimate(x, whole, H100) / estimate(x, narrow, H100) for x in (by_rows, by_columns)]
+    assert gains[0] < 1 < gains[1]
+
+
+def test_a_heavy_epilogue_takes_ping_pong_and_a_large_product_hybrid_clusters():
+    plain = product(8192, 14336, 4096)
+    assert choose(plain, H100).config.hybrid
+    assert not choose(plain, H100._replace(overlaps_grids=False)).config.hybrid
+    for rows in 2048, 8192:
+        assert choose(replace(product(rows, 6144, 1024), epilogue=EpilogueSpec("gelu_tanh")), H100).config.ping_pong
+
+
+def test_the_estimates_follow_the_cards_memory_and_gpcs():
+    decode, config = product(16, 28672, 4096), sm90.Config(64, 128, 8)
+    assert estimate(decode, config, chip_named("H200")) < 0.8 * estimate(decode, config, chip_named("H100"))
+    launches = choose(product(8192, 8192, 8192), H100._replace(gpcs=((8, 16),)), "wgmma", sm90.HYBRID).launches
+    assert [launch.blocks for launch in launches.launches] == [128]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from .promotion import WIDEST_PART
 from .schedule import slots
 from .sizes import sizes_of
 
-SECOND_LAUNCH = 1000  # a share of what it costs the host, which in a CUDA graph is nothing
+REDUCTION = 1000  # a share of what its launch costs the host, which in a CUDA graph is nothing
 SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
 
@@ -57,7 +57,7 @@ class Config(HopperConfig):
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         alone = estimate(problem, self, chip)
-        return alone._replace(nanoseconds=alone.nanoseconds + SECOND_LAUNCH * ((problem.k_parts > 1) | self.hybrid))
+        return alone._replace(nanoseconds=alone.nanoseconds + REDUCTION * (problem.k_parts > 1))
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         return launch(problem, self, chip)

@@ -19,7 +19,10 @@ from .costs import FITTED, Costs
 from .promotion import instruction_width, scale_band
 from .sizes import Lines, Sizes, sizes_of
 
-BAND = 23  # for each further block scale of `b` in a tile, in a step. It is not fitted.
+# The timings of the fit have no bias, no block scales, and no pieces with a short K. These are from other timings.
+TERM = 0.015  # for each accumulator, to add a bias or `c`
+BAND = 23  # in a step, for each further block scale of `b` in a tile
+PIECES_OUT = 0.13  # for each accumulator of pieces, besides its store
 
 
 def estimate(problem: Problem, config: HopperConfig, chip: Chip, costs: Costs = FITTED) -> Estimate:
@@ -83,7 +86,8 @@ class Tile(NamedTuple):
         each = costs.stored if by_tma else costs.transposed if suits_transposed_store(problem) else costs.copied
         row_bytes = config.tile_n * problem.out.dtype.itemsize
         store = each * stored * problem.out.dtype.itemsize + costs.chunk * row_bytes / widest_swizzle(row_bytes)
-        epilogue = area * (costs.converted + costs.activation * problem.epilogue.is_heavy)
+        more = TERM * bool(problem.bias or problem.c) + PIECES_OUT * bool(problem.pieces)
+        epilogue = area * (costs.converted + costs.activation * problem.epilogue.is_heavy + more)
         if config.ping_pong:
             return store + costs.alone * epilogue, costs.ping_pong_tile
         if problem.pieces or problem.promotes:
@@ -110,7 +114,8 @@ class Tile(NamedTuple):
         elif problem.promotes:
             bands = width // scale_band(problem, width) - width // instruction_width(problem, width)
             time = time + BAND * max(bands, 0) + costs.lone_promotion * width * (config.tile_m == 64)
-        return time + costs.multicast_step * config.multicasts
+        # Pieces and groups measure faster with multicast, even where L2 should keep up.
+        return time + costs.multicast_step * (config.multicasts and not (problem.pieces or problem.offsets))
 
     def rows(self, sharing: bool) -> tuple[float, float]:
         """What a step costs the SM to take in, and L2 to give. The next block has the next tile down, if any."""

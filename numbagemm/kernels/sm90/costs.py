@@ -6,56 +6,56 @@ from typing import NamedTuple
 class Costs(NamedTuple):
     # Within a step, which takes a soft maximum of these.
     product: float = 0.0163  # for each accumulator
-    operand_read: float = 0.101  # for each row of shared memory that the wgmmas read
+    operand_read: float = 0.0955  # for each row of shared memory that the wgmmas read
     power: float = 0.0179  # for each accumulator again, as the power cap slows a chip whose SMs all work
-    padding: float = 0.161  # the share of `power` that an accumulator outside the result saves
+    padding: float = 0.165  # the share of `power` that an accumulator outside the result saves
     row: float = 1.2  # from L2, while all the SMs load
-    landed_row: float = 0.402  # into an SM
-    zero_fill: float = 3.32  # a factor on that, for a row that TMA pads
-    latency: float = 236  # of a load, which the stages share
+    landed_row: float = 0.401  # into an SM
+    zero_fill: float = 3.33  # a factor on that, for a row that TMA pads
+    latency: float = 217  # of a load, which the stages share
     shortest_step: float = 83.5
-    in_step: float = 5.76  # the sharpness of that maximum
+    in_step: float = 5.74  # the sharpness of that maximum
     # More for a step.
-    multicast_step: float = 6.61
+    multicast_step: float = 6.76
     lone_promotion: float = 0.205  # for each column of FP8, if no other warpgroup multiplies meanwhile
-    pieces: float = 1.31  # for each column of pieces that is promoted
+    pieces: float = 1.03  # for each column of pieces that is promoted
     # Factors on a row.
-    off_line: float = 0.454  # more, if it straddles lines of L2
-    off_sector: float = 0.598  # and more again, if sectors
+    off_line: float = 0.455  # more, if it straddles lines of L2
+    off_sector: float = 0.599  # and more again, if sectors
     multicast: float = 1.04  # what is saved of the share that peers fetch
     beside: float = 1.15  # what is saved if the next block asks for it too
     unshared: float = 1.07  # under cluster split-K
-    clustered: float = 0.881
+    clustered: float = 0.88
     # For a tile.
     tile: float = 142
     ping_pong_tile: float = 35.3
-    converted: float = 0.00168  # for each accumulator
-    activation: float = 0.0332  # more, with a function in the epilogue
-    alone: float = 0.995  # a factor on both, for one warpgroup
+    converted: float = 0.00174  # for each accumulator
+    activation: float = 0.0331  # more, with a function in the epilogue
+    alone: float = 0.986  # a factor on both, for one warpgroup
     elastic: float = 0.0272  # more, to copy it from the registers of its width
-    stored: float = 0.00742  # for each byte that TMA stores
-    transposed: float = 0.0145  # or that leaves in sectors
-    copied: float = 0.0441  # or by elements
-    chunk: float = 84.1
-    promoted_store: float = 0.578
+    stored: float = 0.00732  # for each byte that TMA stores
+    transposed: float = 0.0143  # or that leaves in sectors
+    copied: float = 0.0437  # or by elements
+    chunk: float = 83.5
+    promoted_store: float = 0.567
     # For a launch.
     launch: float = 1600
-    last_store: float = 1.52  # the share of a tile's store that is left at the end
-    cluster_launch: float = 76.7
-    companion: float = 673  # of hybrid clusters
-    pieces_launch: float = 93.3  # to read their flags, and to wait for three stages
-    quick_reduction: float = 1570  # less for workspace split-K, whose reduction overlaps this kernel
-    exchange: float = 338  # of cluster split-K
+    last_store: float = 1.53  # the share of a tile's store that is left at the end
+    cluster_launch: float = 75.6
+    companion: float = 674  # of hybrid clusters
+    pieces_launch: float = 58.1  # to read their flags, and to wait for three stages
+    quick_reduction: float = 1590  # less for workspace split-K, whose reduction overlaps this kernel
+    exchange: float = 337  # of cluster split-K
     sent_sum: float = 0.194  # and for each accumulator that a block sends
     # Factors on the time of a byte at memory's peak.
     read_byte: float = 1.14
     off_sector_byte: float = 0.137  # more
     written_byte: float = 1.19
-    written_alone: float = 0.0849  # more, without multicast
-    reread: float = 0.0425  # for a byte that several tiles read
+    written_alone: float = 0.0845  # more, without multicast
+    reread: float = 0.0427  # for a byte that several tiles read
     reread_apart: float = 0.403  # more, if their blocks are not side by side
     outgrown: float = 0.397  # and more if each operand outgrows its half of L2
-    idle_sms: float = 0.0382  # more, with all SMs idle
+    idle_sms: float = 0.0379  # more, with all SMs idle
     overlap: float = 3.98  # the sharpness of the maximum of memory's time and the SMs'
 
 
