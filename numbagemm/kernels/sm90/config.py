@@ -31,7 +31,7 @@ class HopperConfig:
     split: int = 1  # cluster split-K: the most blocks that share the K of a tile in the last wave
     partials: bool = False  # workspace split-K: whether to split K further until the GPU is full
     swap: bool = False  # whether to compute the transpose, so that few rows become a narrow tile's columns
-    elastic: bool = False  # whether a launch narrows its tiles, by up to half, so that they fill their waves
+    elastic: bool = False  # whether a launch narrows its tiles, by less than half, so that they fill their waves
     ping_pong: bool = False  # whether two warpgroups each take whole tiles, so that one stores while the other works
     hybrid: bool = False  # whether a second launch puts pairs of blocks on the SMs that large clusters leave over
 

@@ -23,6 +23,7 @@ from .sizes import Lines, Sizes, sizes_of
 TERM = 0.015  # for each accumulator, to add a bias or `c`
 BAND = 23  # in a step, for each further block scale of `b` in a tile
 PIECES_OUT = 0.13  # for each accumulator of pieces, besides its store
+MOSTLY = 0.8  # the blocks whose neighbour shares their `b`, if the rows of tiles are odd
 
 
 def estimate(problem: Problem, config: HopperConfig, chip: Chip, costs: Costs = FITTED) -> Estimate:
@@ -89,7 +90,7 @@ class Tile(NamedTuple):
         more = TERM * bool(problem.bias or problem.c) + PIECES_OUT * bool(problem.pieces)
         epilogue = area * (costs.converted + costs.activation * problem.epilogue.is_heavy + more)
         if config.ping_pong:
-            return store + costs.alone * epilogue, costs.ping_pong_tile
+            return store + epilogue, costs.ping_pong_tile
         if problem.pieces or problem.promotes:
             return costs.promoted_store * store, costs.tile + epilogue + store
         return store, costs.tile + epilogue + costs.elastic * area * (config.elastic and sizes.elastic)
@@ -122,7 +123,7 @@ class Tile(NamedTuple):
         _, config, _, costs, (a, b, *_), width = self
         (down, across), rows = config.cluster, a.tiles(config.tile_m)
         (from_a, padded_a), (from_b, padded_b) = a.rows(config.tile_m, config.tile_m), b.rows(width, config.tile_n)
-        beside_a, beside_b = (rows == 1) & (b.tiles(width) > 1), where(rows % 2, (rows > 1) * 0.8, 1)
+        beside_a, beside_b = (rows == 1) & (b.tiles(width) > 1), where(rows % 2, (rows > 1) * MOSTLY, 1)
         alone = sharing or config.multicasts
         fetched = from_a * self.share(a, config.tile_m, across, 0 if alone else beside_a)
         fetched = fetched + from_b * self.share(b, width, down, 0 if alone else beside_b)

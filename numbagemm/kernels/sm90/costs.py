@@ -22,25 +22,24 @@ class Costs(NamedTuple):
     # Factors on a row.
     off_line: float = 0.455  # more, if it straddles lines of L2
     off_sector: float = 0.599  # and more again, if sectors
-    multicast: float = 1.04  # what is saved of the share that peers fetch
-    beside: float = 1.15  # what is saved if the next block asks for it too
+    multicast: float = 1.04  # the power of the count of sharers, by which it is divided
+    beside: float = 1.15  # as so many more sharers, if the next block asks for it too
     unshared: float = 1.07  # under cluster split-K
-    clustered: float = 0.88
+    clustered: float = 0.88  # under multicast
     # For a tile.
-    tile: float = 142
+    tile: float = 142  # between its last product and the next tile's first
     ping_pong_tile: float = 35.3
     converted: float = 0.00174  # for each accumulator
     activation: float = 0.0331  # more, with a function in the epilogue
-    alone: float = 0.986  # a factor on both, for one warpgroup
-    elastic: float = 0.0272  # more, to copy it from the registers of its width
+    elastic: float = 0.0272  # more, in an elastic tile
     stored: float = 0.00732  # for each byte that TMA stores
     transposed: float = 0.0143  # or that leaves in sectors
     copied: float = 0.0437  # or by elements
-    chunk: float = 83.5
-    promoted_store: float = 0.567
+    chunk: float = 83.5  # for each chunk of the store
+    promoted_store: float = 0.567  # the share of that which goes on under the next tile, with promotion
     # For a launch.
     launch: float = 1600
-    last_store: float = 1.53  # the share of a tile's store that is left at the end
+    last_store: float = 1.53  # a factor on a tile's store, for the last, which nothing hides
     cluster_launch: float = 75.6
     companion: float = 674  # of hybrid clusters
     pieces_launch: float = 58.1  # to read their flags, and to wait for three stages
