@@ -56,7 +56,7 @@ def layers() -> list[Workload]:
         weights |= {name: (width, k // ways) for name, k in {"o": queries, "down": hidden}.items()}
         for (name, sizes), (suite, rows), _ in itertools.product(weights.items(), turns.items(), range(2)):
             works.append(Workload(suite, f"{model} {name} / {ways}", "bfloat16", "NT", 1, next(rows), *sizes))
-    return works
+    return sorted(works, key=lambda work: work.suite)
 
 
 def drawn(seed: int, count: int = 30) -> list[Workload]:

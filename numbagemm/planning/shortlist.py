@@ -72,7 +72,7 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     scale_a, scale_b = (
         x and x._replace(array=replace(_typical(x.array), row_stride=0)) for x in (bare.scale_a, bare.scale_b)
     )
-    n = problem.n + -problem.n % most(bit_floor(problem.n) // WIDTHS_IN_OCTAVE, 64)
+    n = problem.n + -problem.n % most(bit_floor(problem.n) // WIDTHS_IN_OCTAVE, where(problem.n > 16, 64, 16))
     sizes: dict[str, Any] = {"batch": (1,) * len(problem.batch), "m": 0, "n": n, "k": bit_floor(problem.k)}
     sizes["epilogue"] = EpilogueSpec("silu" if problem.epilogue.is_heavy else None)
     typical = replace(bare, **sizes, a=_typical(a), b=_typical(problem.b), scale_a=scale_a, scale_b=scale_b, fold=None)

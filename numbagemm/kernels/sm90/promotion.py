@@ -64,11 +64,8 @@ class Promoting(Hopper):
             if not self.split_k.reduce(acc, shared, params.tiling, cluster_tile, warp, int32(self.b.extent)):
                 break
             self.store.convert(acc, words, epilogue_state, params.store, strip)
-            following = self.scheduler.after(params.tiling, cluster_tile)
-            if self.borrows_stages and not self.scheduler.exists(params.tiling, following):
-                staging = self.borrowed(params, shared, state, cluster_tile, warp)
-            self.store.send(words, staging, params.store, strip)
-            cluster_tile = following
+            self.store.send(words, staging, params.store, strip)  # to borrow stages would put moves into the mainloop
+            cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         self.turns.close(warp)
 
     def multiply(
