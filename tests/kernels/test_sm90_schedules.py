@@ -184,7 +184,7 @@ def test_a_companion_has_the_block_scales_and_the_epilogue(spare_sms):
 
 
 @pytest.mark.parametrize("seed", some(range(1, 5), 0))
-@pytest.mark.parametrize("config", [SWAPPED, PING_PONG, Config(64, 64, 3, (2, 2))], ids=str)
+@pytest.mark.parametrize("config", [replace(SWAPPED, tile_m=128), PING_PONG, Config(64, 64, 3, (2, 2))], ids=str)
 def test_in_the_emulator_under_a_seeded_schedule(config, seed):
     with ng.emulate(seed=seed):
         check(*operands(200, 392, 270, layout="NT"), config=config)
