@@ -161,7 +161,8 @@ def test_with_no_gpu_check_emulates_the_kernels_of_an_architecture():
     few = "ARCHITECTURES=['sm_100a'], KERNELS=['wgmma', 'tcgen05', 'dmma', 'simt']"
     code = f"from numbagemm.cli.check import check; check.__globals__.update({few}); check(None)"
     printed = without_gpu("-c", code).stdout
-    assert re.findall(r"emulated sm_100a +(\w+) +\w+ +ok", printed) == ["tcgen05", "simt"] and "default" not in printed
+    assert re.findall(r"emulated sm_100a +(\w+) +\w+ +ok", printed) == ["tcgen05", "dmma", "simt"]
+    assert "default" not in printed
 
 
 @pytest.mark.wide
@@ -171,7 +172,7 @@ def test_with_no_gpu_check_covers_every_architecture():
     kernels = "mma", "mma_turing", "register_tile", "sliced", "gemv", "stack", "simt"
     expected = {(f"sm_{arch}", kernel) for arch in (75, 80, 86, 89, "90a", "100a", 120) for kernel in kernels}
     expected -= {("sm_75", "mma"), ("sm_75", "sliced")}
-    expected |= {("sm_90a", "wgmma"), ("sm_80", "dmma"), ("sm_90a", "dmma")}
+    expected |= {("sm_90a", "wgmma"), ("sm_80", "dmma"), ("sm_90a", "dmma"), ("sm_100a", "dmma")}
     assert run.returncode == 0 and passed == expected | {("sm_100a", "tcgen05")}
 
 
