@@ -4,15 +4,13 @@ from numbagemm.kernels.sm90 import CONFIGS, HYBRID, PING_PONG_CONFIGS, SPLIT_CON
 
 ALL_CONFIGS = [
     *CONFIGS,
-    HYBRID,
     Config(128, 128, 1, persistent=False),
     Config(128, 256, 2, (1, 2)),
     Config(128, 176, 5, (2, 1)),
     Config(64, 16, 3, (2, 1)),
     Config(64, 256, 5, (1, 2)),
-    *PING_PONG_CONFIGS,
-    *SWAPPED_CONFIGS,
 ]
+UNGROUPED = [HYBRID, *PING_PONG_CONFIGS, *SWAPPED_CONFIGS]  # which take no groups
 SHARED, SWAPPED, IN_PARTS = (
     Config(64, 64, 12, split=4),
     Config(64, 32, 16, split=8, swap=True),

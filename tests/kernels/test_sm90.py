@@ -19,7 +19,7 @@ from support import (
     sweep,
     wide,
 )
-from wgmma_cases import ALL_CONFIGS, EDGES, PERSISTENT_IN_THE_EMULATOR, PERSISTENT_ON_A_GPU
+from wgmma_cases import ALL_CONFIGS, EDGES, PERSISTENT_IN_THE_EMULATOR, PERSISTENT_ON_A_GPU, UNGROUPED
 
 import numbagemm as ng
 from numbagemm.kernels.sm90 import CONFIGS
@@ -32,7 +32,7 @@ PERSISTENT = PERSISTENT_ON_A_GPU if GPU else PERSISTENT_IN_THE_EMULATOR
 ODD = [(1, 1, 1), (2, 9, 8), (63, 65, 63), (129, 257, 65), (2101, 4203, 70) if GPU else (261, 515, 70)]
 
 
-@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS, LAYOUTS, usual=(1, 18)), ids=str)
+@pytest.mark.parametrize(("config", "layout"), sweep(ALL_CONFIGS + UNGROUPED, LAYOUTS, usual=(1, 18)), ids=str)
 def test_every_config_and_layout(config, layout):
     for shape in EDGES + PERSISTENT:
         check(*operands(*shape, layout=layout), run, config=config)
