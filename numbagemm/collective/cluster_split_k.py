@@ -2,6 +2,8 @@
 
 Only the last wave is split: all of a small product, or the tiles of a large one that would leave most SMs idle. A block
 waits for none but those of its own cluster, which the GPU starts together, so it cannot hang.
+
+The blocks of a share may multicast too. They have consecutive ranks, and each has its own tile of the cluster tile.
 """
 
 import math
@@ -21,8 +23,8 @@ WARP_BYTES = 32 * 4  # an accumulator from each lane
 
 
 class Shares(NamedTuple):
-    whole: int  # the count of whole tiles, which come first. The rest are shares of a tile.
-    blocks: int  # in a cluster
+    whole: int  # the count of whole cluster tiles, which come first. The rest are shares of one.
+    count: int  # of shares in a cluster
 
 
 class ClusterSplitKScheduler(TileScheduler):
@@ -30,19 +32,20 @@ class ClusterSplitKScheduler(TileScheduler):
 
     @device
     def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
-        whole, blocks = tiling.shares
-        return self.tile(
-            tiling,
-            cluster_tile if cluster_tile < whole else int32(whole + divide(int32(cluster_tile - whole), blocks)[0]),
-            rank,
-        )
+        whole, count = tiling.shares
+        if cluster_tile >= whole:
+            cluster_tile = int32(whole + divide(int32(cluster_tile - whole), count)[0])
+        return self.tile(tiling, cluster_tile, int32(rank & self.cluster - 1))
 
     @device
     def k_range(self, tiling: Tiling, cluster_tile: Any, tile: Tile, steps: int) -> tuple[int, int]:
-        whole, blocks = tiling.shares
+        whole, count = tiling.shares
         share, shares = (tile.batch[0], tiling.batch[0]) if self.splits_k else (int32(0), int32(1))
         if cluster_tile >= whole:
-            share, shares = int32(share * blocks + clusters.rank()), int32(shares * blocks)
+            share, shares = (
+                int32(share * count + divide(clusters.rank(), int32(self.cluster))[0]),
+                int32(shares * count),
+            )
         return self.k_share(share, shares, steps)
 
 
@@ -50,7 +53,7 @@ class ClusterSplitKScheduler(TileScheduler):
 class ClusterSplitK:
     """Adds up the shares. Each strip of the tile has an owner block, and the others' accumulators land in its stages.
 
-    Each block has the mbarrier `drained`, at which every warp of the cluster says that it has read its last stage; and
+    Each block has the mbarrier `drained`, at which every warp of the tile says that it has read its last stage; and
     `landed` for each warp, which counts the bytes that are sent to it.
     """
 
@@ -59,6 +62,7 @@ class ClusterSplitK:
     number: Any
     barriers_at: int
     pairs: bool  # whether at most two blocks share a tile
+    spacing: int  # from the rank of one of them to that of the next
 
     @staticmethod
     def barrier_bytes(warps: int) -> int:
@@ -94,7 +98,7 @@ class ClusterSplitK:
     def open(self, shared: int, tiling: Tiling) -> None:
         """Every thread of the cluster calls this first."""
         if cuda.threadIdx.x == 0:
-            barriers.init(self.drained(shared), self.warps * tiling.shares.blocks)
+            barriers.init(self.drained(shared), self.warps * tiling.shares.count)
             for warp in range(self.warps):
                 barriers.init(self.landed(shared, warp), 1)
             barriers.fence_init()
@@ -107,7 +111,7 @@ class ClusterSplitK:
     @device
     def landing(self, shared: int, tiling: Tiling, warp: int) -> int:
         """Where the other shares of a warp's strip land in its owner."""
-        blocks = tiling.shares.blocks
+        blocks = tiling.shares.count
         return int32(shared + divide(warp, blocks)[0] * (blocks - 1) * self.strip_bytes)
 
     @device
@@ -115,15 +119,16 @@ class ClusterSplitK:
         """Tells whether this warp now has the whole sum of its strip of `width` columns. If not, a peer has."""
         if not self.is_shared(tiling, cluster_tile):
             return True
-        blocks = tiling.shares.blocks
-        lane, rank, owner = barriers.lane(), clusters.rank(), divide(warp, blocks)[1]
+        blocks, (share, lowest) = tiling.shares.count, divide(clusters.rank(), int32(self.spacing))
+        lane, owner = barriers.lane(), divide(warp, blocks)[1]
         if lane < blocks:
-            clusters.release(self.drained(shared), lane)
+            clusters.release(self.drained(shared), lowest + lane * self.spacing)
         clusters.acquire(self.drained(shared), 0)
         first, landed = int32(self.landing(shared, tiling, warp) + lane * VECTOR_BYTES), self.landed(shared, warp)
-        if rank != owner:
-            to = clusters.address_in(first + (rank - (rank > owner)) * self.strip_bytes, owner)
-            landed = int32(clusters.address_in(landed, owner))
+        if share != owner:
+            rank = int32(lowest + owner * self.spacing)
+            to = clusters.address_in(first + (share - (share > owner)) * self.strip_bytes, rank)
+            landed = int32(clusters.address_in(landed, rank))
             for i in unroll(0, self.count, 4):
                 if i // 8 * 16 < width:
                     self.send(acc, i, to, landed)
@@ -134,10 +139,10 @@ class ClusterSplitK:
         # The shares are added in the order of K, so that a row's bits do not depend on which block owns it.
         start = int32(0)
         if not self.pairs:  # noqa: SIM102  (it is folded, and two shares commute)
-            if rank > 1:
-                start = rank
+            if share > 1:
+                start = share
                 for i in unroll(0, self.count, self.chunk):
-                    self.add_earlier(acc, i, first, rank)
+                    self.add_earlier(acc, i, first, share)
         for slot in range(start, int32(blocks - 1)):
             for i in unroll(0, self.count, 4):
                 self.add(acc, i, int32(first + slot * self.strip_bytes))
@@ -150,16 +155,14 @@ class ClusterSplitK:
         clusters.send(vector, to + i * WARP_BYTES, landed)
 
     @device
-    def add_earlier(self, acc: Any, i: int, first: int, rank: int) -> None:
+    def add_earlier(self, acc: Any, i: int, first: int, share: int) -> None:
         """Adds up a chunk of the shares before this block's, and only then adds that to this block's own."""
         earlier = registers(self.chunk, self.number)
         for j in unroll(self.chunk):
             earlier[j] = -0.0
-        slot = int32(0)
-        while slot < rank:
+        for slot in range(share):
             for j in unroll(0, self.chunk, 4):
                 self.add(earlier, j, int32(first + slot * self.strip_bytes + i * WARP_BYTES))
-            slot = moves.opaque(slot + 1)
         for j in unroll(self.chunk):
             total = reinterpret(self.number(acc[i + j] + earlier[j]), int32)
             acc[i + j] = reinterpret(moves.opaque(total), self.number)  # else the sum may be put off, and spill

@@ -87,6 +87,7 @@ class Pipeline(Ring):
     """
 
     stage_bytes: int
+    splits_k: bool = False  # whether the GPU's cluster may hold several such sets of blocks, one for each share of K
 
     @property
     def size(self) -> int:
@@ -120,7 +121,7 @@ class Pipeline(Ring):
         lane, empty = cuda.threadIdx.x & 31, self.empty(shared, state.stage)
         if lane < self.cluster:
             if self.cluster > 1:
-                clusters.arrive(empty, lane)
+                clusters.arrive(empty, lane | clusters.rank() & -self.cluster if self.splits_k else lane)
             else:
                 barriers.arrive(empty)
 

@@ -6,6 +6,7 @@ to the SMs, `launch.py` gives its arguments, and `cost.py` estimates its time.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...collective import tma_mainloop
 from ...collective.interface import Grid, Kernel, Needs
@@ -23,6 +24,7 @@ from .schedule import slots
 from .sizes import sizes_of
 
 REDUCTION = 1000  # a share of what its launch costs the host, which in a CUDA graph is nothing
+FEWER_PARTS = 0.72
 SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
 
@@ -53,7 +55,11 @@ class Config(HopperConfig):
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         whole, shared, sharers, *_ = sizes_of(problem).schedule(self, chip)
         blocks, room = (whole + shared) * self.split, slots(self, self.split, chip)
-        return Grid(blocks, (room,), where(whole, 1, sharers), one_order=least(whole, shared) == 0)
+        grid = Grid(blocks, (room,), where(whole, 1, sharers), one_order=least(whole, shared) == 0)
+        if self.partials and self.elastic:  # fewer parts of narrower tiles fill the chip too
+            widest = replace(self, elastic=False).grid(problem, chip).blocks
+            return grid._replace(blocks=widest, slots=(int(room * FEWER_PARTS), room))
+        return grid
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         alone = estimate(problem, self, chip)

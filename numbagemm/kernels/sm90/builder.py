@@ -37,7 +37,7 @@ def build(problem: Problem, config: HopperConfig, joins: bool = False) -> Hopper
     stages = {width: config.stages_of(size) for width, size in sizes.items()}
     barriers_at = max(stages[width] * sizes[width] for width in sizes) + warps * store.shared_bytes
     readers = (WARPGROUP_WARPS if config.ping_pong else warps) * down * across
-    pipelines = {width: Pipeline(stages[width], barriers_at, readers, down * across, sizes[width]) for width in sizes}
+    pipelines = {x: Pipeline(stages[x], barriers_at, readers, down * across, sizes[x], config.split > 1) for x in sizes}
     pipeline = pipelines[min(sizes)]  # which has the most barriers
 
     dtypes, bands = (problem.a.dtype, problem.b.dtype), tile_m // WARPGROUP_ROWS if config.ping_pong else 1
@@ -50,7 +50,7 @@ def build(problem: Problem, config: HopperConfig, joins: bool = False) -> Hopper
     split_k: ClusterSplitK | NoSplitK = NoSplitK(pipeline.end)
     if config.split > 1:
         number = int32 if problem.a.dtype == INT8 and not problem.promotes else float32
-        split_k = ClusterSplitK(warps, tile_n // 2, number, pipeline.end, config.split == 2)
+        split_k = ClusterSplitK(warps, tile_n // 2, number, pipeline.end, config.split == 2, config.blocks)
 
     parts = scheduler, a, b, pipeline, store, mainloop, split_k, Order(config.hybrid and not joins, joins)
     if problem.pieces:

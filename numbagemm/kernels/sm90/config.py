@@ -45,6 +45,7 @@ class HopperConfig:
         if self.hybrid:
             require(self, "cluster", [x for x in CLUSTERS if x[0] * x[1] > 2], "one of 4 or 8 blocks, with hybrid")
             require(self, "persistent", (True,), "True, with hybrid")
+            require(self, "split", (1,), "1, with hybrid")
         if self.ping_pong:
             require(self, "tile_m", (64, 128), "64 or 128, for one warpgroup")
             if self.tile_m == 128:
@@ -52,10 +53,8 @@ class HopperConfig:
             require(self, "split", (1,), "1, with ping_pong")
             require(self, "partials", (False,), "False, with ping_pong")
             require(self, "elastic", (False,), "False, with ping_pong")
-        require(self, "split", (1, 2, 4, 8), "1, 2, 4 or 8")
-        if self.split > 1:
-            require(self, "cluster", ((1, 1),), "(1, 1), as K is split")
-        landing = ClusterSplitK.landing_bytes(self.warps, self.tile_n // 2, self.split)
+        require(self, "split", range(1, 8 // self.blocks + 1), f"1 to {8 // self.blocks}, for such a cluster")
+        landing = max(ClusterSplitK.landing_bytes(self.warps, self.tile_n // 2, x) for x in (1, *self.sharers))
         fewest, most = max(1 + self.ping_pong, -(-landing // self.stage_bytes)), self.most_stages(self.stage_bytes)
         require(self, "stages", range(fewest, most + 1), f"{fewest} to {most}, which fit shared memory with this tile")
 
@@ -72,6 +71,11 @@ class HopperConfig:
     def blocks(self) -> int:
         """In a cluster that multicasts."""
         return self.cluster[0] * self.cluster[1]
+
+    @property
+    def sharers(self) -> list[int]:
+        """The counts of blocks that may share the K of a tile."""
+        return [x for x in range(2, self.split + 1) if x & (x - 1) == 0 or self.split & (self.split - 1)]
 
     @property
     def splits(self) -> bool:

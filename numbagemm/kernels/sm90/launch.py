@@ -39,9 +39,9 @@ def launch(problem: Problem, config: HopperConfig, chip: Chip) -> Launch:
         return whole
     # Each share of a tile counts as a cluster tile, so that the shares fall to the blocks of one cluster.
     blocks = least(schedule.jobs, schedule.slots) if config.persistent else schedule.jobs
-    shares = Shares(as_int32(schedule.whole), as_int32(schedule.sharers))
-    whole = replace(whole, blocks=blocks, cluster=schedule.sharers)
-    return _tiled(whole, cluster_tiles=as_int32(schedule.jobs), shares=shares)
+    shares = Shares(as_int32(schedule.whole // config.blocks), as_int32(schedule.sharers))
+    whole = replace(whole, blocks=blocks, cluster=schedule.sharers * config.blocks)
+    return _tiled(whole, cluster_tiles=as_int32(schedule.jobs // config.blocks), shares=shares)
 
 
 def _tiled(launch: Launch, **changes: Any) -> Launch:
