@@ -71,8 +71,7 @@ def drawn(seed: int) -> Iterator[Workload]:
 def problem_of(work: Workload) -> Problem:
     def view(layout: Any) -> Any:
         x = dense(layout.shape, layout.dtype)
-        turned = {name: (*axes[:-2], axes[-1], axes[-2]) for name, axes in (("shape", x.shape), ("strides", x.strides))}
-        return x._replace(**turned) if layout.transposed else x
+        return x.transposed if layout.transposed else x
 
     problem = describe(*map(view, work.layouts), None)[0]
     return replace(problem, epilogue=replace(problem.epilogue, function=work.name or None))

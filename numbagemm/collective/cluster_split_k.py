@@ -24,7 +24,7 @@ WARP_BYTES = 32 * 4  # an accumulator from each lane
 
 class Shares(NamedTuple):
     whole: int  # the count of whole cluster tiles, which come first. The rest are shares of one.
-    count: int  # of shares in a cluster
+    sharers: int  # the shares that a cluster takes
 
 
 class ClusterSplitKScheduler(TileScheduler):
@@ -32,20 +32,18 @@ class ClusterSplitKScheduler(TileScheduler):
 
     @device
     def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
-        whole, count = tiling.shares
+        whole, sharers = tiling.shares
         if cluster_tile >= whole:
-            cluster_tile = int32(whole + divide(int32(cluster_tile - whole), count)[0])
+            cluster_tile = int32(whole + divide(int32(cluster_tile - whole), sharers)[0])
         return self.tile(tiling, cluster_tile, int32(rank & self.cluster - 1))
 
     @device
     def k_range(self, tiling: Tiling, cluster_tile: Any, tile: Tile, steps: int) -> tuple[int, int]:
-        whole, count = tiling.shares
+        whole, sharers = tiling.shares
         share, shares = (tile.batch[0], tiling.batch[0]) if self.splits_k else (int32(0), int32(1))
         if cluster_tile >= whole:
-            share, shares = (
-                int32(share * count + divide(clusters.rank(), int32(self.cluster))[0]),
-                int32(shares * count),
-            )
+            in_cluster = divide(clusters.rank(), int32(self.cluster))[0]
+            share, shares = int32(share * sharers + in_cluster), int32(shares * sharers)
         return self.k_share(share, shares, steps)
 
 
@@ -98,7 +96,7 @@ class ClusterSplitK:
     def open(self, shared: int, tiling: Tiling) -> None:
         """Every thread of the cluster calls this first."""
         if cuda.threadIdx.x == 0:
-            barriers.init(self.drained(shared), self.warps * tiling.shares.count)
+            barriers.init(self.drained(shared), self.warps * tiling.shares.sharers)
             for warp in range(self.warps):
                 barriers.init(self.landed(shared, warp), 1)
             barriers.fence_init()
@@ -111,7 +109,7 @@ class ClusterSplitK:
     @device
     def landing(self, shared: int, tiling: Tiling, warp: int) -> int:
         """Where the other shares of a warp's strip land in its owner."""
-        blocks = tiling.shares.count
+        blocks = tiling.shares.sharers
         return int32(shared + divide(warp, blocks)[0] * (blocks - 1) * self.strip_bytes)
 
     @device
@@ -119,7 +117,7 @@ class ClusterSplitK:
         """Tells whether this warp now has the whole sum of its strip of `width` columns. If not, a peer has."""
         if not self.is_shared(tiling, cluster_tile):
             return True
-        blocks, (share, lowest) = tiling.shares.count, divide(clusters.rank(), int32(self.spacing))
+        blocks, (share, lowest) = tiling.shares.sharers, divide(clusters.rank(), int32(self.spacing))
         lane, owner = barriers.lane(), divide(warp, blocks)[1]
         if lane < blocks:
             clusters.release(self.drained(shared), lowest + lane * self.spacing)

@@ -36,7 +36,7 @@ class TmaParams(NamedTuple):
     block_scales: tuple[Any, Any]
     tiling: Tiling
     steps: int  # along K, a stage each; for groups along K, those of an average one
-    pace: Any = ()  # Hopper's
+    hopper: Any = ()  # a HopperParams
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Asks a Hopper's driver how its SMs are grouped, which differs from card to card and limits the clusters."""
 
 import json
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,8 @@ def with_own_clusters(chip: Chip, device: Any) -> Chip:
         return chip
     key = f"the GPCs of {bytes(checked(driver.cuDeviceGetUuid(device)).bytes).hex()} with {chip.sm_count} SMs"
     found = json.loads(cache.fetch(key, lambda: json.dumps(_asked(chip, device)).encode()))
-    return chip._replace(gpcs=tuple(map(tuple, found)), overlaps_grids=driver_version() >= PDL_IN_GRAPHS)
+    overlaps = driver_version() >= PDL_IN_GRAPHS and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1"
+    return chip._replace(gpcs=tuple(map(tuple, found)), overlaps_grids=overlaps)
 
 
 def explaining(clusters: Callable[[int], int], largest: int) -> Gpcs:

@@ -66,6 +66,7 @@ def test_no_store_buffer_is_refilled_while_tma_may_read_it(width):
     for buffers in range(1, store.chunks + 1):
         pending = []
         for chunk in list(range(store.chunks)) * 3:
-            pending = pending[: replace(store, buffers=buffers).stores_since[chunk]]
-            assert chunk % buffers not in pending
-            pending.insert(0, chunk % buffers)
+            turn = replace(store, buffers=buffers).turns[chunk]
+            pending = pending[: turn.stores_since]
+            assert turn.buffer not in pending
+            pending.insert(0, turn.buffer)

@@ -31,7 +31,7 @@ from wgmma_cases import EDGES
 
 import numbagemm as ng
 from numbagemm.core.views import dense
-from numbagemm.epilogue.tma_store import TransposedStore
+from numbagemm.epilogue.tma_store.transposed import TransposedStore
 from numbagemm.kernels.sm90 import Config
 from numbagemm.planning.shapes import Fused, describe
 from numbagemm.runtime import devices, gpcs

@@ -8,7 +8,7 @@ from ...collective.pipeline import BARRIER_BYTES
 from ...collective.tma_operands import OperandTile
 from ...core.dtypes import FLOAT32, PTX_BYTES, PTX_TYPES
 from ...core.problem import Problem
-from ...epilogue.tma_store import TmaStore
+from ...epilogue.tma_store import store_for
 from ...isa.descriptors import InstructionDescriptor
 from .config import BLOCK_ROWS, SPACE, BlackwellConfig
 from .kernel import ACCUMULATORS, EPILOGUE_WARPS, WIDEST_PART, Blackwell
@@ -34,7 +34,7 @@ def build(problem: Problem, config: BlackwellConfig) -> Blackwell:
     spare = SPACE - stages * (config.stage_bytes + 2 * BARRIER_BYTES)
     loads = problem.carry or problem.c or problem.epilogue.takes_place  # which need registers too
     width = tile_n if problem.pieces else math.gcd(tile_n, WIDEST_PART // 2 if loads else WIDEST_PART)
-    store = TmaStore.of(problem, width, spare // EPILOGUE_WARPS)
+    store = store_for(problem, width, spare // EPILOGUE_WARPS)
     barriers_at = stages * config.stage_bytes + EPILOGUE_WARPS * store.shared_bytes
     pipeline = Stages(stages, barriers_at, 1, blocks, config.stage_bytes)
     count = PARTIAL_SUMS if problem.pieces else ACCUMULATORS

@@ -11,14 +11,14 @@ from ...collective.tile_scheduler import TileScheduler
 from ...collective.tma_operands import DEPTH_BYTES, OperandTile
 from ...core.dtypes import FLOAT32, INT8
 from ...core.problem import Problem
-from ...epilogue.tma_store import TmaStore
+from ...epilogue.tma_store import TmaStore, store_for
 from ...jit import float32, int32
 from ...tensors.terms import block_factors
 from .config import ACROSS, DOWN, SHARED_BYTES, HopperConfig, can_narrow
 from .elastic import any_of
-from .hybrid import HybridScheduler, Order
+from .hybrid import GridDependency, HybridScheduler
 from .kernel import Hopper, spare_registers
-from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, Mainloop, Strips
+from .mainloop import WARPGROUP_WARPS, Mainloop, Strips, bands_of
 from .ping_pong import PingPong
 from .promotion import BlockPromotion, PiecesPromotion, instruction_width, scale_band
 
@@ -40,7 +40,7 @@ def build(problem: Problem, config: HopperConfig, joins: bool = False) -> Hopper
     pipelines = {x: Pipeline(stages[x], barriers_at, readers, down * across, sizes[x], config.split > 1) for x in sizes}
     pipeline = pipelines[min(sizes)]  # which has the most barriers
 
-    dtypes, bands = (problem.a.dtype, problem.b.dtype), tile_m // WARPGROUP_ROWS if config.ping_pong else 1
+    dtypes, bands = (problem.a.dtype, problem.b.dtype), bands_of(a) if config.ping_pong else 1
     mainloop: Any = Mainloop(
         a, b, pipeline, store, Strips(scheduler), dtypes, instruction_width(problem, tile_n), bands
     )
@@ -52,7 +52,8 @@ def build(problem: Problem, config: HopperConfig, joins: bool = False) -> Hopper
         number = int32 if problem.a.dtype == INT8 and not problem.promotes else float32
         split_k = ClusterSplitK(warps, tile_n // 2, number, pipeline.end, config.split == 2, config.blocks)
 
-    parts = scheduler, a, b, pipeline, store, mainloop, split_k, Order(config.hybrid and not joins, joins)
+    dependency = GridDependency(config.hybrid and not joins, joins)
+    parts = scheduler, a, b, pipeline, store, mainloop, split_k, dependency
     if problem.pieces:
         return PiecesPromotion(*parts, promotion_interval(problem))
     if problem.promotes:
@@ -69,7 +70,7 @@ def _scheduler(problem: Problem, config: HopperConfig) -> TileScheduler:
 
 def _store(problem: Problem, config: HopperConfig, elastic: bool) -> TmaStore:
     spare = SHARED_BYTES - config.stages * (config.stage_bytes + 2 * BARRIER_BYTES) - config.split_k_bytes
-    store = TmaStore.of(problem, config.tile_n, spare // config.warps)
+    store = store_for(problem, config.tile_n, spare // config.warps)
     if elastic:
         store = replace(store, elastic=True, buffers=1)
     # Each width has its own code for held chunks, which is long if it copies elements, and spills beside split-K's.

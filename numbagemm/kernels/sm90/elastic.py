@@ -11,7 +11,7 @@ from ...collective.pipeline import PipelineState
 from ...epilogue.tma_store import Held
 from ...isa import moves
 from ...jit import device, registers, reinterpret, uint32
-from .mainloop import Mainloop, Place, Work
+from .mainloop import Mainloop, WarpTile, Work
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class OneWidth:
         return self.loop.acc_type
 
     @device
-    def multiply(self, acc: Any, shared: int, state: PipelineState, work: Work, held: Held, following: Place) -> Any:
+    def multiply(self, acc: Any, shared: int, state: PipelineState, work: Work, held: Held, following: WarpTile) -> Any:
         own = registers(self.width // 2, self.acc_type)
         for i in range(self.width // 2):
             own[i] = reinterpret(moves.undefined(), self.acc_type)
@@ -59,7 +59,7 @@ class EitherWidth:
         return self.wide.acc_type
 
     @device
-    def multiply(self, acc: Any, shared: int, state: PipelineState, work: Work, held: Held, following: Place) -> Any:
+    def multiply(self, acc: Any, shared: int, state: PipelineState, work: Work, held: Held, following: WarpTile) -> Any:
         if work.width > self.narrow.width:
             return self.wide.multiply(acc, shared, state, work, held, following)
         return self.narrow.multiply(acc, shared, state, work, held, following)

@@ -15,10 +15,10 @@ from ...jit import device, int32
 from ...tensors.indexing import Tile, divide
 
 
-class Places(NamedTuple):
-    """Of the cluster tiles in a wave."""
+class WaveShare(NamedTuple):
+    """A launch's share of the cluster tiles in a wave."""
 
-    first: int  # that falls to this launch
+    first: int
     total: int  # of both launches
 
 
@@ -37,7 +37,7 @@ class HybridScheduler(TileScheduler):
 
 
 @dataclass(frozen=True)
-class Order:
+class GridDependency:
     """When a grid waits for the one before it. A grid that `leads` then lets its companion start.
 
     That one `joins` it. All that it reads is ready, so it waits last, and the next grid's wait covers both.

@@ -17,7 +17,7 @@ from ...epilogue.tma_store import STRIP_ROWS, Held, Staging
 from ...isa import barriers, clusters, conversions, wgmma
 from ...jit import device, int32, registers, uint32, unroll
 from ...tensors.indexing import divide
-from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, Place, Strips, Work
+from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, Strips, WarpTile, Work, bands_of
 
 PRODUCER_REGISTERS = 40
 CONSUMER_REGISTERS = {2: 232, 3: 152}  # by the count of consumer warpgroups: what the producer's leave
@@ -28,7 +28,7 @@ def spare_registers(tile_m: int, tile_n: int) -> int:
     return CONSUMER_REGISTERS[max(tile_m // WARPGROUP_ROWS, 2)] - OTHER_REGISTERS - tile_n // 2
 
 
-class Pace(NamedTuple):
+class HopperParams(NamedTuple):
     """The parameters that only this kernel has."""
 
     spacing: int  # the steps from one held chunk of a store to the next
@@ -41,14 +41,18 @@ class Pace(NamedTuple):
 class Hopper(TmaMainloop):
     mainloop: Any  # a Mainloop, or those of an elastic tile
     split_k: Any  # a ClusterSplitK, or a NoSplitK
-    order: Any  # among the grids of the stream
+    dependency: Any  # a GridDependency
 
     name = "wgmma"
 
     @property
+    def bands(self) -> int:
+        return bands_of(self.a)
+
+    @property
     def consumers(self) -> int:
         """The warpgroups that multiply."""
-        return self.a.extent // WARPGROUP_ROWS
+        return self.bands
 
     @property
     def threads(self) -> int:
@@ -65,9 +69,9 @@ class Hopper(TmaMainloop):
     @property
     def borrows_stages(self) -> bool:
         """Whether the last tile's chunks would wait for their buffers, and its bands each fit a stage."""
-        store, bands = self.store, self.a.extent // WARPGROUP_ROWS
+        store = self.store
         waits = store.by_tma and not store.grouped and store.buffers < store.chunks
-        return waits and store.dtype.itemsize <= 2 and self.pipeline.stages >= bands * (1 + self.b.elastic)
+        return waits and store.dtype.itemsize <= 2 and self.pipeline.stages >= self.bands * (1 + self.b.elastic)
 
     @property
     def strips(self) -> Strips:
@@ -88,7 +92,7 @@ class Hopper(TmaMainloop):
         if self.scheduler.reads_offsets:
             clusters.grid_dependency_wait()  # the offsets are an array
         elif warp == 1 and barriers.elect():
-            self.prefetch(params, rank, params.pace.prefetched)
+            self.prefetch(params, rank, params.hopper.prefetched)
         if warp < WARPGROUP_WARPS:
             if self.consumers > 1:
                 wgmma.setmaxnreg_dec(PRODUCER_REGISTERS)
@@ -99,7 +103,7 @@ class Hopper(TmaMainloop):
                 wgmma.setmaxnreg_inc(CONSUMER_REGISTERS[self.consumers])
             epilogue_state = registers(self.store.epilogue.state_words, uint32)
             self.store.start(params.store, epilogue_state)
-            self.order.before_stores()
+            self.dependency.before_stores()
             self.consumer(params, shared, state, rank, int32(warp - WARPGROUP_WARPS), epilogue_state)
             self.store.end(params.store, epilogue_state)
 
@@ -112,7 +116,7 @@ class Hopper(TmaMainloop):
             (a, b), origin = self.fetches(params, tile, rank), self.scheduler.origin(cluster_tile, tile)
             first, steps = self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)
             if not waited:  # as late as can be
-                self.order.before_loads()
+                self.dependency.before_loads()
                 waited = True
             for step in range(first, int32(first + steps)):
                 full = self.pipeline.producer_acquire(shared, state, int32(a.landing + b.landing))
@@ -121,20 +125,20 @@ class Hopper(TmaMainloop):
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         clusters.launch_dependents()  # any sooner, the next grid would scatter over idle SMs and prefetch too early
         self.pipeline.producer_tail(shared, state, stages)
-        self.order.after_loads()
+        self.dependency.after_loads()
 
     @device
     def consumer(
         self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, epilogue_state: Any
     ) -> None:
         acc, words = registers(self.b.extent // 2, self.mainloop.acc_type), registers(self.store.words, uint32)
-        tiling, width, spacing = params.tiling, self.scheduler.width(params.tiling), params.pace.spacing
+        tiling, width, spacing = params.tiling, self.scheduler.width(params.tiling), params.hopper.spacing
         staging = own = self.staging(shared, warp)
         cluster_tile = self.scheduler.first(tiling)
-        strip = self.strips.at(Place(tiling, cluster_tile, rank, warp))
+        strip = self.strips.at(WarpTile(tiling, cluster_tile, rank, warp))
         finished, chunks = strip, int32(0)  # `words` holds so many chunks of that strip
         while self.scheduler.exists(tiling, cluster_tile):
-            following = Place(tiling, self.scheduler.after(tiling, cluster_tile), rank, warp)
+            following = WarpTile(tiling, self.scheduler.after(tiling, cluster_tile), rank, warp)
             if self.store.grouped:  # noqa: SIM102  (it is folded)
                 if strip.row - warp % WARPGROUP_WARPS * STRIP_ROWS >= strip.stop:
                     # The group ends above this warpgroup, whose products would only cost power.
@@ -165,7 +169,7 @@ class Hopper(TmaMainloop):
     def ring(self, params: TmaParams) -> tuple[int, int]:
         """The count of stages, and their size."""
         if self.b.elastic:
-            return params.pace.stages, params.pace.stage_bytes
+            return params.hopper.stages, params.hopper.stage_bytes
         else:
             return int32(self.pipeline.stages), int32(self.pipeline.stage_bytes)
 
@@ -184,7 +188,7 @@ class Hopper(TmaMainloop):
             if self.split_k.is_shared(params.tiling, cluster_tile):
                 return Staging(self.split_k.landing(shared, params.tiling, warp), True)
         stages, stage_bytes = self.ring(params)
-        for band in unroll(1, self.a.extent // WARPGROUP_ROWS):
+        for band in unroll(1, self.bands):
             if warp >= band * WARPGROUP_WARPS:
                 state = advanced(state, stages)
         self.pipeline.wait_until_empty(shared, state)

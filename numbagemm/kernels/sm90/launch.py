@@ -14,8 +14,8 @@ from ...core.problem import Problem
 from ...core.tracing import as_int32, least, most
 from .builder import build
 from .config import HopperConfig
-from .hybrid import Places
-from .kernel import Hopper, Pace
+from .hybrid import WaveShare
+from .kernel import Hopper, HopperParams
 from .sizes import sizes_of
 
 PREFETCHED_BYTES = 24 * 1024  # for each block, which memory delivers in about the time of a launch
@@ -33,8 +33,8 @@ def launch(problem: Problem, config: HopperConfig, chip: Chip) -> Launch:
         large, places = clusters(config.blocks, 1, chip), as_int32(schedule.slots // config.blocks)
         blocks, pairs = least(whole.blocks, large * config.blocks), of(build(problem, config, joins=True))
         pairs = replace(pairs, blocks=whole.blocks - blocks, cluster=2, joins=True)
-        whole = replace(whole, blocks=blocks, companion=_tiled(pairs, shares=Places(as_int32(large), places)))
-        return _tiled(whole, shares=Places(as_int32(0), places))
+        whole = replace(whole, blocks=blocks, companion=_tiled(pairs, shares=WaveShare(as_int32(large), places)))
+        return _tiled(whole, shares=WaveShare(as_int32(0), places))
     if config.split == 1:
         return whole
     # Each share of a tile counts as a cluster tile, so that the shares fall to the blocks of one cluster.
@@ -55,7 +55,7 @@ def _parameters(kernel: Hopper, problem: Problem, config: HopperConfig, chip: Ch
     # The tiles that need a line take turns to prefetch it.
     lines = least(problem.m, config.tile_m) // (cols * config.cluster[1])
     lines += least(problem.n, width) // (rows * config.cluster[0])
-    prefetched = least(PREFETCHED_BYTES // most(lines * DEPTH_BYTES, 1), config.stages_of(stage_bytes))
+    stages = config.stages_of(stage_bytes)
+    prefetched = least(PREFETCHED_BYTES // most(lines * DEPTH_BYTES, 1), stages)
     spacing = (params.steps - 1) // max(kernel.store.held, 1)
-    pace = Pace(*map(as_int32, (spacing, prefetched, config.stages_of(stage_bytes), stage_bytes)))
-    return params._replace(pace=pace)
+    return params._replace(hopper=HopperParams(*map(as_int32, (spacing, prefetched, stages, stage_bytes))))

@@ -16,6 +16,11 @@ WARPGROUP_WARPS, WARPGROUP_ROWS = 4, 64
 SLICES = DEPTH_BYTES // SLICE_BYTES  # in a stage
 
 
+def bands_of(a: OperandTile) -> int:
+    """Of 64 rows, which is the height of a wgmma."""
+    return a.extent // WARPGROUP_ROWS
+
+
 class Work(NamedTuple):
     """A warpgroup's part of a tile."""
 
@@ -24,7 +29,7 @@ class Work(NamedTuple):
     steps: int
 
 
-class Place(NamedTuple):
+class WarpTile(NamedTuple):
     """A warp's place in a cluster tile."""
 
     tiling: Tiling
@@ -38,7 +43,7 @@ class Strips:
     scheduler: TileScheduler
 
     @device
-    def at(self, place: Place) -> Tile:
+    def at(self, place: WarpTile) -> Tile:
         """The 16 rows that a warp stores. The slow divisions that find them are skipped past the last tile."""
         if not self.scheduler.exists(place.tiling, place.cluster_tile):
             return Tile(int32(0), int32(0), (int32(0), int32(0), int32(0)), int32(0))
@@ -67,7 +72,7 @@ class Mainloop:
         return int32 if INT8 in self.dtypes else float32
 
     @device
-    def multiply(self, acc: Any, shared: int, state: PipelineState, work: Work, held: Held, following: Place) -> Any:
+    def multiply(self, acc: Any, shared: int, state: PipelineState, work: Work, held: Held, following: WarpTile) -> Any:
         """All of one band. Gives the next stage, and the `following` strip, which it finds under the last products."""
         state, strip = self.run((acc,), shared, state, work, held), self.strips.at(following)
         self.finish((acc,))

@@ -9,7 +9,7 @@ from ...isa import barriers
 from ...jit import device, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
 from .kernel import Hopper
-from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, Place, Work
+from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, WarpTile, Work
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,6 @@ class PingPong(Hopper):
     consumers = 2
     turns = Turns(True)
 
-    @property
-    def bands(self) -> int:
-        """Of 64 rows in a tile, each with accumulators of its own."""
-        return self.a.extent // WARPGROUP_ROWS
-
     @device
     def consumer(
         self, params: TmaParams, shared: int, state: PipelineState, rank: int, warp: int, epilogue_state: Any
@@ -65,7 +60,7 @@ class PingPong(Hopper):
             state = self.pipeline.ahead(state, params.steps)
         self.turns.open(warp)
         while self.scheduler.exists(params.tiling, cluster_tile):
-            top = self.strips.at(Place(params.tiling, cluster_tile, rank, int32(warp & WARPGROUP_WARPS - 1)))
+            top = self.strips.at(WarpTile(params.tiling, cluster_tile, rank, int32(warp & WARPGROUP_WARPS - 1)))
             strips = tuple(Tile(int32(top.row + i * WARPGROUP_ROWS), *top[1:]) for i in unroll(self.bands))
             theirs = self.scheduler.after(params.tiling, cluster_tile)
 

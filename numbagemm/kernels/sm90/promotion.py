@@ -24,7 +24,7 @@ from ...tensors.scaling import Scaling, times_in_bytes
 from ...tensors.terms import Factor, One, Term
 from ...tiles.kinds import ALL_LANES
 from .kernel import Hopper
-from .mainloop import SLICES, WARPGROUP_ROWS, Place
+from .mainloop import SLICES, WarpTile
 from .ping_pong import Turns
 
 WIDEST_PART = 192  # of a tile whose accumulators are promoted
@@ -57,7 +57,7 @@ class Promoting(Hopper):
         cluster_tile = self.scheduler.first(params.tiling)
         self.turns.open(warp)
         while self.scheduler.exists(params.tiling, cluster_tile):
-            strip = self.strips.at(Place(params.tiling, cluster_tile, rank, warp))
+            strip = self.strips.at(WarpTile(params.tiling, cluster_tile, rank, warp))
             self.store.prefetch(params.store, strip)
             k_range = self.scheduler.k_range(params.tiling, cluster_tile, strip, params.steps)
             state = self.multiply(acc, params, shared, state, warp, strip, k_range)
@@ -87,7 +87,7 @@ class BlockPromotion(Promoting):
         return self.b.extent // self.mainloop.width
 
     @property
-    def bands(self) -> int:
+    def scale_bands(self) -> int:
         return self.b.extent // self.band
 
     @property
@@ -117,7 +117,7 @@ class BlockPromotion(Promoting):
                 self.mainloop.start_slices(partial, a, b, 0)
                 wgmma.commit()
                 if part == 0:
-                    scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.bands))
+                    scales = tuple((by_row[0] * by_band[i], by_row[1] * by_band[i]) for i in unroll(self.scale_bands))
                     joined = self.are_normal(scales) if self.has_two_scales else True
                     by_row, by_band = self.scales(params, strip, int32(step + more))
                     if self.pipeline.stages > 1 and more:  # here, it also keeps ptxas from putting those loads off
@@ -148,14 +148,16 @@ class BlockPromotion(Promoting):
         cols = tuple(min(int32(col + i), params.store.last_col) for i in unroll(0, self.b.extent, self.band))
         return (
             tuple(self.scale_a.read(params.block_scales[0], strip.batch, rows[i], step) for i in unroll(2)),
-            tuple(self.by_band.read(params.block_scales[1], strip.batch, cols[i], step) for i in unroll(self.bands)),
+            tuple(
+                self.by_band.read(params.block_scales[1], strip.batch, cols[i], step) for i in unroll(self.scale_bands)
+            ),
         )
 
     @device
     def are_normal(self, scales: Any) -> bool:
         """In the whole warp, as a branch on which its lanes agree costs less."""
         normal = True
-        for i in unroll(2 * self.bands):
+        for i in unroll(2 * self.scale_bands):
             normal &= SCALING.is_normal(scales[i // 2][i % 2])
         return cuda.all_sync(ALL_LANES, normal) != 0
 
@@ -198,7 +200,7 @@ class PiecesPromotion(Promoting):
 
     @property
     def turns(self) -> Turns:
-        return Turns(self.a.extent > WARPGROUP_ROWS)
+        return Turns(self.bands > 1)
 
     @device
     def multiply(
