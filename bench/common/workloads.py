@@ -28,9 +28,9 @@ PEAKS_BY_TYPE = (
 
 # Models on which nothing was tuned: the width, the hidden size, and the features of the queries and of the keys.
 MODELS = {
-    "Phi-3 mini": (3072, 8192, 3072, 3072),
-    "Gemma 2 9B": (3584, 14336, 4096, 2048),
-    "Qwen2.5 32B": (5120, 27648, 5120, 1024),
+    "Qwen2.5 7B": (3584, 18944, 3584, 512),
+    "Gemma 2 27B": (4608, 36864, 4096, 2048),
+    "Yi 34B": (7168, 20480, 7168, 1024),
 }
 ROWS = {"decode": (1, 8, 32, 64, 96, 128, 160, 200, 256), "prefill": (384, 512, 768, 1024, 2048, 4096, 8192)}
 

@@ -62,19 +62,41 @@ def split_operands(config, tiles=1, k=DEEP, fast=False, **kinds):
 def test_every_config(config, layout):
     sm_count = devices.current().chip.sm_count
     check(*split_operands(config, layout=layout), config=config)
-    if config.split > 1 and not config.partials:  # whole tiles first
+    if config.split > 1 and not (config.partials or config.multicasts):  # whole tiles first
         check(*split_operands(config, sm_count + 1, 200, layout=layout), config=config)
     for shape in [*EDGES, (520, 776, 2100)] if GPU else [(9, 8, 130)]:
         check(*operands(*shape, layout=layout), config=config)
 
 
 @pytest.mark.parametrize("seed", some(range(1, 6), 0))
-@pytest.mark.parametrize("config", EACH_KIND, ids=str)
+@pytest.mark.parametrize("config", [*EACH_KIND, sm90.Config(64, 64, 4, sm90.DOWN, split=2)], ids=str)
 def test_in_the_emulator_under_a_seeded_schedule(config, seed):
     with ng.emulate(seed=seed):
         check(*split_operands(config, k=1100, layout="NT"), config=config)
-        if not config.partials:
+        if not (config.partials or config.multicasts):
             check(*split_operands(config, 5, 200, layout="NT"), config=config)
+
+
+CLUSTERS = [
+    sm90.Config(64, 64, 4, sm90.DOWN, split=3, elastic=True),
+    sm90.Config(128, 64, 4, sm90.ACROSS, split=2),
+    sm90.Config(64, 64, 4, (2, 2), split=2, swap=True),
+    sm90.Config(192, 96, 4, sm90.DOWN, split=4),
+    sm90.Config(128, 32, 8, split=3),
+    sm90.Config(192, 32, 7, split=6, swap=True),
+]
+
+
+@pytest.mark.parametrize("layout", some(["NT", "TN"], 0))
+@pytest.mark.parametrize("config", some(CLUSTERS, 0), ids=str)
+def test_shares_that_multicast_and_counts_that_are_no_power_of_two(config, layout):
+    """One cluster tile, and then several, the last of which have blocks outside the result."""
+    down, across = config.cluster
+    for each, tiles in (config, (down, across)), (replace(config, persistent=False), (down + 1, across + 1)):
+        shape = tiles[0] * config.tile_m - 8, tiles[1] * config.tile_n - 8
+        arrays = operands(*shape[:: -1 if config.swap else 1], DEEP if GPU else 520, layout=layout)
+        assert pinned(problem_of(*arrays), each, devices.current().chip).launch.cluster == config.blocks * config.split
+        check(*arrays, config=each)
 
 
 MODES = {"fp8": (E4M3, BF16, {}), "fast": (E5M2, F32, {"precision": "fast"}), "int8": (I8, I32, {})}

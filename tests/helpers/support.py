@@ -241,7 +241,7 @@ def pinned(problem, config, chip=H100):
 
 
 def splits_k(choice):
-    return choice.launch.cluster > 1 or "partial sums" in workspaces(choice)
+    return choice.launch.cluster > getattr(choice.config, "blocks", 1) or "partial sums" in workspaces(choice)
 
 
 def workspaces(choice):
