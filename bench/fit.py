@@ -1,7 +1,7 @@
 """Measures the Configs of the Hopper kernel on drawn products, and fits the constants of its cost model to them.
 
 python bench/fit.py measure FILE [--seed 0] [--products 600]    (on a Hopper GPU)
-python bench/fit.py fit FILE [--write]
+python bench/fit.py fit FILE ... [--write]
 python bench/fit.py check FILE ...
 """
 
@@ -57,7 +57,7 @@ def measure(arguments: argparse.Namespace) -> None:
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    found = fitting.fitted(fitting.Timings(*timings.read(arguments.files[0])), costs.FITTED, ROUNDS)
+    found = fitting.fitted([fitting.Timings(*timings.read(path)) for path in arguments.files], costs.FITTED, ROUNDS)
     for name, old, new in zip(found._fields, costs.FITTED, found, strict=True):
         print(f"{name:<20} {old:>9g} {new:>9g}")
     check(arguments.files, found)
@@ -80,7 +80,7 @@ def check(files: Sequence[Path], constants: costs.Costs) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("action", choices=("measure", "fit", "check"))
-    parser.add_argument("files", nargs="+", type=Path, help="of timings. A fit is to the first, and checked on all.")
+    parser.add_argument("files", nargs="+", type=Path, help="of timings")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the products")
     parser.add_argument("--products", type=int, default=600, help="how many to time")
     parser.add_argument("--commit", help="the commit to record, where git cannot tell")

@@ -17,9 +17,9 @@ from numbagemm.lowering.passes import lower
 from .timings import Case, problem_of
 
 NUDGE = 1e-4  # of a constant's logarithm, for the derivatives
-LEVEL = 0.4  # the weight of an error that all Configs of a product share, as it changes no choice among them
-NEAR = 0.25  # a Config that is this much slower than the best, in logarithms, counts half
-OUTLIER = 0.05  # beyond which an error counts less than its square
+LEVEL = 0.3  # the weight of an error that all Configs of a product share, as it changes no choice among them
+NEAR = 0.15  # a Config that is this much slower than the best, in logarithms, counts half
+OUTLIER = 0.04  # beyond which an error counts less than its square
 STAY, DAMPINGS = 0.02, (0.003, 0.1, 3)  # the weight of a constant's own change, which holds those that no timing sets
 
 
@@ -67,16 +67,20 @@ class Timings:
         return {"timings": len(errors), "error": error, "loss": loss, "worst": max(losses)}
 
 
-def fitted(timings: Timings, start: Costs, rounds: int) -> Costs:
+def fitted(cards: Sequence[Timings], start: Costs, rounds: int) -> Costs:
     """Levenberg and Marquardt's least squares, in logarithms, so that the constants stay positive."""
     x = origin = np.log(start)
+
+    def errors_at(logarithms: np.ndarray) -> np.ndarray:
+        return np.concatenate([timings.errors(logarithms) for timings in cards])
+
     for _ in track(range(rounds), "fitting"):
-        errors = timings.errors(x[:, None] + NUDGE * np.eye(len(x), len(x) + 1, 1))
+        errors = errors_at(x[:, None] + NUDGE * np.eye(len(x), len(x) + 1, 1))
         robust = (1 + (errors[:, :1] / OUTLIER) ** 2) ** -0.25
         slopes = np.vstack([robust * (errors[:, 1:] - errors[:, :1]) / NUDGE, STAY * np.eye(len(x))])
         gradient = slopes.T @ np.concatenate([(robust * errors[:, :1]).ravel(), STAY * (x - origin)])
         moves = [np.linalg.solve(slopes.T @ slopes + damping * np.eye(len(x)), gradient) for damping in DAMPINGS]
         tries = np.column_stack([x, *(x - move.clip(-1, 1) for move in moves)])
-        losses = np.sqrt(1 + (timings.errors(tries) / OUTLIER) ** 2).sum(axis=0)
+        losses = np.sqrt(1 + (errors_at(tries) / OUTLIER) ** 2).sum(axis=0)
         x = tries[:, np.nanargmin(losses)]
     return Costs(*(float(f"{value:.3g}") for value in np.exp(x)))

@@ -78,18 +78,16 @@ def test_in_the_emulator_under_a_seeded_schedule(config, seed):
 
 
 CLUSTERS = [
-    sm90.Config(64, 64, 4, sm90.DOWN, split=3, elastic=True),
+    sm90.Config(64, 64, 4, sm90.DOWN, split=4, elastic=True),
     sm90.Config(128, 64, 4, sm90.ACROSS, split=2),
     sm90.Config(64, 64, 4, (2, 2), split=2, swap=True),
     sm90.Config(192, 96, 4, sm90.DOWN, split=4),
-    sm90.Config(128, 32, 8, split=3),
-    sm90.Config(192, 32, 7, split=6, swap=True),
 ]
 
 
 @pytest.mark.parametrize("layout", some(["NT", "TN"], 0))
 @pytest.mark.parametrize("config", some(CLUSTERS, 0), ids=str)
-def test_shares_that_multicast_and_counts_that_are_no_power_of_two(config, layout):
+def test_shares_that_multicast(config, layout):
     """One cluster tile, and then several, the last of which have blocks outside the result."""
     down, across = config.cluster
     for each, tiles in (config, (down, across)), (replace(config, persistent=False), (down + 1, across + 1)):

@@ -6,7 +6,6 @@ to the SMs, `launch.py` gives its arguments, and `cost.py` estimates its time.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ...collective import tma_mainloop
 from ...collective.interface import Grid, Kernel, Needs
@@ -23,8 +22,8 @@ from .promotion import WIDEST_PART
 from .schedule import slots
 from .sizes import sizes_of
 
-REDUCTION = 1000  # a share of what its launch costs the host, which in a CUDA graph is nothing
-FEWER_PARTS = 0.72
+SECOND_LAUNCH = 1000  # a share of what it costs the host, which in a CUDA graph is nothing
+SAVED_POWER = 0.025  # the share of the time that hybrid clusters save at the power cap, which the fit's timings avoid
 SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
 
@@ -55,15 +54,12 @@ class Config(HopperConfig):
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         whole, shared, sharers, *_ = sizes_of(problem).schedule(self, chip)
         blocks, room = (whole + shared) * self.split, slots(self, self.split, chip)
-        grid = Grid(blocks, (room,), where(whole, 1, sharers), one_order=least(whole, shared) == 0)
-        if self.partials and self.elastic:  # fewer parts of narrower tiles fill the chip too
-            widest = replace(self, elastic=False).grid(problem, chip).blocks
-            return grid._replace(blocks=widest, slots=(int(room * FEWER_PARTS), room))
-        return grid
+        return Grid(blocks, (room,), where(whole, 1, sharers), one_order=least(whole, shared) == 0)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
-        alone = estimate(problem, self, chip)
-        return alone._replace(nanoseconds=alone.nanoseconds + REDUCTION * (problem.k_parts > 1))
+        fitted = estimate(problem, self, chip)
+        time = fitted.nanoseconds * (1 - SAVED_POWER) + SECOND_LAUNCH if self.hybrid else fitted.nanoseconds
+        return fitted._replace(nanoseconds=time + SECOND_LAUNCH * (problem.k_parts > 1))
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         return launch(problem, self, chip)
@@ -90,7 +86,11 @@ CONFIGS = (
     Config(64, 64, 12),
 )
 HYBRID = Config(128, 256, 4, (4, 2), hybrid=True)
-PING_PONG_CONFIGS = (Config(128, 192, 5, ping_pong=True), Config(128, 128, 6, ping_pong=True))
+PING_PONG_CONFIGS = (
+    Config(128, 192, 5, ping_pong=True),
+    Config(128, 192, 5, (4, 2), ping_pong=True, hybrid=True),
+    Config(128, 128, 6, ping_pong=True),
+)
 SWAPPED_CONFIGS = (
     Config(192, 192, 4, ACROSS, swap=True, elastic=True),
     Config(64, 256, 5, (4, 1), swap=True, elastic=True),
@@ -98,12 +98,17 @@ SWAPPED_CONFIGS = (
 )
 SPLIT_CONFIGS = (
     Config(192, 192, 4, split=2),
+    Config(128, 256, 4, split=4, elastic=True),
     Config(128, 128, 6, split=8, elastic=True),
+    Config(128, 128, 6, ACROSS, split=4, elastic=True),
+    Config(64, 128, 8, DOWN, split=4, elastic=True),
+    Config(128, 256, 4, DOWN, split=4, swap=True, elastic=True),
     Config(128, 256, 4, split=4, swap=True, elastic=True),
     Config(64, 64, 12, split=8, swap=True, elastic=True),
     Config(64, 16, 10, split=8, swap=True),
     Config(128, 128, 6, partials=True),
     Config(128, 64, 8, partials=True),
+    Config(64, 128, 8, partials=True),
     Config(64, 64, 12, partials=True),
 )
 PLAIN_CONFIGS = (*CONFIGS, HYBRID, *PING_PONG_CONFIGS, *SWAPPED_CONFIGS, *SPLIT_CONFIGS)

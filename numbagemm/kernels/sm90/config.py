@@ -53,8 +53,9 @@ class HopperConfig:
             require(self, "split", (1,), "1, with ping_pong")
             require(self, "partials", (False,), "False, with ping_pong")
             require(self, "elastic", (False,), "False, with ping_pong")
-        require(self, "split", range(1, 8 // self.blocks + 1), f"1 to {8 // self.blocks}, for such a cluster")
-        landing = max(ClusterSplitK.landing_bytes(self.warps, self.tile_n // 2, x) for x in (1, *self.sharers))
+        require(self, "split", (1, 2, 4, 8), "1, 2, 4 or 8")
+        require(self, "split", range(8 // self.blocks + 1), f"at most {8 // self.blocks}, for such a cluster")
+        landing = ClusterSplitK.landing_bytes(self.warps, self.tile_n // 2, self.split)
         fewest, most = max(1 + self.ping_pong, -(-landing // self.stage_bytes)), self.most_stages(self.stage_bytes)
         require(self, "stages", range(fewest, most + 1), f"{fewest} to {most}, which fit shared memory with this tile")
 
@@ -71,11 +72,6 @@ class HopperConfig:
     def blocks(self) -> int:
         """In a cluster that multicasts."""
         return self.cluster[0] * self.cluster[1]
-
-    @property
-    def sharers(self) -> list[int]:
-        """The counts of blocks that may share the K of a tile."""
-        return [x for x in range(2, self.split + 1) if x & (x - 1) == 0 or self.split & (self.split - 1)]
 
     @property
     def splits(self) -> bool:

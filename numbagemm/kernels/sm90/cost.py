@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ...collective.pieces import PIECES, promotion_interval
 from ...collective.tma_operands import DEPTH_BYTES
 from ...core.chip import Chip
-from ...core.cost import Estimate, limit, slowdown, soft_max, total
+from ...core.cost import H100, Estimate, limit, slowdown, soft_max, total
 from ...core.problem import Problem
-from ...core.tracing import least, may_hold, where
+from ...core.tracing import least, may_hold, most, where
 from ...epilogue.tma_store import suits_tma, suits_transposed_store
 from ...tensors.tma import SECTOR, widest_swizzle
 from .config import HopperConfig
@@ -23,6 +23,7 @@ from .sizes import Lines, Sizes, sizes_of
 TERM = 0.015  # for each accumulator, to add a bias or `c`
 BAND = 23  # in a step, for each further block scale of `b` in a tile
 PIECES_OUT = 0.13  # for each accumulator of pieces, besides its store
+L2_FOR_AN_SM = H100.l2_bytes / H100.sm_count
 MOSTLY = 0.8  # the blocks whose neighbour shares their `b`, if the rows of tiles are odd
 
 
@@ -41,7 +42,8 @@ def estimate(problem: Problem, config: HopperConfig, chip: Chip, costs: Costs = 
         blocks = sharers if sharing else 1
         busy = tiles * blocks / chip.sm_count
         steps = sizes.steps / blocks * tile.step(sharing, busy)
-        waiting = memory * tiles / (whole + shared) * (1 + costs.idle_sms * (1 - busy))
+        unevenly = 1 + costs.idle_sms * (1 - busy) + costs.uneven * (busy > 0.5) * (1 / most(busy, 0.5) - 1)
+        waiting = memory * tiles / (whole + shared) * unevenly
         return soft_max(costs.overlap, soft_max(costs.overlap, steps, hidden) + exposed, waiting)
 
     last = whole % slots
@@ -51,8 +53,12 @@ def estimate(problem: Problem, config: HopperConfig, chip: Chip, costs: Costs = 
     fixed = fixed + costs.companion * config.hybrid + costs.pieces_launch * bool(problem.pieces)
     if config.partials:
         fixed = fixed - costs.quick_reduction * (problem.k_parts > 1)
+    if config.elastic and sizes.elastic:
+        fixed = fixed + costs.elastic_launch * config.tile_n
     if config.split > 1:
-        fixed = fixed + (costs.exchange + costs.sent_sum * area * (1 - 1 / sharers)) * (shared > 0)
+        fixed = (
+            fixed + costs.split_launch + area * (costs.sent_sum * (1 - 1 / sharers) + costs.added_sum * (sharers > 2))
+        )
     return Estimate(where(needless, math.inf, fixed + working), lambda: (limit(fixed, memory, working), schedule))
 
 
@@ -72,7 +78,7 @@ class Tile(NamedTuple):
         (down, across), a, b = config.cluster, sizes.a, sizes.b
         rows, cols = a.tiles(down * config.tile_m), b.tiles(across * width)
         twice = a.length * (1 - 1 / cols) + b.length * (1 - 1 / rows)
-        apart = costs.reread_apart * (sharing | config.multicasts)
+        apart = costs.reread_apart * sharing + costs.reread_clustered * config.multicasts
         outgrows = least(a.length, b.length) * sizes.line_bytes > sizes.batch_count * chip.l2_bytes / 2
         each = costs.read_byte + costs.off_sector_byte * (least(a.alignment, b.alignment) < SECTOR)
         read = (a.length + b.length) * each + twice * (costs.reread + apart + costs.outgrown * outgrows)
@@ -101,12 +107,14 @@ class Tile(NamedTuple):
         products, bands, area = 2 if problem.pieces else 1, config.tile_m / 64, config.tile_m * width
         (landed, fetched), padding = self.rows(sharing), area - sizes.a.inside(config.tile_m) * sizes.b.inside(width)
         stages = config.stages_of((config.tile_m + width) * DEPTH_BYTES) if config.elastic else config.stages
+        # L2's bandwidth goes with its size. Once half of the SMs work, some have to share the port of their TPC.
+        crowd = (busy + costs.shared_port * (busy > 0.5)) * (L2_FOR_AN_SM * chip.sm_count / chip.l2_bytes)
         time = soft_max(
             costs.in_step,
             products * costs.product * slowdown(chip, "half") * area,
             products * costs.operand_read * bands * (64 + width),
-            products * costs.power * (area - costs.padding * padding) * busy,
-            costs.row * fetched * busy + costs.landed_row * landed,
+            products * costs.power * (area - costs.padding * padding) * busy**costs.power_cap,
+            costs.row * fetched * crowd + costs.landed_row * landed,
             costs.latency / stages,
             costs.shortest_step,
         )

@@ -25,7 +25,7 @@ class Schedule(NamedTuple):
     def of(cls, config: HopperConfig, tiles: int, steps: int, chip: Chip) -> "Schedule":
         """With as many sharers as the last wave has room for, and as a tile has `steps` along K."""
         shared, sharers, places = 0, 1, slots(config, 1, chip)
-        for count in config.sharers:
+        for count in (count for count in (2, 4, 8) if count <= config.split):
             room = slots(config, count, chip)
             last = tiles % room if config.persistent else tiles
             # Whole waves are not worth the SMs that large clusters leave over.
