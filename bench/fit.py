@@ -18,14 +18,14 @@ from numbagemm.kernels import sm90
 from numbagemm.kernels.sm90 import costs
 
 ROUNDS = 6
-OFFERED = {*sm90.PLAIN_CONFIGS, *sm90.PROMOTING_CONFIGS, *sm90.PIECES_CONFIGS, *sm90.SPLIT_PIECES_CONFIGS}
+OFFERED = {*sm90.HEAVY_CONFIGS, *sm90.PROMOTING_CONFIGS, *sm90.PIECES_CONFIGS, *sm90.SPLIT_PIECES_CONFIGS}
 # These are timed too, to tell whether one would win. Add any new idea here.
 NOT_OFFERED = (
-    *(sm90.Config(*x) for x in [(192, 96, 5), (64, 48, 14)]),
-    *(sm90.Config(128, 128, 6, cluster, elastic=True) for cluster in [(1, 1), (2, 2)]),
-    sm90.Config(128, 128, 6, sm90.DOWN),
-    sm90.Config(128, 256, 4, elastic=True),
-    sm90.Config(64, 128, 8, sm90.DOWN, elastic=True),
+    sm90.Config(192, 96, 5),
+    sm90.Config(128, 128, 6, elastic=True),
+    sm90.Config(128, 128, 6, sm90.DOWN, split=4, elastic=True),
+    sm90.Config(64, 256, 5, elastic=True),
+    sm90.Config(64, 64, 12, split=8, elastic=True),
     sm90.Config(192, 192, 4, sm90.ACROSS, elastic=True),
 )
 

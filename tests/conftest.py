@@ -133,8 +133,8 @@ def planned_afresh():
     """For a test that changes how products are lowered. No plan from before it, or from within it, is used again."""
 
     def forget():
-        planned = selection.choose, shortlist.shortlist, shortlist._common, loading.load
-        for cache in *planned, choosing._estimators, choosing._own_estimates:
+        planned = selection.choose, shortlist.shortlist, loading.load
+        for cache in *planned, choosing._estimators, choosing._shortlists:
             cache.cache_clear()
         forget_routes()
 

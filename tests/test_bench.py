@@ -256,5 +256,5 @@ def test_the_fit_finds_a_constant_again_and_the_kept_costs_choose_well_on_both_c
         chip, cases = timings.read(ROOT / f"bench/timings/{card}.jsonl")
         kept = fitting.Timings(chip, cases[::8])
         assert kept.score(FITTED, sm90.PLAIN_CONFIGS)["loss"] < 1.04
-    found = fitting.fitted(kept, FITTED._replace(read_byte=2 * FITTED.read_byte), 3)
+    found = fitting.fitted([kept], FITTED._replace(read_byte=2 * FITTED.read_byte), 3)
     assert found.read_byte == pytest.approx(FITTED.read_byte, rel=0.1)

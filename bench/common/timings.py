@@ -22,7 +22,7 @@ from . import workloads
 SUITES = ("decode", "prefill", "mid", "deep", "batched", "fp8")
 ACTIVATED = "gelu_tanh"  # as the name of a Workload, it asks for that epilogue
 MOST_FLOP, MOST_BYTES = 3e11, 6e8
-PLAUSIBLE, MOST_CONFIGS = 1.5, 48  # times the best estimate
+PLAUSIBLE = 1.5  # times the best estimate
 # Each kind of product, and its weight in a draw: the type, the layout, whether it is activated, and the step of N.
 KINDS = {
     ("bfloat16", "NT", "", 8): 60,
@@ -81,8 +81,7 @@ def plausible(work: Workload, configs: Sequence[Config], chip: Chip) -> dict[Con
     """The Configs that are worth timing, with their estimates."""
     problem = problem_of(work)
     times = {x: estimate(problem, x, chip) for x in configs if not x.misfit(problem, chip)}
-    best = sorted(times, key=times.__getitem__)[:MOST_CONFIGS]
-    return {x: times[x] for x in best if times[x] < PLAUSIBLE * times[best[0]]}
+    return {x: time for x, time in times.items() if time < PLAUSIBLE * min(times.values())}
 
 
 def write(path: Path, run: dict[str, Any], chip: Chip, cases: Iterable[Case]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from ..core.bounded import Bounded
 from ..core.chip import Chip
 from ..core.problem import Operand, Problem
-from ..core.tracing import Slot, Untraceable, filled, skeleton_of
+from ..core.tracing import Untraceable, filled, skeleton_of
 from ..planning.ranking import estimate, with_rounded_rows
 from ..planning.selection import MatmulJob, choose
 from ..planning.shortlist import ROWS, Shortlist, own_estimate
@@ -20,7 +20,6 @@ Contest = tuple[Estimates, list[Any]]  # of the Configs that compete: their esti
 _CHOICES: Bounded[Any, Any] = Bounded(8192)
 _BY_WEIGHTS: Bounded[Any, Contest] = Bounded(4096)
 _BY_SHORTLISTS: Bounded[Any, Contest] = Bounded(4096)
-_COMMON: Bounded[Any, Shortlist] = Bounded(4096)
 
 
 class Chooser:
@@ -74,7 +73,7 @@ class Chooser:
 
     @functools.cached_property
     def _shortlists(self) -> list[Any]:
-        return [offer.weight and _Shortlists(offer, self._chip) for offer in self._offers]
+        return [offer.weight and _shortlists(offer.weight, self._chip) for offer in self._offers]
 
 
 def config_for(problem: Problem, chip: Chip) -> Any:
@@ -102,22 +101,6 @@ def _choices(kinds: Any, accumulator: Any, fast: bool, axes: int, chip: Chip) ->
     return Traces(trace)
 
 
-class _Shortlists:
-    """`planning.shortlist.shortlist` for the skeleton of an Offer."""
-
-    def __init__(self, offer: Any, chip: Chip) -> None:
-        self._offer, self._estimates = offer, _own_estimates(offer.weight, chip)
-        self._anchor_slots = sum(type(size) is Slot for size in offer.anchor)  # which come last
-
-    def __call__(self, sizes: tuple[int, ...]) -> Shortlist:
-        weight, own = self._offer.weight, sizes[: len(sizes) - self._anchor_slots]
-        if not (common := _COMMON.get(key := (self._estimates, own))):
-            n, k = filled((weight.problem.n, weight.problem.k), own)
-            common = _COMMON.add(key, weight.common([self._estimates((own, (m, n, k))) for m in ROWS]))
-        anchor = tuple([sizes[size.place] if type(size) is Slot else size for size in self._offer.anchor])
-        return *common, weight.fitted(self._estimates((own, anchor)))
-
-
 @functools.lru_cache(maxsize=256)
 def _estimators(problem: Any, chip: Chip) -> Callable[[Any], Traces]:
     """The traces of each Config's estimate, which all Routes with this skeleton of a Problem share."""
@@ -127,8 +110,11 @@ def _estimators(problem: Any, chip: Chip) -> Callable[[Any], Traces]:
 
 
 @functools.lru_cache(maxsize=256)
-def _own_estimates(weight: Any, chip: Chip) -> Estimates:
-    def function(config: Any, sizes: Any) -> tuple[bool, float]:
-        return True, own_estimate(filled(weight.problem, sizes[0]), sizes[1], config, chip)
+def _shortlists(weight: Any, chip: Chip) -> Callable[[tuple[int, ...]], Shortlist]:
+    """`planning.shortlist.shortlist` for the skeleton of a Weight, from the sizes in its slots."""
 
-    return Estimates([Traces(functools.partial(function, config)) for config in weight.configs])
+    def function(config: Any, sizes: Any) -> tuple[bool, float]:
+        return True, own_estimate(filled(weight.problem, sizes[0]), sizes[1][0], config, chip)
+
+    estimates = Estimates([Traces(functools.partial(function, config)) for config in weight.configs])
+    return functools.lru_cache(maxsize=1024)(lambda own: weight.shortlist([estimates((own, (m,))) for m in ROWS]))

@@ -14,7 +14,7 @@ from ..lowering.folding import folded
 from ..lowering.passes import lower, prepared
 from . import limits
 from .ranking import as_offered, candidates, refusal, small_batch_config
-from .shortlist import Shortlist, Sizes, Weight, anchor_of, weight_of
+from .shortlist import Shortlist, Weight, weight_of
 from .stored import restored, workload
 
 
@@ -24,7 +24,6 @@ class Offer(NamedTuple):
     kernel: str
     configs: tuple[Config, ...]
     weight: Weight | None = None
-    anchor: Sizes = 0, 0, 0  # of the shortlist
 
     def among(self, shortlist: Shortlist) -> tuple[Config, ...]:
         listed = [self.weight.configs[place] for place in dict.fromkeys(shortlist)] if self.weight else []
@@ -145,9 +144,7 @@ def _ways(kernel: Kernel, problem: Problem, chip: Chip) -> tuple[Offer, list[tup
         offer = Offer(kernel.name, (small,))
     else:
         whole = folded(offered)
-        offer = Offer(kernel.name, tuple(candidates(kernel, whole, chip)))
-        if weight := weight_of(kernel, whole, chip):
-            offer = offer._replace(weight=weight, anchor=anchor_of(whole, weight))
+        offer = Offer(kernel.name, tuple(candidates(kernel, whole, chip)), weight_of(kernel, whole, chip))
     needs = [config.needs(offered, chip).operands for config in offer.configs]
     results = {each: prepared(problem, each) for each in dict.fromkeys(needs)}
     return offer, [(config, *results[each]) for config, each in zip(offer.configs, needs, strict=True)]

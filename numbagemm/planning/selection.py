@@ -59,8 +59,7 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
         return _choice(problem, chip, offers[0].kernel, offers[0].configs[0], [decided])
     rounded = with_rounded_rows(problem)
     contenders = [
-        (x.kernel, ranked(rounded, x.among(shortlist(x.weight, x.anchor, chip)) if x.weight else x.configs, chip))
-        for x in offers
+        (x.kernel, ranked(rounded, x.among(shortlist(x.weight, chip)) if x.weight else x.configs, chip)) for x in offers
     ]
     (name, options), *slower = sorted(contenders, key=lambda contender: contender[1][0].nanoseconds)
     lost = (f"kernel={other!r} should take longer, {_time(x[0].nanoseconds)}" for other, x in slower)

@@ -1,7 +1,6 @@
 """The few Configs that one weight matrix may use, whatever the rows of `a`. Else each batch size could compile anew."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,14 +19,10 @@ from ..tensors.tma import L2_LINE, SECTOR
 from .ranking import candidates
 
 MOST_KERNELS = 10  # compiled for one `b` and any rows of `a`, up to the last of ROWS
-ROWS = (16, 64, 96, 128, 192, 256, 320, 384, 512, 640, *range(768, 2048, 256), *range(2048, 4097, 512))
-WIDTHS_IN_OCTAVE = 2
-# A list serves many widths, and may have no tile that fills the SMs at one of them. So the Config that is best for the
-# exact N and K joins it. Which that is depends on the rows: up to each limit, those of the anchor stand for them all.
-ANCHORS = (64, 16), (192, 128), (384, 256), (768, 512), (1536, 1024), (ROWS[-1], 2048)
-FEWER_ANCHORS = (64, 16), (768, 512), (ROWS[-1], 1024)  # where each Config is two kernels
+ROWS = (16, 64, 96, 128, 160, 208, 256, *range(320, 512, 64), 512, 640, *range(768, 1537, 256), 2048, 2560, 3072, 4096)
+LIKELIHOODS = np.array([3 if rows.bit_count() == 1 else 1 for rows in ROWS])  # batches are often a power of two
+WIDTHS_IN_OCTAVE = 4
 
-Sizes = tuple[int, int, int]  # M, N and K
 Shortlist = tuple[int, ...]  # places among the Configs of a Weight
 
 
@@ -39,18 +34,13 @@ class Weight(NamedTuple):
     general: tuple[bool, ...]  # whether each of them suits any rows
     kernels: tuple[int, ...]  # that each needs, besides the copies
     room: int  # for so many kernels
-    anchors: tuple[tuple[int, int], ...]
 
-    def fitted(self, estimates: Sequence[float]) -> int:
-        """From the `own_estimate` of each Config at an anchor: the fastest of those that are one kernel."""
-        return min(zip(self.kernels, estimates, itertools.count()))[-1]
-
-    def common(self, estimates: Sequence[Sequence[float]]) -> Shortlist:
+    def shortlist(self, estimates: Sequence[Sequence[float]]) -> Shortlist:
         """From the `own_estimate` of each Config for each of ROWS. Each pick in turn is the one that gains most.
 
         The first is general, so it serves any rows.
         """
-        times, kernels = np.log(estimates).T, np.array(self.kernels)
+        times, kernels = np.log(estimates).T * LIKELIHOODS, np.array(self.kernels)
         allowed, room, picks = np.array(self.general), self.room, []
         while room > 0:
             picks.append(pick := int(np.where(allowed, times.sum(axis=1), math.inf).argmin()))
@@ -82,15 +72,7 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     copies = len(prepared(replace(typical, m=ROWS[-1]), needs[0].operands)[1])
     general = tuple(x in kernel.configs for x in configs)
     kernels = tuple(1 + (x.split_k != "never") + x.companion for x in needs)
-    anchors = ANCHORS if min(kernels) == 1 else FEWER_ANCHORS
-    return Weight(typical, configs, general, kernels, MOST_KERNELS - copies - len(anchors) * min(kernels), anchors)
-
-
-def anchor_of(problem: Problem, weight: Weight) -> Sizes:
-    rows = 0
-    for limit, anchor in reversed(weight.anchors):
-        rows = where(problem.m <= limit, anchor, rows)
-    return rows, problem.n, problem.k
+    return Weight(typical, configs, general, kernels, MOST_KERNELS - copies)
 
 
 def _typical(x: Operand) -> Operand:
@@ -109,22 +91,12 @@ def _typical(x: Operand) -> Operand:
     )
 
 
-def own_estimate(typical: Problem, sizes: Sizes, config: Config, chip: Chip) -> float:
+def own_estimate(typical: Problem, rows: int, config: Config, chip: Chip) -> float:
     """The nanoseconds of all steps but the copies, which every Config needs."""
-    m, n, k = sizes
-    steps = lower(replace(typical, m=m, n=n, k=k), config, chip, chunks=False)
+    steps = lower(replace(typical, m=rows), config, chip, chunks=False)
     return nanoseconds(tuple(step for step in steps if not is_copy(step)), chip)
 
 
 @functools.lru_cache(maxsize=1024)
-def shortlist(weight: Weight, anchor: Sizes, chip: Chip) -> Shortlist:
-    return *_common(weight, chip), weight.fitted(_estimates(weight, anchor, chip))
-
-
-@functools.lru_cache(maxsize=1024)
-def _common(weight: Weight, chip: Chip) -> Shortlist:
-    return weight.common([_estimates(weight, (m, weight.problem.n, weight.problem.k), chip) for m in ROWS])
-
-
-def _estimates(weight: Weight, sizes: Sizes, chip: Chip) -> list[float]:
-    return [own_estimate(weight.problem, sizes, config, chip) for config in weight.configs]
+def shortlist(weight: Weight, chip: Chip) -> Shortlist:
+    return weight.shortlist([[own_estimate(weight.problem, m, x, chip) for x in weight.configs] for m in ROWS])

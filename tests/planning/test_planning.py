@@ -244,7 +244,7 @@ def test_the_estimates_follow_the_cards_memory_and_gpcs():
         *((sm90.CONFIGS[0], change) for change in [{"tile_m": 96}, {"tile_n": 24}, {"cluster": (4, 4)}]),
         *((sm90.CONFIGS[0], {"stages": stages}) for stages in (0, 5)),
         (sm90.CONFIGS[0], {"split": 3}),
-        (sm90.Config(128, 256, 4, split=4), {"cluster": (2, 2)}),
+        (sm90.Config(128, 256, 4, (2, 2)), {"split": 4}),
         (sm90.Config(128, 256, 4, (2, 2), hybrid=True), {"split": 2}),
         (sm90.Config(128, 256, 4, split=4), {"stages": 1}),
         (sm90.Config(192, 192, 4), {"tile_n": 208}),

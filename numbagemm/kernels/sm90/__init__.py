@@ -86,11 +86,7 @@ CONFIGS = (
     Config(64, 64, 12),
 )
 HYBRID = Config(128, 256, 4, (4, 2), hybrid=True)
-PING_PONG_CONFIGS = (
-    Config(128, 192, 5, ping_pong=True),
-    Config(128, 192, 5, (4, 2), ping_pong=True, hybrid=True),
-    Config(128, 128, 6, ping_pong=True),
-)
+PING_PONG_CONFIGS = (Config(128, 192, 5, ping_pong=True), Config(128, 128, 6, ping_pong=True))
 SWAPPED_CONFIGS = (
     Config(192, 192, 4, ACROSS, swap=True, elastic=True),
     Config(64, 256, 5, (4, 1), swap=True, elastic=True),
@@ -112,13 +108,16 @@ SPLIT_CONFIGS = (
     Config(64, 64, 12, partials=True),
 )
 PLAIN_CONFIGS = (*CONFIGS, HYBRID, *PING_PONG_CONFIGS, *SWAPPED_CONFIGS, *SPLIT_CONFIGS)
+HEAVY_CONFIGS = (*PLAIN_CONFIGS, Config(128, 192, 5, (4, 2), ping_pong=True, hybrid=True))  # for a function
 # For promotion, which has tiles of one width, and needs registers for two accumulators.
 PROMOTING_CONFIGS = (
     *(x for x in CONFIGS if not x.elastic),
     Config(128, 176, 5),
+    Config(128, 128, 6),
     Config(128, 128, 6, DOWN),
     HYBRID,
     Config(128, 128, 6, split=4, swap=True),
+    Config(128, 128, 6, DOWN, split=4, swap=True),
     Config(64, 64, 12, split=8, swap=True),
     Config(64, 16, 16, split=8, swap=True),
     Config(64, 64, 12, partials=True),
@@ -136,7 +135,7 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
 def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     if problem.needs_pieces:
         return PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
-    configs = PROMOTING_CONFIGS if problem.promotes else PLAIN_CONFIGS
+    configs = PROMOTING_CONFIGS if problem.promotes else HEAVY_CONFIGS if problem.epilogue.is_heavy else PLAIN_CONFIGS
     return configs if chip.overlaps_grids else [config for config in configs if not config.hybrid]
 
 
