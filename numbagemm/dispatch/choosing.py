@@ -12,7 +12,7 @@ from ..core.problem import Operand, Problem
 from ..core.tracing import Untraceable, filled, skeleton_of
 from ..planning.ranking import estimate, with_rounded_rows
 from ..planning.selection import MatmulJob, choose
-from ..planning.shortlist import ROWS, Shortlist, own_estimate
+from ..planning.shortlist import SAMPLES, Shortlist, own_estimate
 from ..runtime.traces import Estimates, Record, Traces
 
 Contest = tuple[Estimates, list[Any]]  # of the Configs that compete: their estimates, and their outcomes
@@ -114,7 +114,7 @@ def _shortlists(weight: Any, chip: Chip) -> Callable[[tuple[int, ...]], Shortlis
     """`planning.shortlist.shortlist` for the skeleton of a Weight, from the sizes in its slots."""
 
     def function(config: Any, sizes: Any) -> tuple[bool, float]:
-        return True, own_estimate(filled(weight.problem, sizes[0]), sizes[1][0], config, chip)
+        return True, own_estimate(filled(weight, sizes[0]), sizes[1], config, chip)
 
     estimates = Estimates([Traces(functools.partial(function, config)) for config in weight.configs])
-    return functools.lru_cache(maxsize=1024)(lambda own: weight.shortlist([estimates((own, (m,))) for m in ROWS]))
+    return functools.lru_cache(maxsize=1024)(lambda own: weight.shortlist([estimates((own, x)) for x in SAMPLES]))

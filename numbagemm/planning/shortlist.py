@@ -1,6 +1,7 @@
 """The few Configs that one weight matrix may use, whatever the rows of `a`. Else each batch size could compile anew."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +21,9 @@ from .ranking import candidates
 
 MOST_KERNELS = 10  # compiled for one `b` and any rows of `a`, up to the last of ROWS
 ROWS = (16, 64, 96, 128, 160, 208, 256, *range(320, 512, 64), 512, 640, *range(768, 1537, 256), 2048, 2560, 3072, 4096)
-LIKELIHOODS = np.array([3 if rows.bit_count() == 1 else 1 for rows in ROWS])  # batches are often a power of two
+# The rows, and whether with the narrowest N. Batches are often a power of two, so those count more.
+SAMPLES = ((16, 0), (16, 1), *zip(ROWS[1:], itertools.cycle((0, 1))))
+LIKELIHOODS = np.array([1.5, 1.5, *(3 if rows.bit_count() == 1 else 1 for rows in ROWS[1:])])
 WIDTHS_IN_OCTAVE = 4
 
 Shortlist = tuple[int, ...]  # places among the Configs of a Weight
@@ -29,14 +32,15 @@ Shortlist = tuple[int, ...]  # places among the Configs of a Weight
 class Weight(NamedTuple):
     """Stands for all products of about one N and K, and of one alignment, as these share a shortlist."""
 
-    problem: Problem  # with no rows
+    problem: Problem  # with no rows, and the widest N
+    narrowest: int  # N
     configs: tuple[Config, ...]
     general: tuple[bool, ...]  # whether each of them suits any rows
     kernels: tuple[int, ...]  # that each needs, besides the copies
     room: int  # for so many kernels
 
     def shortlist(self, estimates: Sequence[Sequence[float]]) -> Shortlist:
-        """From the `own_estimate` of each Config for each of ROWS. Each pick in turn is the one that gains most.
+        """From the `own_estimate` of each Config at each of SAMPLES. Each pick in turn is the one that gains most.
 
         The first is general, so it serves any rows.
         """
@@ -62,7 +66,9 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     scale_a, scale_b = (
         x and x._replace(array=replace(_typical(x.array), row_stride=0)) for x in (bare.scale_a, bare.scale_b)
     )
-    n = problem.n + -problem.n % most(bit_floor(problem.n) // WIDTHS_IN_OCTAVE, where(problem.n > 16, 64, 16))
+    unit = most(bit_floor(problem.n) // WIDTHS_IN_OCTAVE, where(problem.n > 16, 64, 16))
+    n = problem.n + -problem.n % unit
+    narrowest = where(n == problem.n, n, n - unit + 8)  # a round N, as a model's often is, has a list to itself
     sizes: dict[str, Any] = {"batch": (1,) * len(problem.batch), "m": 0, "n": n, "k": bit_floor(problem.k)}
     sizes["epilogue"] = EpilogueSpec("silu" if problem.epilogue.is_heavy else None)
     typical = replace(bare, **sizes, a=_typical(a), b=_typical(problem.b), scale_a=scale_a, scale_b=scale_b, fold=None)
@@ -72,7 +78,7 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     copies = len(prepared(replace(typical, m=ROWS[-1]), needs[0].operands)[1])
     general = tuple(x in kernel.configs for x in configs)
     kernels = tuple(1 + (x.split_k != "never") + x.companion for x in needs)
-    return Weight(typical, configs, general, kernels, MOST_KERNELS - copies)
+    return Weight(typical, narrowest, configs, general, kernels, MOST_KERNELS - copies)
 
 
 def _typical(x: Operand) -> Operand:
@@ -91,12 +97,13 @@ def _typical(x: Operand) -> Operand:
     )
 
 
-def own_estimate(typical: Problem, rows: int, config: Config, chip: Chip) -> float:
+def own_estimate(weight: Weight, sample: tuple[int, int], config: Config, chip: Chip) -> float:
     """The nanoseconds of all steps but the copies, which every Config needs."""
-    steps = lower(replace(typical, m=rows), config, chip, chunks=False)
+    rows, n = sample[0], where(sample[1], weight.narrowest, weight.problem.n)
+    steps = lower(replace(weight.problem, m=rows, n=n), config, chip, chunks=False)
     return nanoseconds(tuple(step for step in steps if not is_copy(step)), chip)
 
 
 @functools.lru_cache(maxsize=1024)
 def shortlist(weight: Weight, chip: Chip) -> Shortlist:
-    return weight.shortlist([[own_estimate(weight.problem, m, x, chip) for x in weight.configs] for m in ROWS])
+    return weight.shortlist([[own_estimate(weight, each, x, chip) for x in weight.configs] for each in SAMPLES])

@@ -231,6 +231,17 @@ def test_a_heavy_epilogue_takes_ping_pong_and_a_large_product_hybrid_clusters():
         assert choose(replace(product(rows, 6144, 1024), epilogue=EpilogueSpec("gelu_tanh")), H100).config.ping_pong
 
 
+def test_a_function_after_a_short_k_takes_no_hybrid_clusters():
+    assert not choose(replace(product(16384, 16384, 128), epilogue=EpilogueSpec("silu")), H100).config.hybrid
+
+
+@pytest.mark.parametrize("shape", [(302, 12616, 6632), (4096, 2112, 7168), (160, 7168, 3584)], ids=str)
+def test_a_shortlist_has_the_tile_that_fills_the_chip_at_an_n_below_its_widest(shape):
+    problem = product(*shape)
+    best = min(estimate(problem, config, H100) for config in sm90.PLAIN_CONFIGS)
+    assert estimate(problem, choose(problem, H100).config, H100) < 1.03 * best
+
+
 def test_the_estimates_follow_the_cards_memory_and_gpcs():
     decode, config = product(16, 28672, 4096), sm90.Config(64, 128, 8)
     assert estimate(decode, config, chip_named("H200")) < 0.8 * estimate(decode, config, chip_named("H100"))

@@ -24,6 +24,7 @@ from .sizes import sizes_of
 
 SECOND_LAUNCH = 1000  # a share of what it costs the host, which in a CUDA graph is nothing
 SAVED_POWER = 0.025  # the share of the time that hybrid clusters save at the power cap, which the fit's timings avoid
+HYBRID_K = 1024  # below which a function in the epilogue needs the SMs that hybrid clusters leave idle
 SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
 
@@ -136,7 +137,9 @@ def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     if problem.needs_pieces:
         return PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
     configs = PROMOTING_CONFIGS if problem.promotes else HEAVY_CONFIGS if problem.epilogue.is_heavy else PLAIN_CONFIGS
-    return configs if chip.overlaps_grids else [config for config in configs if not config.hybrid]
+    if chip.overlaps_grids and not (problem.epilogue.is_heavy and problem.k < HYBRID_K):
+        return configs
+    return [config for config in configs if not config.hybrid]
 
 
 KERNEL = Kernel("wgmma", (Config,), CONFIGS, _refusal, _candidates)
