@@ -17,10 +17,8 @@ from .timings import Case
 POOL_BYTES = 2**31  # of each type, so many that no operand is still in L2 at its next use
 GRAPH_NANOSECONDS, MOST_CALLS = 3e5, 16
 REPLAY_NANOSECONDS = 3000  # that a graph takes besides its calls
-HEAD_START_CYCLES, REST_CYCLES = (
-    100_000,
-    2,
-)  # the second for each nanosecond of work, to keep clear of the power cap
+HEAD_START_CYCLES = 100_000
+REST_CYCLES = 2  # for each nanosecond of work, to keep clear of the power cap
 TOLERANCE = 0.08  # times the root of K: some roundings of the largest elements
 
 

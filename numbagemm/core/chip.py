@@ -45,7 +45,7 @@ class Chip(NamedTuple):
     memory: Memory | None = None  # the card's own, if it is known; else that of a typical one of its capability
     ptx_for: tuple[int, int] | None = None  # if it is newer than the compilers, the older chip whose PTX it runs
     gpcs: Gpcs = ()  # the card's own, if its driver has told them
-    overlaps_grids: bool = True  # whether PDL holds in a captured graph too, as it does from CUDA 12.3
+    overlaps_grids: bool = True  # whether PDL holds: in a graph from CUDA 12.3, and unless launches block
 
     @property
     def arch(self) -> str:

@@ -1,6 +1,7 @@
 """The Hopper kernel's elastic tiles, ping-pong, large and hybrid clusters, and its store of a swapped result."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -229,6 +230,20 @@ def test_the_gpcs_follow_from_the_counts_of_clusters():
     """The counts are an H200's."""
     counts = [0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7, 2, 2]
     assert gpcs.explaining(counts.__getitem__, 18) == ((2, 18), (5, 16), (1, 8))
+
+
+@pytest.mark.parametrize(
+    ("version", "blocking", "overlaps"), [(13000, "0", True), (13000, "1", False), (12020, "", False)]
+)
+def test_grids_overlap_unless_launches_block_or_the_driver_is_old(version, blocking, overlaps, monkeypatch):
+    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", blocking)
+    monkeypatch.setattr(gpcs, "driver_version", lambda: version)
+    monkeypatch.setattr(
+        gpcs, "driver", SimpleNamespace(cuDeviceGetUuid=lambda _: (0, SimpleNamespace(bytes=b"a card")))
+    )
+    monkeypatch.setattr(gpcs, "_asked", lambda *_: ((8, 16),))
+    found = gpcs.with_own_clusters(H100, 0)
+    assert (found.gpcs, found.overlaps_grids) == (((8, 16),), overlaps)
 
 
 @pytest.mark.gpu
