@@ -241,7 +241,8 @@ def pinned(problem, config, chip=H100):
 
 
 def splits_k(choice):
-    return choice.launch.cluster > getattr(choice.config, "blocks", 1) or "partial sums" in workspaces(choice)
+    multicast = choice.config.blocks if choice.kernel == "wgmma" else 1
+    return choice.launch.cluster > multicast or "partial sums" in workspaces(choice)
 
 
 def workspaces(choice):
