@@ -97,6 +97,15 @@ def test_shares_that_multicast(config, layout):
         check(*arrays, config=each)
 
 
+@pytest.mark.parametrize("config", some(CLUSTERS, 0), ids=str)
+def test_a_cluster_that_multicasts_has_whole_tiles_if_they_take_several_waves(config):
+    chip = devices.current().chip
+    shape = 2 * config.tile_m - 8, (chip.sm_count + 1) * config.tile_n - 8
+    arrays = operands(*shape[:: -1 if config.swap else 1], 200, layout="NT")
+    assert pinned(problem_of(*arrays), config, chip).launch.cluster == config.blocks
+    check(*arrays, config=config)
+
+
 MODES = {"fp8": (E4M3, BF16, {}), "fast": (E5M2, F32, {"precision": "fast"}), "int8": (I8, I32, {})}
 MODES["tf32"] = F32, F32, {"precision": "fast"}
 
