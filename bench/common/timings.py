@@ -81,7 +81,8 @@ def plausible(work: Workload, configs: Sequence[Config], chip: Chip) -> dict[Con
     """The Configs that are worth timing, with their estimates."""
     problem = problem_of(work)
     times = {x: estimate(problem, x, chip) for x in configs if not x.misfit(problem, chip)}
-    return {x: time for x, time in times.items() if time < PLAUSIBLE * min(times.values())}
+    longest = PLAUSIBLE * min(times.values(), default=0)
+    return {x: time for x, time in times.items() if time < longest}
 
 
 def write(path: Path, run: dict[str, Any], chip: Chip, cases: Iterable[Case]) -> None:
