@@ -16,7 +16,7 @@ from ..core.problem import EpilogueSpec, Operand, Problem
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.tracing import bit_floor, most, where
 from ..lowering.passes import lower, prepared
-from ..tensors.tma import L2_LINE, SECTOR
+from ..tensors.tma import L2_LINE
 from .ranking import candidates
 
 MOST_KERNELS = 10  # compiled for one `b` and any rows of `a`, up to the last of ROWS
@@ -24,7 +24,9 @@ ROWS = (16, 64, 96, 128, 160, 208, 256, *range(320, 512, 64), 512, 640, *range(7
 # The rows, and whether with the narrowest N. Batches are often a power of two, so those count more.
 SAMPLES = ((16, 0), (16, 1), *zip(ROWS[1:], itertools.cycle((0, 1))))
 LIKELIHOODS = np.array([1.5, 1.5, *(3 if rows.bit_count() == 1 else 1 for rows in ROWS[1:])])
-WIDTHS_IN_OCTAVE = 4
+# Each shortlist costs the host a millisecond, once. Where rows straddle lines of L2, multicast counts more than N.
+WIDTHS_IN_OCTAVE, STRADDLING_WIDTHS_IN_OCTAVE = 4, 2
+ALIGNED_PITCH = 2 * L2_LINE  # of a typical operand, in bytes
 
 Shortlist = tuple[int, ...]  # places among the Configs of a Weight
 
@@ -66,12 +68,16 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     scale_a, scale_b = (
         x and x._replace(array=replace(_typical(x.array), row_stride=0)) for x in (bare.scale_a, bare.scale_b)
     )
-    unit = most(bit_floor(problem.n) // WIDTHS_IN_OCTAVE, where(problem.n > 16, 64, 16))
+    a, b = _typical(a), _typical(problem.b)
+    pitches = (most(x.row_stride, x.col_stride) * x.dtype.itemsize for x in (a, b))
+    widths = where(most(*pitches) > ALIGNED_PITCH, STRADDLING_WIDTHS_IN_OCTAVE, WIDTHS_IN_OCTAVE)
+    unit = most(bit_floor(problem.n) // widths, where(problem.n > 16, 64, 16))
     n = problem.n + -problem.n % unit
     narrowest = where(n == problem.n, n, n - unit + 8)  # a round N, as a model's often is, has a list to itself
-    sizes: dict[str, Any] = {"batch": (1,) * len(problem.batch), "m": 0, "n": n, "k": bit_floor(problem.k)}
+    k = bit_floor(problem.k * 3 // 2)  # the nearest power of two
+    sizes: dict[str, Any] = {"batch": (1,) * len(problem.batch), "m": 0, "n": n, "k": k}
     sizes["epilogue"] = EpilogueSpec("silu" if problem.epilogue.is_heavy else None)
-    typical = replace(bare, **sizes, a=_typical(a), b=_typical(problem.b), scale_a=scale_a, scale_b=scale_b, fold=None)
+    typical = replace(bare, **sizes, a=a, b=b, scale_a=scale_a, scale_b=scale_b, fold=None)
 
     configs = tuple(candidates(kernel, typical, chip))
     needs = [config.needs(typical, chip) for config in configs]
@@ -82,15 +88,15 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
 
 
 def _typical(x: Operand) -> Operand:
-    """An operand whose lines are as well aligned: to sectors of L2, to 16 bytes, or to neither."""
+    """An operand whose lines are as well aligned: to those of L2, to 16 bytes, or to neither."""
     size = x.dtype.itemsize
 
     def typical(stride: int) -> Any:
         if stride <= 1:
             return 1 if stride == 1 else 0 if stride == 0 else -1
         pitch = stride * size
-        on_sectors = (pitch % SECTOR == 0) | (pitch <= L2_LINE)
-        return (2 * L2_LINE + where(pitch % TMA_ALIGNMENT, size, where(on_sectors, 0, TMA_ALIGNMENT))) // size
+        on_lines = (pitch % L2_LINE == 0) | (pitch <= L2_LINE)
+        return (ALIGNED_PITCH + where(pitch % TMA_ALIGNMENT, size, where(on_lines, 0, TMA_ALIGNMENT))) // size
 
     return Operand(
         x.name, x.dtype, (0,) * len(x.batch_strides), typical(x.row_stride), typical(x.col_stride), x.aligned

@@ -34,6 +34,7 @@ from numbagemm.kernels.registry import KERNELS
 from numbagemm.planning.ranking import estimate
 from numbagemm.planning.selection import MatmulJob, choose
 from numbagemm.planning.shapes import Fused, describe
+from numbagemm.planning.shortlist import weight_of
 from numbagemm.runtime import compiler
 from numbagemm.runtime.gpu_models import chip_named
 from numbagemm.runtime.memory import compacted, host_view
@@ -240,6 +241,19 @@ def test_a_shortlist_has_the_tile_that_fills_the_chip_at_an_n_below_its_widest(s
     problem = product(*shape)
     best = min(estimate(problem, config, H100) for config in sm90.PLAIN_CONFIGS)
     assert estimate(problem, choose(problem, H100).config, H100) < 1.03 * best
+
+
+@pytest.mark.parametrize("shape", [(512, 640, 29824), (80, 384, 32384)], ids=str)
+def test_a_shortlist_has_workspace_split_k_for_a_k_just_below_a_power_of_two(shape):
+    assert choose(product(*shape), H100).config.partials
+
+
+def test_weights_off_the_lines_of_l2_share_few_shortlists():
+    def weights(ks):
+        return {weight_of(sm90.KERNEL, product(64, n, k), H100) for n in range(2056, 4096, 64) for k in ks}
+
+    aligned, straddling = weights([4096, 4160]), weights([4104, 4112, 4128])
+    assert (len(aligned), len(straddling)) == (4, 2)
 
 
 def test_the_estimates_follow_the_cards_memory_and_gpcs():
