@@ -14,7 +14,7 @@ from numbagemm.kernels.sm90 import Config
 
 PARTS = (*SUITES, "ladder")
 # The parts that run only when named, each with the title of a run of that part alone.
-OPTIONAL = {"model": "model run", "straddling": "straddling run", "layers": "layers run"}
+OPTIONAL = {"model": "model run", "straddling": "straddling run", "layers": "layers run on {card}"}
 LADDER = {
     "128x128 tile, one stage": Config(128, 128, 1, persistent=False),
     "+ pipelining": Config(128, 128, 4, persistent=False),
@@ -40,7 +40,7 @@ def main() -> None:
     if arguments.rough:
         results["rough"] = harness.roughen()
     if len(parts) == 1 and parts[0] in OPTIONAL:
-        results["title"] = OPTIONAL[parts[0]]
+        results["title"] = OPTIONAL[parts[0]].format_map(results)
     if triton := not arguments.no_triton and bool(set(parts) & set(SUITES_16_BIT)):
         results["versions"] |= suites.triton_version()
         subprocess.run([sys.executable, Path(__file__).with_name("triton_matmul.py")], check=False)
