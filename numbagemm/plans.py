@@ -9,7 +9,8 @@ from .api.stored_plan import PlanState
 from .core.chip import Chip
 from .core.problem import Operand, Problem
 from .dispatch.epilogue_arguments import is_number
-from .dispatch.matmul_call import MatmulCall, Options, fused_values
+from .dispatch.matmul_call import MatmulCall
+from .dispatch.options import Options, fused_values
 from .dispatch.products import ONE, Product, gradient_product
 from .kernels.registry import KERNELS
 from .lowering.gemm import Gemm

@@ -10,7 +10,7 @@ import numpy as np
 from ..core import checks
 from ..dispatch.call import CALL_MAKERS, Call
 from ..dispatch.epilogue_arguments import identified
-from ..dispatch.matmul_call import fused_values
+from ..dispatch.options import fused_values
 from ..dispatch.products import ONE, product_for
 from ..runtime.libraries.native import untraced
 

@@ -13,7 +13,8 @@ import cloudpickle
 from ..core.chip import Chip
 from ..core.dtypes import SUPPORTED
 from ..core.views import View
-from ..dispatch.matmul_call import Options, Signature
+from ..dispatch.matmul_call import Signature
+from ..dispatch.options import Options
 from ..jit.snapshots import Snapshot, snapshot
 from ..kernels.registry import KERNELS
 from ..planning.selection import choose

@@ -6,7 +6,7 @@ import sys
 
 from .. import __version__
 from ..benchmark.rivals import RIVALS
-from ..dispatch.matmul_call import PRECISIONS
+from ..dispatch.options import PRECISIONS
 from ..kernels.registry import KERNELS
 from .bench import bench
 from .cases import LAYOUTS

@@ -14,7 +14,7 @@ from ..api.emulate import emulate
 from ..api.transfer import to_device, to_host
 from ..core import dtypes
 from ..core.views import dense
-from ..dispatch.matmul_call import checked_options
+from ..dispatch.options import checked_options
 from ..planning.shapes import describe
 from ..plans import plan
 from ..runtime import devices

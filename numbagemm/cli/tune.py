@@ -9,7 +9,8 @@ from ..api.tune import timed
 from ..core import dtypes
 from ..core.chip import Winner
 from ..core.views import dense
-from ..dispatch.matmul_call import MatmulCall, Options, checked_options
+from ..dispatch.matmul_call import MatmulCall
+from ..dispatch.options import Options, checked_options
 from ..planning import stored
 from ..planning.selection import requested
 from ..planning.shapes import describe

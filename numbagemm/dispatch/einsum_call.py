@@ -18,7 +18,7 @@ from ..runtime.libraries.native import CuPy, Torch
 from .call import Call
 from .choosing import config_for
 from .dispatcher import dispatch
-from .matmul_call import checked_options
+from .options import checked_options
 
 LITERALS = frozenset((bool, int, float, complex, list, tuple))  # operands that NumPy would make arrays of
 ANY_ORDER = (CuPy, Torch)  # the libraries that can do all with an array whose axes are permuted in memory

@@ -1,95 +1,24 @@
-"""A Call of `matmul`: its options and numbers, and the Problem that its arrays make."""
+"""A Call of `matmul`: the Problem that its arguments make, and the scalars that its kernels take."""
 
-import itertools
-import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import dtypes
-from ..core.checks import flag
 from ..core.problem import Problem
 from ..core.tracing import Untraceable
 from ..core.views import View
 from ..jit.snapshots import Snapshot
-from ..planning.selection import MatmulJob, requested
+from ..planning.selection import MatmulJob
 from ..planning.shapes import Fused, are_transposes, checked_type, describe
 from ..runtime import faults
-from . import epilogue_arguments, weights
+from . import epilogue_arguments, factors, weights
 from .call import Call
-from .epilogue_arguments import EXTRA, PASSED, is_number
+from .epilogue_arguments import EXTRA
 from .loading import Loaded
-
-SCALES = ("scale_a", "scale_b", "scale_out")
-SMALLEST, LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
-PRECISIONS = ("full", "fast")
-
-
-class Options(NamedTuple):
-    """What stays the same from one call of a plan to the next."""
-
-    transposes: tuple[bool, bool]
-    out_dtype: dtypes.DType | None
-    kernel: str | None
-    config: Any
-    function: Any
-    fast: bool
-    scaled: bool = False  # compile `alpha` in even while it is 1
-    conjugates: tuple[bool, bool] = (False, False)
-
-
-def checked_options(
-    transpose_a: Any,
-    transpose_b: Any,
-    out_dtype: Any,
-    kernel: Any,
-    config: Any,
-    precision: Any = "full",
-    conj_a: Any = False,
-    conj_b: Any = False,
-) -> Options:
-    transposes = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
-    conjugates = flag("conj_a", conj_a), flag("conj_b", conj_b)
-    dtype = None if out_dtype is None else dtypes.checked("out_dtype", out_dtype)
-    if not isinstance(precision, str) or precision not in PRECISIONS:
-        raise ValueError(f"precision={precision!r} is unknown; use 'full' or 'fast'")
-    return Options(
-        transposes, dtype, requested(kernel, config), config, None, precision == "fast", conjugates=conjugates
-    )
-
-
-def fused_values(
-    bias: Any, scale_a: Any, scale_b: Any, scale_out: Any, amax: Any, epilogue_args: Any
-) -> dict[str, Any]:
-    """The biases, scales and other values of the epilogue that were given, by name."""
-    values = {}
-    for name, value in (
-        ("bias", bias),
-        ("scale_a", scale_a),
-        ("scale_b", scale_b),
-        ("scale_out", scale_out),
-        ("amax", amax),
-    ):
-        if value is not None:
-            values[name] = value
-    return (
-        values
-        if type(epilogue_args) is tuple and not epilogue_args
-        else values | epilogue_arguments.named(epilogue_args)
-    )
-
-
-def arrays(a: Any, b: Any, out: Any, c: Any, more: Mapping[str, Any]) -> dict[str, Any]:
-    """The arrays that were given, by name. A number in the place of one is left in, to be refused."""
-    given = {"a": a, "b": b} if out is None else {"out": out, "a": a, "b": b}
-    if c is not None:
-        given["c"] = c
-    for name, value in more.items():
-        if not (is_number(value) and name.startswith((*SCALES, EXTRA, PASSED))):
-            given[name] = value
-    return given
+from .options import PRECISIONS, SCALES, Options, arrays, checked_offsets
 
 
 class Signature(NamedTuple):
@@ -186,8 +115,8 @@ class MatmulCall(Call):
             raise ValueError("amax overlaps out; pass an array of its own")
         self._more = {name: None if name in given else value for name, value in more.items()}
         writable = [name for name in extras if not self.copies.get(name, "").startswith("overlaps")]
-        self._may_be_whole = options.function is not None and not self._factors and _are_whole(self.layouts)
-        self._integers = _are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
+        self._may_be_whole = options.function is not None and not self._factors and factors.are_whole(self.layouts)
+        self._integers = factors.are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
         lazy, one_address = ("a" in self.lazy_conjugates, "b" in self.lazy_conjugates), self._one_address(options)
         if alpha.imag and sum((*options.conjugates, *lazy)) % 2:  # which leaves a Hermitian product Hermitian no more
             one_address = False
@@ -242,26 +171,31 @@ class MatmulCall(Call):
 
     def _linear(self, numbers: Mapping[str, Any]) -> tuple[Any, Any, float | None]:
         """`alpha` with the scales in it, and `beta`; and `scale_b`, if that must reach the kernel apart from them."""
-        alpha, beta = _number("alpha", numbers["alpha"]), _number("beta", numbers["beta"])
+        alpha, beta = factors.checked_number("alpha", numbers["alpha"]), factors.checked_number("beta", numbers["beta"])
         if not self._factors:
             return alpha, beta, None
-        scale_a, scale_b = (_real(name, numbers[name]) if name in self._factors else 1 for name in SCALES[:2])
-        if _leave_range_together(alpha * scale_a, scale_b):
+        scale_a, scale_b = (
+            factors.checked_real(name, numbers[name]) if name in self._factors else 1 for name in SCALES[:2]
+        )
+        if factors.leave_range_together(alpha * scale_a, scale_b):
             return alpha * scale_a, beta, scale_b
         return alpha * (scale_a * scale_b), beta, None
 
     def _scalars(self, alpha: Any, beta: Any, numbers: Mapping[str, Any]) -> dict[str, Any]:
         number, result = self.problem.accumulator, self.result.dtype
-        scalars = {"alpha": _factor("alpha", alpha, number, result), "beta": _factor("beta", beta, number, result)}
+        scalars = {
+            "alpha": factors.converted("alpha", alpha, number, result),
+            "beta": factors.converted("beta", beta, number, result),
+        }
         if "scale_out" in self._factors:
-            scalars["scale_out"] = number.type(_real("scale_out", numbers["scale_out"]))
+            scalars["scale_out"] = number.type(factors.checked_real("scale_out", numbers["scale_out"]))
         for name in self._passed:
             scalars[name] = epilogue_arguments.as_passed(name, numbers[name])
         return scalars
 
     def scalars_for(self, numbers: Mapping[str, Any]) -> dict[str, Any]:
         alpha, beta, apart = self._linear(numbers := {**self._numbers, **numbers})
-        if apart is not None or (self._may_be_whole and _are_whole(self.layouts, alpha, beta) != self._integers):
+        if apart is not None or (self._may_be_whole and factors.are_whole(self.layouts, alpha, beta) != self._integers):
             raise Untraceable
         scalars = self._scalars(alpha, beta, numbers)
         for name in self._passed:
@@ -301,58 +235,5 @@ class MatmulCall(Call):
         self.device.admit(self.problem)
 
 
-def _are_whole(views: Mapping[str, View], *factors: Any) -> bool:
-    """Whether an epilogue could be given integers. int8 is for quantized floats, so its epilogue always gets floats."""
-    types = [views[name].dtype for name in ("a", "b", "c", "bias") if name in views]
-    if not all(map(dtypes.is_whole, types)) or dtypes.promote(*types[:2]) == dtypes.INT8:
-        return False
-    if any(x.imag or x.real % 1 for x in factors):
-        return False
-    signed = any(x.real < 0 for x in factors) or any(dtype.kind == "i" for dtype in types)
-    return not (signed and dtypes.UINT64 in types)  # no integer type holds both
-
-
-def _leave_range_together(first: Any, second: float) -> bool:
-    """Whether two factors make no normal float32, and so must reach the kernel apart."""
-    return bool(first and second not in (0, 1) and not SMALLEST <= abs(first * second) <= LARGEST)
-
-
 def _is_writable(array: Any) -> bool:
     return not isinstance(array, np.ndarray) or array.flags.writeable
-
-
-def checked_offsets(offsets: Sequence[int], rows: int) -> bool:
-    """Check the offsets, and tell whether they cover all the rows."""
-    bounds = [0, *offsets, rows]
-    for i, (before, offset) in enumerate(itertools.pairwise(bounds[:-1])):
-        if not before <= offset <= rows:
-            raise ValueError(
-                f"offsets[{i}] is {offset}; pass offsets that never decrease, from 0 up to the {rows} rows of a"
-            )
-    return bounds[1] == 0 and bounds[-2] == rows
-
-
-def _number(name: str, value: Any) -> Any:
-    if type(value) is float or type(value) is int:  # which is far quicker to tell than that it is a number
-        return value
-    number = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(number, numbers.Complex):
-        raise TypeError(f"{name}={value!r} is not a number; pass a Python or NumPy scalar")
-    return number
-
-
-def _real(name: str, value: Any) -> float:
-    if type(number := _number(name, value)) is not float and not isinstance(number, numbers.Real):
-        raise TypeError(f"{name}={value!r} is complex, and scales are real; use `alpha` or an epilogue")
-    return float(number)
-
-
-def _factor(name: str, value: Any, accumulator: dtypes.DType, result: dtypes.DType) -> Any:
-    """`alpha` or `beta`, as the type that the kernel computes in."""
-    kind = accumulator.kind
-    if kind == "c":
-        return accumulator.type(value)
-    if value.imag or (kind != "f" and value.real % 1 != 0):
-        wanted = "complex" if value.imag else "float"
-        raise ValueError(f"{name}={value} cannot scale a result of {result}; ask for a {wanted} result")
-    return accumulator.type(value.real) if kind == "f" else np.uint64(int(value.real) % 2**64).astype(accumulator)

@@ -9,7 +9,8 @@ from ..core.bounded import Bounded
 from ..jit.snapshots import Snapshot
 from . import epilogue_arguments
 from .dispatcher import dispatch
-from .matmul_call import MatmulCall, Options, arrays, checked_options
+from .matmul_call import MatmulCall
+from .options import Options, arrays, checked_options
 
 ONE = 1.0
 COMPLEX = (complex, np.complexfloating)

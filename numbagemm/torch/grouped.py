@@ -10,7 +10,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from ..api.matmul import grouped_matmul as plain_grouped_matmul
 from ..dispatch.autograd import grouped
-from ..dispatch.matmul_call import checked_offsets
+from ..dispatch.options import checked_offsets
 from ..dispatch.products import ONE, gradient_product
 from . import no_gradient
 from .arguments import element_type, result_type, scale
