@@ -32,6 +32,7 @@ class Needs(NamedTuple):
     triangles: bool = False  # whether it takes its tiles from `scheduler_for`, and so can compute only a triangle
     last_wave: tuple[int, int] | None = None  # its tile, if a ragged last wave should become a strip
     companion: bool = False  # whether its launch may bring a second kernel
+    compile_seconds: float = 1  # a guess for all its kernels, on one core
 
 
 class Grid(NamedTuple):

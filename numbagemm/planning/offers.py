@@ -26,7 +26,7 @@ class Offer(NamedTuple):
     weight: Weight | None = None
 
     def among(self, shortlist: Shortlist) -> tuple[Config, ...]:
-        listed = [self.weight.configs[place] for place in dict.fromkeys(shortlist)] if self.weight else []
+        listed = [self.weight.configs[place] for place in shortlist] if self.weight else []
         return tuple(config for config in listed if config in self.configs) or self.configs
 
 

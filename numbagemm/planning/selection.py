@@ -133,7 +133,7 @@ class MatmulJob(NamedTuple):
                 options = ranked(self.problem, candidates(KERNELS[offer.kernel], whole, chip), chip)
             else:
                 options = ranked(self.problem, offer.configs, chip)
-            if not own or len(options) >= MOST_KERNELS:
+            if not own or len(options) > MOST_KERNELS:
                 best = options[0].nanoseconds if own else estimate(self.problem, chosen.config, chip)
                 options = [option for option in options if option.nanoseconds <= WORTH_TIMING * best]
             variants |= {x.config: MatmulJob(self.problem, offer.kernel, x.config) for x in options}

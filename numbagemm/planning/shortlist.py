@@ -19,12 +19,14 @@ from ..lowering.passes import lower, prepared
 from ..tensors.tma import L2_LINE
 from .ranking import candidates
 
-MOST_KERNELS = 10  # compiled for one `b` and any rows of `a`, up to the last of ROWS
-ROWS = (16, 64, 96, 128, 160, 208, 256, *range(320, 512, 64), 512, 640, *range(768, 1537, 256), 2048, 2560, 3072, 4096)
+MOST_KERNELS = 9  # compiled for one `b` and any rows of `a`, up to the last of ROWS
+LEAST_GAIN = 0.0006  # the share of the mean time that a Config must save, for each second that it takes to compile
+FEW_ROWS = (16, 64, 96, 128, 160, 208, 256, 320, 384, 448, 512, 640, 768, 1024)
+ROWS = (*FEW_ROWS, 1280, 1536, 2048, 2560, 3072, 4096, 5120, 6144, 8192, 12288, 16384)
 # The rows, and whether with the narrowest N. Batches are often a power of two, so those count more.
 SAMPLES = ((16, 0), (16, 1), *zip(ROWS[1:], itertools.cycle((0, 1))))
-LIKELIHOODS = np.array([1.5, 1.5, *(3 if rows.bit_count() == 1 else 1 for rows in ROWS[1:])])
-# Each shortlist costs the host a millisecond, once. Where rows straddle lines of L2, multicast counts more than N.
+LIKELIHOODS = np.array([3 if rows.bit_count() == 1 else 1 for rows, _ in SAMPLES])
+# Each shortlist costs the host about 2 ms, once. Where rows straddle lines of L2, multicast counts more than N.
 WIDTHS_IN_OCTAVE, STRADDLING_WIDTHS_IN_OCTAVE = 4, 2
 ALIGNED_PITCH = 2 * L2_LINE  # of a typical operand, in bytes
 
@@ -39,20 +41,30 @@ class Weight(NamedTuple):
     configs: tuple[Config, ...]
     general: tuple[bool, ...]  # whether each of them suits any rows
     kernels: tuple[int, ...]  # that each needs, besides the copies
+    seconds: tuple[float, ...]  # that those take to compile
     room: int  # for so many kernels
 
     def shortlist(self, estimates: Sequence[Sequence[float]]) -> Shortlist:
-        """From the `own_estimate` of each Config at each of SAMPLES. Each pick in turn is the one that gains most.
+        """From the `own_estimate` of each Config at each of SAMPLES. One of the picks is general, to serve any rows."""
+        times = np.log(estimates).T * (LIKELIHOODS / LIKELIHOODS.sum())
+        kernels, prices = np.array(self.kernels), LEAST_GAIN * np.array(self.seconds)
+        general_prices = np.where(self.general, prices, math.inf)
 
-        The first is general, so it serves any rows.
-        """
-        times, kernels = np.log(estimates).T * LIKELIHOODS, np.array(self.kernels)
-        allowed, room, picks = np.array(self.general), self.room, []
-        while room > 0:
-            picks.append(pick := int(np.where(allowed, times.sum(axis=1), math.inf).argmin()))
-            times, room = np.minimum(times, times[pick]), room - self.kernels[pick]
-            allowed = kernels <= room
-        return tuple(picks)
+        def best_beside(picks: list[int]) -> list[int]:
+            """The Config that gains most over its price, if any does."""
+            least = times[picks].min(axis=0, initial=math.inf)
+            served = any(self.general[pick] for pick in picks)
+            totals = np.minimum(times, least).sum(axis=1) + (prices if served else general_prices)
+            totals[kernels > self.room - sum(self.kernels[pick] for pick in picks)] = math.inf
+            best = int(totals.argmin())
+            return [] if served and totals[best] >= least.sum() else [best]
+
+        picks: list[int] = []
+        while more := best_beside(picks):
+            picks += more
+        for _ in range(len(picks)):  # early picks are compromises, which the later ones may have made needless
+            picks = picks[1:] + best_beside(picks[1:])
+        return tuple(sorted(picks))
 
 
 def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
@@ -60,7 +72,7 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     is_one_matrix = problem.batch_count == 1 and not problem.k_offsets
     if problem.a.by_columns and problem.m > 1:  # its rows are no tokens, and set its alignment
         return None
-    if len(kernel.candidates(problem, chip)) < MOST_KERNELS or not is_one_matrix or problem.m > ROWS[-1]:
+    if len(kernel.candidates(problem, chip)) <= MOST_KERNELS or not is_one_matrix or problem.m > ROWS[-1]:
         return None
     a = replace(problem.a, row_stride=problem.k) if problem.m == 1 and problem.a.col_stride == 1 else problem.a
     out = Operand("out", problem.out.dtype, (0,) * len(problem.batch), L2_LINE, 1)
@@ -68,9 +80,9 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     scale_a, scale_b = (
         x and x._replace(array=replace(_typical(x.array), row_stride=0)) for x in (bare.scale_a, bare.scale_b)
     )
-    a, b = _typical(a), _typical(problem.b)
-    pitches = (most(x.row_stride, x.col_stride) * x.dtype.itemsize for x in (a, b))
-    widths = where(most(*pitches) > ALIGNED_PITCH, STRADDLING_WIDTHS_IN_OCTAVE, WIDTHS_IN_OCTAVE)
+    straddles = _straddles(a) | _straddles(problem.b)  # then both count as doing so, which makes for fewer lists
+    a, b = _typical(a, straddles), _typical(problem.b, straddles)
+    widths = where(straddles, STRADDLING_WIDTHS_IN_OCTAVE, WIDTHS_IN_OCTAVE)
     unit = most(bit_floor(problem.n) // widths, where(problem.n > 16, 64, 16))
     n = problem.n + -problem.n % unit
     narrowest = where(n == problem.n, n, n - unit + 8)  # a round N, as a model's often is, has a list to itself
@@ -84,19 +96,24 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     copies = len(prepared(replace(typical, m=ROWS[-1]), needs[0].operands)[1])
     general = tuple(x in kernel.configs for x in configs)
     kernels = tuple(1 + (x.split_k != "never") + x.companion for x in needs)
-    return Weight(typical, narrowest, configs, general, kernels, MOST_KERNELS - copies)
+    seconds = tuple(x.compile_seconds for x in needs)
+    return Weight(typical, narrowest, configs, general, kernels, seconds, MOST_KERNELS - copies)
 
 
-def _typical(x: Operand) -> Operand:
+def _straddles(x: Operand) -> bool:
+    """Whether its lines start off those of L2."""
+    pitch = most(x.row_stride, x.col_stride) * x.dtype.itemsize
+    return (pitch > L2_LINE) & (pitch % L2_LINE != 0)
+
+
+def _typical(x: Operand, straddles: bool = False) -> Operand:
     """An operand whose lines are as well aligned: to those of L2, to 16 bytes, or to neither."""
     size = x.dtype.itemsize
 
     def typical(stride: int) -> Any:
         if stride <= 1:
             return 1 if stride == 1 else 0 if stride == 0 else -1
-        pitch = stride * size
-        on_lines = (pitch % L2_LINE == 0) | (pitch <= L2_LINE)
-        return (ALIGNED_PITCH + where(pitch % TMA_ALIGNMENT, size, where(on_lines, 0, TMA_ALIGNMENT))) // size
+        return (ALIGNED_PITCH + where(stride * size % TMA_ALIGNMENT, size, where(straddles, TMA_ALIGNMENT, 0))) // size
 
     return Operand(
         x.name, x.dtype, (0,) * len(x.batch_strides), typical(x.row_stride), typical(x.col_stride), x.aligned

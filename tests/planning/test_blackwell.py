@@ -51,7 +51,7 @@ def test_a_narrow_tile_has_its_columns_along_the_short_side(few):
 
 
 def test_no_product_has_so_many_configs_that_it_needs_a_shortlist():
-    assert all(len(sm100.KERNEL.candidates(product(m, 4096, 4096), B200)) < MOST_KERNELS for m in (1, 4096))
+    assert all(len(sm100.KERNEL.candidates(product(m, 4096, 4096), B200)) <= MOST_KERNELS for m in (1, 4096))
 
 
 @pytest.mark.parametrize(

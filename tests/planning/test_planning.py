@@ -34,7 +34,7 @@ from numbagemm.kernels.registry import KERNELS
 from numbagemm.planning.ranking import estimate
 from numbagemm.planning.selection import MatmulJob, choose
 from numbagemm.planning.shapes import Fused, describe
-from numbagemm.planning.shortlist import weight_of
+from numbagemm.planning.shortlist import SAMPLES, Weight, weight_of
 from numbagemm.runtime import compiler
 from numbagemm.runtime.gpu_models import chip_named
 from numbagemm.runtime.memory import compacted, host_view
@@ -190,9 +190,32 @@ def test_few_rows_and_deep_k_are_spread_over_the_chip(shape, dtype):
 @pytest.mark.parametrize(
     ("n", "k", "dtype"), [(4096, 4096, BF16), (256, 65536, F16), (7168, 2048, E4M3), (50264, 771, F16)]
 )
-def test_one_weight_matrix_takes_at_most_ten_kernels(n, k, dtype):
-    launches = (choose(product(m, n, k, dtype), H100).launches for m in (*range(1, 70), *range(70, 4097, 33)))
-    assert 1 < len({compiler.identity(each) for launch in launches for each in launch.launches}) <= 10
+def test_one_weight_matrix_takes_at_most_nine_kernels(n, k, dtype):
+    rows = *range(1, 70), *range(70, 4096, 33), *range(4096, 16385, 384)
+    launches = (choose(product(m, n, k, dtype), H100).launches for m in rows)
+    assert 1 < len({compiler.identity(each) for launch in launches for each in launch.launches}) <= 9
+
+
+@pytest.mark.parametrize(
+    ("gain", "seconds", "expected"), [(0.002, 1, (0, 1)), (0.002, 5, (0,)), (0.02, 5, (0, 1)), (0, 1, (0,))]
+)
+def test_a_config_joins_a_shortlist_if_it_gains_enough_for_its_compile(gain, seconds, expected):
+    weight = Weight(None, 0, (), general=(True, False), kernels=(1, 1), seconds=(1, seconds), room=9)
+    assert weight.shortlist([[1, 1 - gain]] * len(SAMPLES)) == expected
+
+
+@pytest.mark.parametrize(
+    ("general", "kernels", "room", "expected"),
+    [
+        ((True, True, False), (1, 1, 1), 9, (1, 2)),
+        ((True, False, False), (1, 1, 1), 9, (0, 1, 2)),
+        ((True, True, True), (1, 2, 2), 1, (0,)),
+    ],
+    ids=["needless", "the only general one", "no room for better"],
+)
+def test_a_shortlist_drops_a_compromise_that_later_picks_replace(general, kernels, room, expected):
+    weight = Weight(None, 0, (), general, kernels, (1, 1, 1), room)
+    assert weight.shortlist([[1.1, 1, 2] if rows < 1024 else [1.1, 2, 1] for rows, _ in SAMPLES]) == expected
 
 
 def test_the_reason_gives_the_estimate_and_its_limit():
@@ -243,9 +266,8 @@ def test_a_shortlist_has_the_tile_that_fills_the_chip_at_an_n_below_its_widest(s
     assert estimate(problem, choose(problem, H100).config, H100) < 1.03 * best
 
 
-@pytest.mark.parametrize("shape", [(512, 640, 29824), (80, 384, 32384)], ids=str)
-def test_a_shortlist_has_workspace_split_k_for_a_k_just_below_a_power_of_two(shape):
-    assert choose(product(*shape), H100).config.partials
+def test_a_shortlist_has_workspace_split_k_for_a_k_just_below_a_power_of_two():
+    assert choose(product(512, 640, 29824), H100).config.partials
 
 
 def test_weights_off_the_lines_of_l2_share_few_shortlists():
@@ -254,6 +276,8 @@ def test_weights_off_the_lines_of_l2_share_few_shortlists():
 
     aligned, straddling = weights([4096, 4160]), weights([4104, 4112, 4128])
     assert (len(aligned), len(straddling)) == (4, 2)
+    operands = ((dense((64, k), BF16), dense((k, n), BF16)) for n, k in [(4040, 4096), (4032, 4104), (4040, 4104)])
+    assert len({weight_of(sm90.KERNEL, describe(a, b, None, None)[0], H100) for a, b in operands}) == 1
 
 
 def test_the_estimates_follow_the_cards_memory_and_gpcs():

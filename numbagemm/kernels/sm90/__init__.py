@@ -25,6 +25,8 @@ from .sizes import sizes_of
 SECOND_LAUNCH = 1000  # a share of what it costs the host, which in a CUDA graph is nothing
 SAVED_POWER = 0.025  # the share of the time that hybrid clusters save at the power cap, which the fit's timings avoid
 HYBRID_K = 1024  # below which a function in the epilogue needs the SMs that hybrid clusters leave idle
+# To compile a kernel, each column of each of its mainloops, and a reduction. An elastic tile has a loop for each width.
+KERNEL_SECONDS, COLUMN_SECONDS, REDUCTION_SECONDS = 0.9, 0.0028, 0.4
 SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
 
@@ -50,7 +52,9 @@ class Config(HopperConfig):
     def needs(self, problem: Problem, chip: Chip) -> Needs:
         operands = SWAPPED if self.swap else tma_mainloop.OPERANDS
         needs = Needs(operands, "always" if self.partials else "never", problem.truncates)
-        return needs._replace(triangles=True, companion=self.hybrid)
+        seconds = (KERNEL_SECONDS + COLUMN_SECONDS * sum(self.widths)) * (1 + self.hybrid)
+        seconds += REDUCTION_SECONDS * self.partials
+        return needs._replace(triangles=True, companion=self.hybrid, compile_seconds=seconds)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         whole, shared, sharers, *_ = sizes_of(problem).schedule(self, chip)
