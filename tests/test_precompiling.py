@@ -17,9 +17,12 @@ from support import BF16, GPU, H100, ROOT, problem_of
 import numbagemm as ng
 from numbagemm.api import tune
 from numbagemm.cli import main
+from numbagemm.core.launch import LaunchList
 from numbagemm.dispatch import ahead
 from numbagemm.kernels import simt, sm90, stack
+from numbagemm.planning.ranking import estimate
 from numbagemm.planning.selection import MatmulJob
+from numbagemm.planning.shortlist import shortlist
 from numbagemm.runtime import builds, cache, compiler, host_code
 from numbagemm.runtime.emulated import Emulated
 from numbagemm.runtime.gpu_models import chip_named
@@ -168,8 +171,8 @@ def test_other_rows_are_found_and_compiled_by_a_worker_alone(links, monkeypatch,
 
 @pytest.mark.parametrize(
     ("workers", "options", "counts"),
-    [(8, {}, [4, 20]), (3, {}, []), (8, {"epilogue": lambda x: x + 0.25}, []), (8, {"config": sm90.CONFIGS[0]}, [0])],
-    ids=["a few and then all", "too few workers", "a user's function", "pinned"],
+    [(4, {}, [2, 3]), (3, {}, []), (8, {"epilogue": lambda x: x + 0.25}, []), (8, {"config": sm90.CONFIGS[0]}, [0])],
+    ids=["a few and then more", "too few workers", "a user's function", "pinned"],
 )
 def test_a_stall_starts_the_other_configs(links, monkeypatch, planned_afresh, workers, options, counts):
     started = []
@@ -179,7 +182,28 @@ def test_a_stall_starts_the_other_configs(links, monkeypatch, planned_afresh, wo
     with recording(H100):
         for n, k in (8192, 512), (64, 512):
             ng.matmul(Phantom(2**40, (2048, k), (2 * k, 2), BF16), Phantom(2**41, (k, n), (2, 2 * k), BF16), **options)
-    assert [min(20, sum(build.name == "wgmma" for build in each)) for each in started] == counts
+    assert [min(3, sum(build.name == "wgmma" for build in each)) for each in started] == counts
+
+
+def test_of_many_configs_a_stall_guesses_the_shortlist_and_then_quick_ones_that_are_nearly_best():
+    job = MatmulJob(problem_of(np.empty((2048, 512), BF16), np.empty((8192, 512), BF16).T), None, None)
+    (offer,) = (x for x in job.offers(H100) if x.weight)
+    listed = set(offer.among(shortlist(offer.weight, H100)))
+    guesses = [config for config in ahead._likely_configs(job, H100) if config in offer.configs]
+    assert set(guesses[: len(listed)]) == listed and len(listed) < len(guesses) < len(offer.configs) // 2
+    best = estimate(job.problem, job.choice(H100).config, H100)
+    assert all(estimate(job.problem, x, H100) < 1.1 * best and len(x.widths) < 6 for x in guesses[len(listed) :])
+
+
+def test_the_background_leaves_out_rows_far_beyond_those_met(monkeypatch):
+    searches, rows = [], []
+    monkeypatch.setenv("NUMBAGEMM_WORKERS", "1")
+    monkeypatch.setattr(builds, "start_found", searches.append)
+    monkeypatch.setattr(MatmulJob, "launches", lambda job, _: rows.append(job.problem.m) or LaunchList(()))
+    for met, most in (301, 16384), (32768, 65536):
+        ahead.compile_other_rows(linear(met), H100, "cubin")
+        searches.pop()()
+        assert (min(rows), max(rows)) == (1, most)
 
 
 def test_a_weights_second_number_of_rows_starts_the_others_and_its_third_awaits_them(monkeypatch, planned_afresh):

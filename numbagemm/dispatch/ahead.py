@@ -5,17 +5,20 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
+from ..collective.interface import Config
 from ..core.chip import Chip
 from ..core.launch import Job
 from ..jit.snapshots import Snapshot
-from ..planning.ranking import ranked
+from ..planning.ranking import as_offered, ranked
 from ..planning.row_counts import launches_for_any_rows
 from ..planning.selection import MatmulJob
+from ..planning.shortlist import MOST_KERNELS, ROWS, shortlist
 from ..runtime import builds, compiler
 from ..runtime.compiler import Target
 from ..runtime.worker_count import most_workers
 
-MOST_KERNELS = 48  # of one product; more show that its sizes are compiled in
+MOST_BUILDS = 48  # of one product; more show that its sizes are compiled in
+NEAR_BEST, QUICK_SECONDS = 1.1, 2  # the most that a guess among many Configs may take, to run and to compile
 LONGEST_K = 2**20  # a longer one has many chunks, which take too long to plan for each Config
 
 
@@ -28,10 +31,25 @@ def compile_other_configs(job: Job, own: Collection[str], chip: Chip, target: Ta
         return
     if isinstance(job.problem.epilogue.function, Snapshot) or job.problem.k > LONGEST_K:
         return
-    options = ranked(job.problem, (config for offer in job.offers(chip) for config in offer.configs), chip)
-    launches = (x for config, time in options if time < math.inf for x in job.launches_with(config, chip).launches)
+    launches = (x for config in _likely_configs(job, chip) for x in job.launches_with(config, chip).launches)
     others = {x.key: x for launch in launches if (x := compiler.build(launch, chip, target)).key not in own}
     builds.start(list(others.values())[:room])
+
+
+def _likely_configs(job: MatmulJob, chip: Chip) -> list[Config]:
+    """First those on the weight's shortlist. To compile all of a kernel's many Configs would slow the needed ones."""
+    offers = job.offers(chip)
+    listed = {config for x in offers if x.weight for config in x.among(shortlist(x.weight, chip))}
+    many = {config for x in offers if len(x.configs) > MOST_KERNELS for config in x.configs} - listed
+    options = ranked(job.problem, (config for x in offers for config in x.configs), chip)
+
+    def is_likely(config: Config, time: float) -> bool:
+        if config not in many:
+            return config in listed or time < math.inf
+        is_quick = config.needs(as_offered(job.problem), chip).compile_seconds < QUICK_SECONDS
+        return is_quick and time < NEAR_BEST * options[0].nanoseconds
+
+    return sorted((x.config for x in options if is_likely(*x)), key=lambda config: config not in listed)
 
 
 def compile_other_rows(job: MatmulJob, chip: Chip, target: Target) -> None:
@@ -42,12 +60,12 @@ def compile_other_rows(job: MatmulJob, chip: Chip, target: Target) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _start_once(job: MatmulJob, chip: Chip, target: Target) -> None:
-    builds.start_found(functools.partial(builds_for_any_rows, job, chip, target))
+    builds.start_found(functools.partial(builds_for_any_rows, job, chip, target, max(ROWS[-1], 2 * job.problem.m)))
 
 
-def builds_for_any_rows(job: MatmulJob, chip: Chip, target: Target) -> list[builds.Build]:
+def builds_for_any_rows(job: MatmulJob, chip: Chip, target: Target, most_rows: float = math.inf) -> list[builds.Build]:
     """A Build for each kernel that the job can need, the likeliest first; or none, if each size has its own kernel."""
     # With other rows, `a` is not the transpose of `b`.
     job = job._replace(problem=replace(job.problem, symmetric=False))
-    distinct = {compiler.identity(launch): launch for launch in launches_for_any_rows(job, chip)}
-    return [compiler.build(x, chip, target) for x in distinct.values()] if len(distinct) <= MOST_KERNELS else []
+    distinct = {compiler.identity(launch): launch for launch in launches_for_any_rows(job, chip, most_rows)}
+    return [compiler.build(x, chip, target) for x in distinct.values()] if len(distinct) <= MOST_BUILDS else []

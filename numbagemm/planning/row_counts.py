@@ -24,10 +24,10 @@ EDGES = (
 )
 
 
-def launches_for_any_rows(job: MatmulJob, chip: Chip) -> Iterator[Launch]:
+def launches_for_any_rows(job: MatmulJob, chip: Chip, most_rows: float = math.inf) -> Iterator[Launch]:
     """The job's launches at each number of rows in the sample, the likeliest first. Most kernels come many times."""
     for problem in _readings(job.problem):
-        for rows in _sample(problem):
+        for rows in _sample(problem, most_rows):
             with contextlib.suppress(ValueError):  # a pinned kernel or Config may not serve so many rows, or so few
                 yield from job._replace(problem=with_rows(problem, rows)).launches(chip).launches
 
@@ -43,10 +43,10 @@ def _readings(problem: Problem) -> Iterator[Problem]:
             yield replace(each, scale_a=scale._replace(array=replace(scale.array, row_stride=stride)))
 
 
-def _sample(problem: Problem) -> list[int]:
+def _sample(problem: Problem, most_rows: float) -> list[int]:
     # Where columns are contiguous, the rows also set the alignment.
     past = (0, 1, 2, 4, 8) if any(x and x.by_columns for x in (problem.a, problem.out, problem.c)) else (0, 1)
-    counts = {edge + more for edge in EDGES for more in past} - {0}
+    counts = {edge + more for edge in EDGES for more in past if edge + more <= most_rows} - {0}
     matrices = problem.batch_count
     if problem.offsets:  # the choice goes by the rows of an average group
         counts, matrices = counts | {rows * problem.batch_count for rows in counts}, 1
