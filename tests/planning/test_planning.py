@@ -214,7 +214,7 @@ def test_a_config_joins_a_shortlist_if_it_gains_enough_for_its_compile(gain, sec
     ids=["needless", "the only general one", "no room for better"],
 )
 def test_a_shortlist_drops_a_compromise_that_later_picks_replace(general, kernels, room, expected):
-    weight = Weight(None, 0, (), general, kernels, (1, 1, 1), room)
+    weight = Weight(None, 0, (), general, kernels, (2, 1, 1), room)
     assert weight.shortlist([[1.1, 1, 2] if rows < 1024 else [1.1, 2, 1] for rows, _ in SAMPLES]) == expected
 
 
