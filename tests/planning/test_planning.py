@@ -251,8 +251,8 @@ def test_a_heavy_epilogue_takes_ping_pong_and_a_large_product_hybrid_clusters():
     plain = product(8192, 14336, 4096)
     assert choose(plain, H100).config.hybrid
     assert not choose(plain, H100._replace(overlaps_grids=False)).config.hybrid
-    for rows in 2048, 8192:
-        assert choose(replace(product(rows, 6144, 1024), epilogue=EpilogueSpec("gelu_tanh")), H100).config.ping_pong
+    for shape in (2048, 6144, 1024), (8192, 6144, 1024), (8192, 14336, 4096):
+        assert choose(replace(product(*shape), epilogue=EpilogueSpec("gelu_tanh")), H100).config.ping_pong
 
 
 def test_a_function_after_a_short_k_takes_no_hybrid_clusters():
