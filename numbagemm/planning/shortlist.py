@@ -23,7 +23,8 @@ MOST_KERNELS = 9  # compiled for one `b` and any rows of `a`, up to the last of 
 LEAST_GAIN = 0.0006  # the share of the mean time that a Config must save, for each second that it takes to compile
 FEW_ROWS = (16, 64, 96, 128, 160, 208, 256, 320, 384, 448, 512, 640, 768, 1024)
 ROWS = (*FEW_ROWS, 1280, 1536, 2048, 2560, 3072, 4096, 5120, 6144, 8192, 12288, 16384)
-HEAVY_ROWS = 4096  # past which a function in the epilogue has no list, as few would hold both of its hybrid Configs
+# Past these, a list would cost too much: it lacks the best Config of many a triangle, or of a heavy epilogue.
+SPECIAL_ROWS = 4096
 # The rows, and whether with the narrowest N. Batches are often a power of two, so those count more.
 SAMPLES = ((16, 0), (16, 1), *zip(ROWS[1:], itertools.cycle((0, 1))))
 LIKELIHOODS = np.array([3 if rows.bit_count() == 1 else 1 for rows, _ in SAMPLES])
@@ -73,7 +74,7 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     is_one_matrix = problem.batch_count == 1 and not problem.k_offsets
     if problem.a.by_columns and problem.m > 1:  # its rows are no tokens, and set its alignment
         return None
-    most_rows = HEAVY_ROWS if problem.epilogue.is_heavy else ROWS[-1]
+    most_rows = SPECIAL_ROWS if problem.symmetric or problem.epilogue.is_heavy else ROWS[-1]
     if len(kernel.candidates(problem, chip)) <= MOST_KERNELS or not is_one_matrix or problem.m > most_rows:
         return None
     a = replace(problem.a, row_stride=problem.k) if problem.m == 1 and problem.a.col_stride == 1 else problem.a
