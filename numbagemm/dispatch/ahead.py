@@ -12,7 +12,7 @@ from ..jit.snapshots import Snapshot
 from ..planning.ranking import as_offered, ranked
 from ..planning.row_counts import launches_for_any_rows
 from ..planning.selection import MatmulJob
-from ..planning.shortlist import MOST_KERNELS, ROWS, shortlist
+from ..planning.shortlist import MOST_KERNELS, ROWS
 from ..runtime import builds, compiler
 from ..runtime.compiler import Target
 from ..runtime.worker_count import most_workers
@@ -38,15 +38,15 @@ def compile_other_configs(job: Job, own: Collection[str], chip: Chip, target: Ta
 
 def _likely_configs(job: MatmulJob, chip: Chip) -> list[Config]:
     """First those on the weight's shortlist. To compile all of a kernel's many Configs would slow the needed ones."""
-    offers = job.offers(chip)
-    listed = {config for x in offers if x.weight for config in x.among(shortlist(x.weight, chip))}
+    offers, offered = job.offers(chip), as_offered(job.problem)
+    listed = {config for x in offers if x.weight for config in x.competing(chip)}
     many = {config for x in offers if len(x.configs) > MOST_KERNELS for config in x.configs} - listed
     options = ranked(job.problem, (config for x in offers for config in x.configs), chip)
 
     def is_likely(config: Config, time: float) -> bool:
         if config not in many:
             return config in listed or time < math.inf
-        is_quick = config.needs(as_offered(job.problem), chip).compile_seconds < QUICK_SECONDS
+        is_quick = config.needs(offered, chip).compile_seconds < QUICK_SECONDS
         return is_quick and time < NEAR_BEST * options[0].nanoseconds
 
     return sorted((x.config for x in options if is_likely(*x)), key=lambda config: config not in listed)

@@ -14,7 +14,7 @@ from ..lowering.folding import folded
 from ..lowering.passes import lower, prepared
 from . import limits
 from .ranking import as_offered, candidates, refusal, small_batch_config
-from .shortlist import Shortlist, Weight, weight_of
+from .shortlist import Shortlist, Weight, shortlist, weight_of
 from .stored import restored, workload
 
 
@@ -25,8 +25,11 @@ class Offer(NamedTuple):
     configs: tuple[Config, ...]
     weight: Weight | None = None
 
-    def among(self, shortlist: Shortlist) -> tuple[Config, ...]:
-        listed = [self.weight.configs[place] for place in shortlist] if self.weight else []
+    def competing(self, chip: Chip) -> tuple[Config, ...]:
+        return self.among(shortlist(self.weight, chip)) if self.weight else self.configs
+
+    def among(self, places: Shortlist) -> tuple[Config, ...]:
+        listed = [self.weight.configs[place] for place in places] if self.weight else []
         return tuple(config for config in listed if config in self.configs) or self.configs
 
 

@@ -16,7 +16,7 @@ from ..lowering.panels import within_bound
 from ..lowering.passes import lower
 from .offers import Offer, offers_for
 from .ranking import Option, as_offered, candidates, estimate, ranked, small_batch_config, with_rounded_rows
-from .shortlist import MOST_KERNELS, shortlist
+from .shortlist import MOST_KERNELS
 
 WORTH_TIMING = 1.5  # times the best estimate
 
@@ -58,9 +58,7 @@ def choose(problem: Problem, chip: Chip, kernel: str | None = None, config: Any 
     if decided:
         return _choice(problem, chip, offers[0].kernel, offers[0].configs[0], [decided])
     rounded = with_rounded_rows(problem)
-    contenders = [
-        (x.kernel, ranked(rounded, x.among(shortlist(x.weight, chip)) if x.weight else x.configs, chip)) for x in offers
-    ]
+    contenders = [(x.kernel, ranked(rounded, x.competing(chip), chip)) for x in offers]
     (name, options), *slower = sorted(contenders, key=lambda contender: contender[1][0].nanoseconds)
     lost = (f"kernel={other!r} should take longer, {_time(x[0].nanoseconds)}" for other, x in slower)
     return _choice(problem, chip, name, options[0].config, [*reasons, *lost, _why(problem, chip, name, options)])

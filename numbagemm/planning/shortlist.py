@@ -16,14 +16,14 @@ from ..core.problem import EpilogueSpec, Operand, Problem
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.tracing import bit_floor, most, where
 from ..lowering.passes import lower, prepared
-from ..tensors.tma import L2_LINE
+from ..tensors.tma import L2_LINE, straddles_l2_lines
 from .ranking import candidates
 
 MOST_KERNELS = 9  # compiled for one `b` and any rows of `a`, up to the last of ROWS
 LEAST_GAIN = 0.0006  # the share of the mean time that a Config must save, for each second that it takes to compile
 FEW_ROWS = (16, 64, 96, 128, 160, 208, 256, 320, 384, 448, 512, 640, 768, 1024)
 ROWS = (*FEW_ROWS, 1280, 1536, 2048, 2560, 3072, 4096, 5120, 6144, 8192, 12288, 16384)
-# Past these, a list would cost too much: it lacks the best Config of many a triangle, or of a heavy epilogue.
+# A symmetric product or a heavy epilogue has no list past these rows, where one often lacks its fastest Config.
 SPECIAL_ROWS = 4096
 # The rows, and whether with the narrowest N. Batches are often a power of two, so those count more.
 SAMPLES = ((16, 0), (16, 1), *zip(ROWS[1:], itertools.cycle((0, 1))))
@@ -104,9 +104,7 @@ def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
 
 
 def _straddles(x: Operand) -> bool:
-    """Whether its lines start off those of L2."""
-    pitch = most(x.row_stride, x.col_stride) * x.dtype.itemsize
-    return (pitch > L2_LINE) & (pitch % L2_LINE != 0)
+    return straddles_l2_lines(most(x.row_stride, x.col_stride) * x.dtype.itemsize)
 
 
 def _typical(x: Operand, straddles: bool = False) -> Operand:

@@ -10,6 +10,11 @@ from ..core.tensor_map import SWIZZLES, TMA_ALIGNMENT, TensorMap, addressing_fau
 L2_LINE, SECTOR = 128, 32  # bytes. L2 fetches the sectors of a line apart.
 
 
+def straddles_l2_lines(pitch: int) -> bool:
+    """Whether rows or columns that lie so many bytes apart start off the lines of L2. Short ones share a line."""
+    return (pitch > L2_LINE) & (pitch % L2_LINE > 0)
+
+
 def _tensor(operand: Operand, batch: tuple[int, ...], rows: int, cols: int) -> tuple[tuple[int, ...], ...]:
     """The shape and outer strides of a tensor map. An axis of length 1 may have had any stride."""
     shape = (cols, rows, *reversed(batch))

@@ -9,7 +9,7 @@ from ...core.dtypes import SINGLES
 from ...core.problem import Operand, Problem
 from ...core.tracing import cached, least, where
 from ...tensors.order import Order, orders
-from ...tensors.tma import L2_LINE, SECTOR
+from ...tensors.tma import SECTOR, straddles_l2_lines
 from ...tiles.kinds import VECTOR_BYTES
 from .config import SlicedConfig
 from .gather import LARGEST_CLUSTER
@@ -46,7 +46,7 @@ class Lines(NamedTuple):
     @classmethod
     def of(cls, x: Operand, length: int, order: Order) -> "Lines":
         pitch = (x.row_stride if order.by_rows else x.col_stride) * x.dtype.itemsize
-        return cls(length, x.dtype.itemsize, order, (pitch > L2_LINE) & (pitch % L2_LINE > 0))
+        return cls(length, x.dtype.itemsize, order, straddles_l2_lines(pitch))
 
     def copying(self, extent: int) -> float:
         """An SM's time for one element of K of an average tile."""

@@ -8,7 +8,7 @@ from ...collective.tma_operands import DEPTH_BYTES
 from ...core.chip import Chip
 from ...core.problem import Operand, Problem, triangle_tiles
 from ...core.tracing import cached, least, most, where
-from ...tensors.tma import L2_LINE, SECTOR, is_k_major, widest_swizzle
+from ...tensors.tma import L2_LINE, SECTOR, is_k_major, straddles_l2_lines, widest_swizzle
 from .config import HopperConfig, can_narrow
 from .schedule import Schedule
 
@@ -25,7 +25,7 @@ class Lines(NamedTuple):
     @classmethod
     def of(cls, x: Operand, problem: Problem, length: int) -> "Lines":
         pitch = (most(x.row_stride, x.col_stride) if length > 1 else problem.k) * x.dtype.itemsize
-        alignment = where((pitch <= L2_LINE) | (pitch % L2_LINE == 0), L2_LINE, where(pitch % SECTOR == 0, SECTOR, 1))
+        alignment = where(straddles_l2_lines(pitch), where(pitch % SECTOR == 0, SECTOR, 1), L2_LINE)
         return cls(length, is_k_major(x, problem.batch, length, problem.k), alignment)
 
     def tiles(self, extent: int) -> int:
