@@ -14,8 +14,7 @@ from .dispatch.options import Options, fused_values
 from .dispatch.products import ONE, Product, gradient_product
 from .kernels.registry import KERNELS
 from .lowering.gemm import Gemm
-from .lowering.passes import lower
-from .planning.limits import can_do_without_copies, copies_too_much
+from .planning.limits import can_do_without_copies, costs_too_much, takes_residues
 from .planning.offers import competes
 from .planning.selection import MatmulJob, choose
 from .runtime import compiler
@@ -56,7 +55,8 @@ class Plan:
         self._launch, self._halved = choice.launch, any(type(x) is Gemm and x.problem.triangle for x in choice.steps)
         self._usual_alpha = ONE if self._alpha is None else self._alpha
         self._is_bare = not (self._has_c or self._more)
-        self._yields = bool(can_do_without_copies(self._problem) or KERNELS[self.kernel].competes) and not planned.named
+        has_rivals = can_do_without_copies(self._problem) or takes_residues(self._problem, self.config, planned.chip)
+        self._yields = bool(has_rivals or KERNELS[self.kernel].competes) and not planned.named
         self._run = _PlannedProduct(options, self._problem, self._yields, self._usual_alpha, self._beta).run
 
     def __getstate__(self) -> dict[str, Any]:
@@ -181,7 +181,7 @@ def _suits(job: MatmulJob, chip: Chip) -> bool:
         return False
     with contextlib.suppress(ValueError):
         job.offers(chip)  # which raises if the kernel cannot serve
-        return not copies_too_much(job.problem, lower(job.problem, job.config, chip, chunks=False))
+        return not costs_too_much(job.problem, job.config, chip)
     return False
 
 

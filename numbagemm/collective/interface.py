@@ -33,6 +33,10 @@ class Needs(NamedTuple):
     last_wave: tuple[int, int] | None = None  # its tile, if a ragged last wave should become a strip
     companion: bool = False  # whether its launch may bring a second kernel
     compile_seconds: float = 1  # a guess for all its kernels, on one core
+    residues: bool = False  # whether it takes the product as int8 residues, and so needs none of the above for it
+
+
+BY_RESIDUES = Needs(OperandNeeds(tensor_cores=False, one_type=True), "never", residues=True)
 
 
 class Grid(NamedTuple):
@@ -81,6 +85,7 @@ class Kernel(NamedTuple):
     # Of a specialist: whether it competes for this product with the first of the other kernels that serves.
     competes: Callable[[Problem, Chip], bool] | None = None
     on_trial: bool = False  # whether it has never met its hardware, so that a default must pass `numbagemm check`
+    takes_residues: bool = False  # whether it serves float64 and complex128 on its int8 tensor cores
 
     @property
     def suits_any_size(self) -> bool:

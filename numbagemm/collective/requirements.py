@@ -19,6 +19,11 @@ def sums_fit_int32(problem: Problem) -> bool:
     return problem.a.dtype == problem.b.dtype == INT8 and problem.k <= DEEPEST_INT8
 
 
+def stored_bytes(problem: Problem) -> int:
+    """Of each element that a kernel with 32-bit accumulators stores. For float64, that is a residue."""
+    return 1 if problem.in_doubles else problem.out.dtype.itemsize
+
+
 def summed_as(problem: Problem) -> dtypes.DType:
     """The type in which CUDA cores sum. Short integers stay exact and real numbers real, whatever the epilogue."""
     short = all(dtypes.is_whole(x.dtype) and x.dtype.itemsize <= 2 for x in (problem.a, problem.b))
@@ -29,7 +34,7 @@ def summed_as(problem: Problem) -> dtypes.DType:
 
 
 def specialist_refusal(problem: Problem, chip: Chip) -> str | None:
-    """What `gemv`, `stack` and `sliced` all leave to other kernels."""
+    """What `gemv`, `stack`, `sliced` and products by residues all leave to other kernels."""
     if problem.groups or problem.blocked:
         return "it takes neither groups nor block scales"
     if problem.a.dtype.kind == problem.b.dtype.kind == "b":
@@ -42,8 +47,10 @@ def specialist_refusal(problem: Problem, chip: Chip) -> str | None:
 def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:
     """Why no kernel with 32-bit accumulators can serve the problem."""
     a, b, out = problem.a.dtype, problem.b.dtype, problem.out.dtype
+    if problem.in_doubles:
+        return specialist_refusal(problem, chip)
     if chip.runs_ptx and not ((a == b and a in (*PTX_TYPES, INT8, *SINGLES)) or (a in FP8 and b in FP8)):
-        return f"it multiplies two float16, bfloat16, FP8, int8, float32 or complex64 arrays, not {a} and {b}"
+        return f"it multiplies two arrays of floats, complex numbers or int8, not {a} and {b}"
     if problem.k_offsets and not problem.in_halves:  # the other types must be K-major, where a group starts unaligned
         return f"it takes groups along K of float16 and bfloat16, not {a}"
     if problem.is_complex and (out != COMPLEX64 or problem.offsets):

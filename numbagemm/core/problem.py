@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .dtypes import FP8, PTX_BYTES, PTX_TYPES, SINGLES, DType
+from .dtypes import DOUBLES, FP8, PTX_BYTES, PTX_TYPES, SINGLES, DType
 from .tracing import most
 from .views import dense
 
 BATCH_AXES = 3  # that a tensor map has room for
 SCALE_BLOCK = 128  # the length of K that a block scale covers
+MASK_TILE = 128  # the rows and columns of the result that a flag of a mask covers
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,9 @@ class Problem:
     k_parts: int = 1  # workspace split-K: the first axis of the batch counts parts, which share out K
     carry: Operand | None = None  # the product of the earlier chunks of K, which the epilogue adds first
     triangle: bool = False  # only the tiles that touch the lower triangle of `out` are computed
+    moduli: tuple[int, ...] = ()  # `a`, `b` and `out` are residues, with one of these for each place along batch axis 1
+    unless: Operand | None = None  # a flag on the device, which if set calls the product off
+    mask: Operand | None = None  # a flag on the device for each tile, which is computed only if that is set
 
     def __hash__(self) -> int:
         """Planning looks a Problem up once for each Config, so the hash is kept."""
@@ -214,6 +218,11 @@ class Problem:
         return self.a.dtype in PTX_TYPES
 
     @property
+    def in_doubles(self) -> bool:
+        """Whether both operands are float64, or both complex128."""
+        return self.a.dtype in DOUBLES and self.a.dtype == self.b.dtype
+
+    @property
     def in_tf32(self) -> bool:
         return self.a.dtype in SINGLES and self.fast
 
@@ -257,6 +266,7 @@ class Problem:
             out=self.out.transposed,
             c=self.c and self.c.transposed,
             bias=self.bias and self.bias.transposed,
+            mask=self.mask and self.mask.transposed,
             scale_a=self.scale_b,
             scale_b=self.scale_a,
             swapped=not self.swapped,

@@ -148,7 +148,7 @@ class MatmulCall(Call):
         self.job = MatmulJob(self.problem, self._options.kernel, self._options.config)
 
     def run(self, given: Mapping[str, Any], stream: Any) -> Any:
-        """A named kernel does without the copies for which there is no room, so naming one is a way to save memory."""
+        """Where there is no room, a named kernel does without its copies, and a default without residues."""
         try:
             return super().run(given, stream)
         except MemoryError:

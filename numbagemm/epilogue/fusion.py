@@ -11,12 +11,14 @@ from ..tensors.strided import index
 from .activations import Activation
 from .complex import ComplexFromReals
 from .linear import AddBias, AddC, AddCarry, Alpha, Scales
+from .modulo import Modulo
 from .operation import Fragment, Operation, Site
 from .output import Saturate, ScaleOut
 from .reductions import Amax
 from .user_function import UserFunction
 
 OPERATIONS: tuple[type[Operation], ...] = (
+    Modulo,
     ComplexFromReals,
     AddCarry,
     Alpha,

@@ -111,11 +111,17 @@ def _small_batch_config(problem: Problem, chip: Chip) -> ByWarp | None:
 
 
 CONFIGS = (Config(64, 64, 64, (2, 2)),)
+
+
+def _refusal(problem: Problem, chip: Chip) -> str | None:
+    return f"it takes no {problem.a.dtype}" if problem.in_doubles else unpromoted_refusal(problem, chip)
+
+
 KERNEL = Kernel(
     "register_tile",
     (Config, ByWarp),
     CONFIGS,
-    unpromoted_refusal,
+    _refusal,
     lambda problem, _: with_repacking(CONFIGS, problem),
     _small_batch_config,
 )

@@ -96,4 +96,4 @@ def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     return with_repacking(with_narrow(CONFIGS, NARROW_CONFIGS, problem), problem)
 
 
-KERNEL = Kernel("mma_turing", (Config,), CONFIGS, unpromoted_refusal, _candidates)
+KERNEL = Kernel("mma_turing", (Config,), CONFIGS, unpromoted_refusal, _candidates, takes_residues=True)

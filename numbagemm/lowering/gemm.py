@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..collective.conditional import unless
 from ..collective.interface import Config
 from ..core.chip import Chip
 from ..core.cost import Estimate
@@ -23,6 +24,8 @@ class Gemm(NamedTuple):
 
     def launch(self, chip: Chip) -> Launch:
         launch = replace(self.config.launch(self.problem, chip), output=self.problem.out.name)
+        if self.problem.unless:
+            return unless(launch, self.problem.unless)
         return with_fallback(launch, self.problem, chip) if self.problem.pieces else launch
 
 

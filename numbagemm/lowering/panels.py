@@ -2,6 +2,7 @@
 
 This is the outermost pass. It cuts the caller's Problem along the batch, the rows, the columns and K, and lowers each
 panel as a product of its own. The panels along K leave partial products, which a reduction adds up as for split-K.
+They also keep the sums of residues within int32.
 Of a symmetric result only the panels of the lower triangle are computed, which are square, and then mirrored.
 A launch waits for the one before it, with PDL too, so no workspace is written while it is still read.
 """
@@ -14,7 +15,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..collective.interface import Config, OperandNeeds
-from ..collective.requirements import sums_fit_int32
+from ..collective.requirements import DEEPEST_INT8, sums_fit_int32
 from ..core.chip import Chip
 from ..core.cost import Step, Steps
 from ..core.dtypes import INT32
@@ -26,6 +27,8 @@ from ..kernels.auxiliary.mirror import Mirror
 from ..kernels.auxiliary.offsets import ShiftOffsets
 from ..kernels.auxiliary.reduce import Reduction
 from ..kernels.auxiliary.repack import Copy
+from ..kernels.auxiliary.residues.norms import Norms
+from ..kernels.auxiliary.residues.planes import Residues
 from .conversion import with_one_type
 from .gaps import zero_gaps
 from .gemm import Gemm, into_workspace
@@ -48,12 +51,16 @@ class Lowered(NamedTuple):
 def within_bound(problem: Problem, config: Config, chip: Chip) -> Lowered:
     """The steps that compute `problem` with `config`: those of `lower`, or else those of its panels."""
     steps = lower(problem, config, chip)
-    if room(workspaces := _workspaces(steps)) <= MOST_BYTES:
+    too_deep = any(type(step) is Residues for step in steps) and problem.k > DEEPEST_INT8
+    if room(workspaces := _workspaces(steps)) <= MOST_BYTES and not too_deep:
         return Lowered(steps, workspaces)
     problem = pinned(problem)
     # A kernel takes more than BATCH_AXES only if the batch folds, which a panel's may not.
     shape = (1,) * (len(problem.batch) - BATCH_AXES) + (*problem.batch[-BATCH_AXES:], problem.m, problem.n, problem.k)
-    panels = _best(Panels(problem, config, chip, shape))
+    whole = Panels(problem, config, chip, shape)
+    while too_deep and whole.shape[K] > DEEPEST_INT8:
+        whole = whole.halved(K) or whole
+    panels = _best(whole)
     return Lowered(panels.steps, panels.workspaces, panels)
 
 
@@ -253,7 +260,7 @@ def _without_repeats(steps: Iterable[Step]) -> Iterator[Step]:
     """Leaves out each copy that its workspace still holds. A copy of a copy is the same only if its source is."""
     held: dict[str, Any] = {}
     for step in steps:
-        if type(step) is Copy:
+        if isinstance(step, Copy | Norms | Residues):
             contents = step, held.get(step.source.name)
             if held.get(step.workspace.name) == contents:
                 continue

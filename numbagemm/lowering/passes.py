@@ -15,6 +15,7 @@ from .last_wave import split_last_wave
 from .orientation import orient
 from .pieces import float32_as_pieces
 from .repacking import repack
+from .residues import by_residues
 from .symmetry import each_copy_once, one_operand, whole_or_triangle
 
 # Each of these gives a simpler Problem, and the steps that must run before it.
@@ -26,9 +27,13 @@ def lower(problem: Problem, config: Config, chip: Chip, chunks: bool = True) -> 
 
     After the OPERAND_PASSES, `whole_or_triangle`, `split_last_wave` and `chunk_k` may each replace the one Gemm by
     several steps. Planning ranks Configs without `chunks`, which add little to the time and may number thousands.
+    `by_residues` takes the place of all three.
     """
     needs = config.needs(with_one_type(problem), chip)
+    real = next((x.name for x in (problem.a, problem.b) if x.dtype.kind != "c"), None) if needs.residues else None
     problem, before = prepared(problem, needs.operands)
+    if needs.residues:
+        return before + by_residues(problem, config, chip, real)
     steps = (whole_or_triangle if problem.symmetric else split_last_wave)(Gemm(problem, config), needs, chip)
     if chunks:
         steps = tuple(x for step in steps for x in (chunk_k(step, needs, chip) if type(step) is Gemm else [step]))

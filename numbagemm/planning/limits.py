@@ -10,6 +10,11 @@ from ..core.dtypes import FLOAT64
 from ..core.problem import Operand, Problem
 from ..lowering.conversion import with_one_type
 from ..lowering.copies import MOST_GROWTH
+from ..lowering.passes import lower
+from ..lowering.residues import wasted_nanoseconds
+from .ranking import as_offered
+
+MOST_WASTE = 0.2  # of the native kernel's time, before the guard's verdict
 
 
 def objection(problem: Problem, config: Config, lowered: Problem, steps: Steps, chip: Chip) -> str | None:
@@ -25,6 +30,15 @@ def objection(problem: Problem, config: Config, lowered: Problem, steps: Steps, 
     return None
 
 
+def suits_residues(problem: Problem, chip: Chip) -> bool:
+    """Whether float64 may run as residues: if the guard then rejects everything, little time has been lost."""
+    if not (chip.rates.int8 and problem.in_doubles):
+        return False
+    parts, work = 1 + problem.is_complex, problem.tiles(1, 1) * problem.k
+    native = work * parts**2 / (chip.sm_count * (chip.rates.dmma or chip.rates.double))
+    return wasted_nanoseconds(problem, chip) <= MOST_WASTE * native
+
+
 def has_no_rival(problem: Problem) -> bool:
     """Whether the product is 8-bit. Every tensor-core kernel then needs the same copies, and CUDA cores are slow."""
     return with_one_type(problem).in_bytes
@@ -33,6 +47,17 @@ def has_no_rival(problem: Problem) -> bool:
 def can_do_without_copies(problem: Problem) -> bool:
     """Whether the product has float32, complex or mixed types, which only CUDA cores take as they are."""
     return problem.is_wide or with_one_type(problem) is not problem
+
+
+def costs_too_much(problem: Problem, config: Config, chip: Chip) -> bool:
+    """Whether a Config that was planned or tuned breaks a default's limit on copies, or on residues."""
+    if takes_residues(problem, config, chip):
+        return not suits_residues(as_offered(problem), chip)
+    return copies_too_much(problem, lower(problem, config, chip, chunks=False))
+
+
+def takes_residues(problem: Problem, config: Config, chip: Chip) -> bool:
+    return config.needs(with_one_type(problem), chip).residues
 
 
 def copies_too_much(problem: Problem, steps: Steps) -> bool:

@@ -1,6 +1,7 @@
 """The kernels and Configs among which a Problem's estimates decide. Finding them takes no estimate."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..collective.interface import Config, Kernel
@@ -11,7 +12,7 @@ from ..core.problem import Problem
 from ..kernels.registry import KERNELS
 from ..lowering.conversion import with_one_type
 from ..lowering.folding import folded
-from ..lowering.passes import lower, prepared
+from ..lowering.passes import prepared
 from . import limits
 from .ranking import as_offered, candidates, refusal, small_batch_config
 from .shortlist import Shortlist, Weight, shortlist, weight_of
@@ -78,8 +79,8 @@ def _tuned(problem: Problem, chip: Chip, name: str | None) -> Offers | None:
         return None
     if name:
         return offers if name == kernel.name else None
-    too_large = limits.can_do_without_copies(problem) and limits.copies_too_much(problem, lower(problem, config, chip))
-    return None if too_large or _untried(kernel, chip) else offers
+    too_costly = limits.can_do_without_copies(problem) and limits.costs_too_much(problem, config, chip)
+    return None if too_costly or _untried(kernel, chip) else offers
 
 
 def _named(problem: Problem, chip: Chip, kernel: Kernel) -> Offers:
@@ -91,24 +92,15 @@ def _default(problem: Problem, chip: Chip) -> Offers:
     """The first kernel that serves, and the specialists that compete with it.
 
     If that kernel needs copies, the later ones that need none compete too, unless a specialist suits any size. CUDA
-    cores can match tensor cores on float32 and complex numbers, so those count as needing copies.
+    cores can match tensor cores on float32 and complex numbers, so those count as needing copies. float64 as
+    residues competes as a specialist does.
     """
     offered = with_one_type(problem)
     specialists = list(_specialists(problem, chip))
     general = [KERNELS[offer.kernel].suits_any_size for offer in specialists]
     reasons: dict[str, str] = {}  # each said once, by the first kernel to give it
     offers: list[Offer] = []
-    for kernel in _in_order(offered, chip, not all(general)):
-        if why := refusal(kernel, problem, chip):
-            reasons.setdefault(why, _cannot(kernel, why))
-            continue
-        if _untried(kernel, chip):
-            reasons[kernel.name] = f"kernel={kernel.name!r} has not passed `numbagemm check` here"
-            warn_once(
-                f"{chip.name} uses a slower kernel, as {kernel.name} has not been checked on it. With that GPU, run "
-                f"`numbagemm check` once to test it and make it the default; or pass kernel={kernel.name!r}"
-            )
-            continue
+    for kernel in _serving(_in_order(offered, chip, not all(general)), problem, chip, reasons):
         (offer, ways), copies = _ways(kernel, problem, chip), {}
         for config, lowered, steps in ways:
             if (copying := bool(copied_bytes(steps))) and offers:
@@ -123,7 +115,25 @@ def _default(problem: Problem, chip: Chip) -> Offers:
                 break
         if any(general):
             break
+    if limits.suits_residues(as_offered(problem), chip):
+        kernels = _serving((x for x in KERNELS.values() if x.takes_residues), problem, chip, reasons)
+        specialists += [_ways(kernel, problem, chip)[0] for kernel in itertools.islice(kernels, 1)]
     return Offers((*offers, *specialists), tuple(reasons.values()))
+
+
+def _serving(kernels: Iterable[Kernel], problem: Problem, chip: Chip, reasons: dict[str, str]) -> Iterator[Kernel]:
+    """Those that serve and may be a default. It adds to `reasons` why each of the others does not."""
+    for kernel in kernels:
+        if why := refusal(kernel, problem, chip):
+            reasons.setdefault(why, _cannot(kernel, why))
+        elif _untried(kernel, chip):
+            reasons[kernel.name] = f"kernel={kernel.name!r} has not passed `numbagemm check` here"
+            warn_once(
+                f"{chip.name} uses a slower kernel, as {kernel.name} has not been checked on it. With that GPU, run "
+                f"`numbagemm check` once to test it and make it the default; or pass kernel={kernel.name!r}"
+            )
+        else:
+            yield kernel
 
 
 def _specialists(problem: Problem, chip: Chip) -> Iterator[Offer]:
@@ -163,4 +173,7 @@ def _in_order(problem: Problem, chip: Chip, specialised: bool) -> list[Kernel]:
     If the product is `specialised`, `stack` or `gemv` has taken that kernel's place.
     """
     small = [x for x in reversed(KERNELS.values()) if not specialised and small_batch_config(x, problem, chip)]
-    return small + [kernel for kernel in KERNELS.values() if kernel not in small and not kernel.competes]
+    others = (
+        x for x in KERNELS.values() if not (x in small or x.competes or (x.takes_residues and problem.in_doubles))
+    )
+    return [*small, *others]

@@ -14,6 +14,7 @@ from ..lowering.conversion import with_one_type
 from ..lowering.gemm import Gemm
 from ..lowering.panels import within_bound
 from ..lowering.passes import lower
+from .limits import takes_residues
 from .offers import Offer, offers_for
 from .ranking import Option, as_offered, candidates, estimate, ranked, small_batch_config, with_rounded_rows
 from .shortlist import MOST_KERNELS
@@ -70,7 +71,9 @@ def _why(problem: Problem, chip: Chip, kernel: str, options: list[Option]) -> st
     (limit, work), parts = gemm.estimate(chip).explain(), gemm.problem.k_parts
     if parts > 1:
         work = f"K in {parts} parts and {work}"
-    if strip:
+    if moduli := gemm.problem.moduli:
+        work = f"{work}, as int8 residues of {len(moduli)} moduli"
+    elif strip:
         work += f", after a strip of the rest with K in {strip[0].problem.k_parts} part(s)"
     why = f"of {len(options)} Config(s) it should finish first"
     if small_batch_config(KERNELS[kernel], with_one_type(problem), chip):
@@ -86,7 +89,7 @@ def _choice(problem: Problem, chip: Chip, kernel: str, config: Config, reasons: 
     steps, workspaces, panels = within_bound(problem, config, chip)
     launches = [step.launch(chip) for step in steps]
     gemm, launch = [(step, launch) for step, launch in zip(steps, launches, strict=True) if type(step) is Gemm][-1]
-    if gemm.problem.fold:
+    if as_offered(problem).fold if gemm.problem.moduli else gemm.problem.fold:
         reasons[-1] = f"the stack folds into {as_offered(problem)}; {reasons[-1]}"
     if panels:
         reasons.append(f"it runs in {panels}, which share a workspace of {room(workspaces) / 2**30:.2f} GiB")
@@ -115,12 +118,17 @@ class MatmulJob(NamedTuple):
         return LaunchList.of(*paired(step.launch(chip) for step in steps), workspaces=workspaces)
 
     def without_copies(self, chip: Chip) -> "MatmulJob | None":
-        """The job as its named kernel can also do it, if it copies an operand only to be faster."""
-        if not self.kernel or self.config or not self.choice(chip).copies:
+        """The job with no copies, if its named kernel makes them only to be faster, or a default takes residues."""
+        choice, whole = self.choice(chip), as_offered(self.problem)
+        if self.config or not choice.copies or not (self.kernel or takes_residues(self.problem, choice.config, chip)):
             return None
-        configs = candidates(KERNELS[self.kernel], as_offered(self.problem), chip)
-        plain = [config for config in configs if not copied_bytes(lower(self.problem, config, chip, chunks=False))]
-        return self._replace(config=ranked(self.problem, plain, chip)[0].config) if plain else None
+        names = [self.kernel] if self.kernel else [offer.kernel for offer in self.offers(chip._replace(tuned=None))]
+        owners = {config: name for name in names for config in candidates(KERNELS[name], whole, chip)}
+        plain = [config for config in owners if not copied_bytes(lower(self.problem, config, chip, chunks=False))]
+        if not plain:
+            return None
+        fastest = ranked(self.problem, plain, chip)[0].config
+        return MatmulJob(self.problem, owners[fastest], fastest)
 
     def variants(self, chip: Chip) -> dict[Any, "MatmulJob"]:
         """The chosen Config, and those that are worth timing against it, of its own kernel or of one that competes."""

@@ -10,7 +10,7 @@ from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tracing import least, most
 from ...tiles.kinds import WARP
-from ..interface import Grid, Needs
+from ..interface import BY_RESIDUES, Grid, Needs
 from ..occupancy import padded_bytes
 from ..pdl import with_pdl
 from ..requirements import require
@@ -35,6 +35,8 @@ class Scheduled(Blocking):
         return super().misfit(problem, chip)
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
+        if problem.in_doubles:
+            return BY_RESIDUES
         needs = super().needs(problem, chip)
         operands = needs.operands._replace(swap=self.swap, pdl=chip.has_clusters)
         return needs._replace(operands=operands, last_wave=(self.tile_m, self.tile_n))
@@ -75,7 +77,7 @@ def with_narrow(
     An instruction takes 16 rows but only 8 columns, so narrow tiles are tall, and few rows are swapped.
     """
     width = next((width for width in narrow if least(problem.m, problem.n) <= width), None)
-    if not width or problem.groups:
+    if not width or problem.groups or problem.in_doubles:
         return list(configs)
     swap = bool(problem.m > problem.n if problem.out.by_columns else problem.m < problem.n)
     return [configs[-1], *(replace(fitted(config), swap=swap) for config in narrow[width])]

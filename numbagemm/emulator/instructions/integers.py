@@ -131,12 +131,12 @@ def insert_field(op: Instruction, type: str) -> Step:
 
 @opcode("prmt.b32")
 def permute_bytes(op: Instruction) -> Step:
-    def permuted(low: int, high: int, selectors: int) -> int:
-        source = (high << 32 | low).to_bytes(8, "little")
-        source += bytes(0xFF * (byte >> 7) for byte in source)  # selectors from 8 up give a byte's sign
-        return int.from_bytes(bytes(source[selectors >> 4 * i & 15] for i in range(4)), "little")
+    def permuted(low: np.ndarray, high: np.ndarray, selectors: np.ndarray) -> np.ndarray:
+        source = np.stack([low, high], axis=1).view(np.int8)
+        source = np.concatenate([source, source >> 7], axis=1)  # selectors from 8 up give a byte's sign
+        return np.take_along_axis(source, selectors[:, None] >> np.arange(0, 16, 4) & 15, axis=1).view(np.uint32)[:, 0]
 
-    return _one_by_one(op, permuted, "b32", "b32", "b32", "b32")
+    return op.computes(permuted, "b32", "b32", "b32", "b32")
 
 
 @opcode("dp(4a|2a.(?P<half>lo|hi)).(?P<left>[us])32.(?P<right>[us])32")

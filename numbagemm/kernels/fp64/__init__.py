@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from ...collective.conditional import masked
 from ...collective.interface import Kernel
 from ...collective.mma_sync.config import with_repacking
 from ...collective.mma_sync.frame import Frame
@@ -46,7 +47,7 @@ class Pipelined(Staged):
 
     def launch(self, problem: Problem, chip: Chip) -> Launch:
         frame = Frame.of(problem, self)
-        return frame.launch(Doubles.of(frame, SLICE), problem, chip)
+        return masked(frame.launch(Doubles.of(frame, SLICE), problem, chip), frame.scheduler, problem)
 
 
 CONFIGS = (

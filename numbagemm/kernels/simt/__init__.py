@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+from ...collective.conditional import masked
 from ...collective.group_scheduler import scheduler_for
 from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
 from ...collective.requirements import summed_as, tiling_refusal
@@ -122,7 +123,8 @@ def _integer(problem: Problem, tiles: int) -> Any:
 def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
     a, b, number = problem.a, problem.b, summed_as(problem)
     epilogue = Epilogue.of(problem, width=1, uses_ptx=False)
-    scheduler = scheduler_for(problem, block.tile, block.tile) if problem.groups or problem.triangle else None
+    is_scheduled = problem.groups or problem.triangle or problem.mask
+    scheduler = scheduler_for(problem, block.tile, block.tile) if is_scheduled else None
     tiling: Any = scheduler.tiling(problem, chip.sm_count) if scheduler else ()
     tiles = tiling.cluster_tiles if scheduler else problem.tiles(block.tile, block.tile)
     integer, (scale_a, scale_b) = _integer(problem, tiles), block_factors(problem, number)
@@ -142,7 +144,8 @@ def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
     counted = functools.partial(typed, kind=integer)
     sizes = tuple(map(counted, problem.batch)), *map(counted, (problem.m, problem.n, problem.k, tiles))
     params = SimtParams._make((*arrays, *sizes, epilogue.arguments(problem), block_scales(problem), tiling))
-    return Launch(program, (params,), blocks=least(tiles, MAX_BLOCKS), resident=_resident(problem, block))
+    launch = Launch(program, (params,), blocks=least(tiles, MAX_BLOCKS), resident=_resident(problem, block))
+    return masked(launch, scheduler, problem)
 
 
 CONFIGS = (Config(), Config(32), Config(16))

@@ -146,7 +146,7 @@ class Simt:
     logical: bool  # a product of bools is their `any` of `and`s
     epilogue: Epilogue
     out: Codec
-    scheduler: Any  # the tile scheduler of groups or of a triangle, or None
+    scheduler: Any  # the tile scheduler of groups, a triangle or a mask; or None
     splits_k: bool  # workspace split-K: whether the first axis of the batch counts parts of K
 
     name = "simt"

@@ -7,6 +7,7 @@ lends it to float32's pieces.
 
 from collections.abc import Sequence
 
+from ...collective.conditional import masked
 from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
 from ...collective.occupancy import padded_bytes
 from ...collective.requirements import specialist_refusal
@@ -66,7 +67,8 @@ class Config(SlicedConfig):
         if program.pdl:  # the blocks would else crowd onto the SMs that the grid before leaves first
             leaves_room = (time < VERY_BRIEF) & (2 * per_sm <= resident(problem, self, chip, stages))
             shared = most(shared, padded_bytes(where(leaves_room, 2 * per_sm, per_sm), chip))
-        return Launch(program, (params,), blocks, split, shared, program.pdl, in_registers(problem, self))
+        launch = Launch(program, (params,), blocks, split, shared, program.pdl, in_registers(problem, self))
+        return masked(launch, program.scheduler, problem)
 
 
 def _oriented(problem: Problem) -> Problem:

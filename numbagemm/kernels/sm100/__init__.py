@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...collective import tma_mainloop
-from ...collective.interface import Grid, Kernel, Needs
+from ...collective.interface import BY_RESIDUES, Grid, Kernel, Needs
+from ...collective.requirements import stored_bytes
 from ...core.chip import Chip
 from ...core.cost import Estimate
 from ...core.dtypes import FP8, INT8
@@ -30,7 +31,7 @@ class Config(BlackwellConfig):
     tag = "Config"
 
     def misfit(self, problem: Problem, chip: Chip) -> str | None:
-        if self.tile_n * problem.out.dtype.itemsize % min(SWIZZLES):
+        if self.tile_n * stored_bytes(problem) % min(SWIZZLES):
             return f"cannot store {problem.out.dtype}; use a tile_n that is a multiple of 32"
         if (self.tile_n not in PROMOTED_WIDTHS or self.tile_k > SLAB_K or self.stages < 2) and problem.needs_pieces:
             return (
@@ -42,6 +43,8 @@ class Config(BlackwellConfig):
         return None
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
+        if problem.in_doubles:
+            return BY_RESIDUES
         truncates = problem.truncates or problem.a.dtype in FP8  # which stays in tensor memory at either precision
         operands, tile = tma_mainloop.OPERANDS._replace(swap=self.swap), (self.tile_m, self.tile_n)
         return Needs(operands, truncates=truncates, triangles=True, last_wave=tile)
@@ -80,8 +83,8 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
         return "it needs compilers that know this GPU, as those of CUDA 13 do"
     if reason := tma_mainloop.refusal(problem, chip):
         return reason
-    if problem.a.dtype == INT8 and chip.capability != WITH_INT8:
-        return f"it multiplies int8 only on sm_100a, not {chip.arch}"
+    if (problem.a.dtype == INT8 or problem.in_doubles) and chip.capability != WITH_INT8:
+        return f"it multiplies int8, and so float64, only on sm_100a, not {chip.arch}"
     if problem.blocked:
         return "it takes scales for a tensor or for each row, and no block scales"
     return None
@@ -89,9 +92,11 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
 
 def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     """A narrow tile is offered both ways round, as lowering may transpose the product for the sake of its stores."""
+    if problem.in_doubles:
+        return CONFIGS[1], CONFIGS[3]
     if least(problem.m, problem.n) <= FEW:
         return CONFIGS[0], CONFIGS[3], *NARROW_CONFIGS, *SWAPPED_CONFIGS
     return CONFIGS
 
 
-KERNEL = Kernel("tcgen05", (Config,), CONFIGS, _refusal, _candidates, on_trial=True)
+KERNEL = Kernel("tcgen05", (Config,), CONFIGS, _refusal, _candidates, on_trial=True, takes_residues=True)

@@ -127,4 +127,4 @@ def _small_batch_config(problem: Problem, chip: Chip) -> Config | None:
     return SMALL_CONFIG if problem.in_halves and is_small_batch(problem, chip, SMALL_CONFIG.tile_m) else None
 
 
-KERNEL = Kernel("mma", (Config,), CONFIGS, _refusal, _candidates, _small_batch_config)
+KERNEL = Kernel("mma", (Config,), CONFIGS, _refusal, _candidates, _small_batch_config, takes_residues=True)

@@ -8,7 +8,8 @@ to the SMs, `launch.py` gives its arguments, and `cost.py` estimates its time.
 from collections.abc import Sequence
 
 from ...collective import tma_mainloop
-from ...collective.interface import Grid, Kernel, Needs
+from ...collective.interface import BY_RESIDUES, Grid, Kernel, Needs
+from ...collective.requirements import stored_bytes
 from ...core.chip import Chip
 from ...core.cost import Estimate
 from ...core.launch import Launch
@@ -34,7 +35,7 @@ class Config(HopperConfig):
     tag = "Config"
 
     def misfit(self, problem: Problem, chip: Chip) -> str | None:
-        if self.tile_n * problem.out.dtype.itemsize % min(SWIZZLES):
+        if self.tile_n * stored_bytes(problem) % min(SWIZZLES):
             return f"cannot store {problem.out.dtype}; use a tile_n that is a multiple of 32"
         if (self.tile_m > 128 or self.tile_n > WIDEST_PART or self.stages < 2) and problem.needs_pieces:
             return (
@@ -50,6 +51,8 @@ class Config(HopperConfig):
         return None
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
+        if problem.in_doubles:
+            return BY_RESIDUES
         operands = SWAPPED if self.swap else tma_mainloop.OPERANDS
         needs = Needs(operands, "always" if self.partials else "never", problem.truncates)
         seconds = (KERNEL_SECONDS + COLUMN_SECONDS * sum(self.widths)) * (1 + self.hybrid)
@@ -127,6 +130,7 @@ PROMOTING_CONFIGS = (
     Config(64, 16, 16, split=8, swap=True),
     Config(64, 64, 12, partials=True),
 )
+RESIDUE_CONFIGS = (Config(128, 256, 4, DOWN), HYBRID, Config(64, 128, 8))
 PIECES_CONFIGS = (Config(128, 128, 6, DOWN), Config(128, 128, 6), Config(128, 64, 8), Config(64, 64, 12))
 SPLIT_PIECES_CONFIGS = (Config(128, 128, 6, partials=True), Config(64, 64, 12, partials=True))
 
@@ -141,9 +145,10 @@ def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     if problem.needs_pieces:
         return PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
     configs = PROMOTING_CONFIGS if problem.promotes else HEAVY_CONFIGS if problem.epilogue.is_heavy else PLAIN_CONFIGS
+    configs = RESIDUE_CONFIGS if problem.in_doubles else configs
     if chip.overlaps_grids and not (problem.epilogue.is_heavy and problem.k < HYBRID_K):
         return configs
     return [config for config in configs if not config.hybrid]
 
 
-KERNEL = Kernel("wgmma", (Config,), CONFIGS, _refusal, _candidates)
+KERNEL = Kernel("wgmma", (Config,), CONFIGS, _refusal, _candidates, takes_residues=True)
