@@ -78,7 +78,7 @@ def show(path: Path, page: Path | None = None) -> None:
     results = _read(path)
     if page and (flaws := results.keys() & {"rough", "failures"}):
         sys.exit(f"{path} records {flaws.pop()!r}, and cannot be published; publish a full run that passed")
-    if results.keys() & {"shapes", "drawn", "accuracy"} and "rough" not in results:
+    if results.keys() & {"shapes", "drawn", "accuracy", "float64 errors"} and "rough" not in results:
         _plot(results, path)
     if not page:
         print(*tables(results).values(), sep="\n\n")
@@ -94,6 +94,9 @@ def _plot(results: dict[str, Any], path: Path) -> None:
 
     if "accuracy" in results:
         plots.accuracy(results, path.with_suffix(".png"))
+        return
+    if "float64 errors" in results:
+        plots.float64_errors(results, path.with_suffix(".png"))
         return
     fixed = path.with_stem(path.stem.removesuffix(DRAWN))
     runs = [_read(each) for each in (fixed, fixed.with_stem(fixed.stem + DRAWN)) if each.exists()]

@@ -85,3 +85,21 @@ def accuracy(results: Row, path: Path) -> None:
     figure.suptitle(f"Error against float64, in float32 epsilons, of a {side} x {side} result on {results['card']}")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(lines))
     figure.savefig(path, dpi=90)
+
+
+def float64_errors(results: Row, path: Path) -> None:
+    data = grouped(results["float64 errors"], "data")
+    figure = Figure(figsize=(12, 5.5), layout="constrained")
+    panels = figure.subplots(2, -(-len(data) // 2), sharex=True, sharey=True)
+    for (title, rows), axes in zip(data.items(), panels.flat, strict=False):
+        for name, style in {OURS: "C0o-", "DGEMM": "C1.--"}.items():
+            axes.loglog([x["k"] for x in rows], [x["errors"][name] for x in rows], style, label=name, ms=4)
+        native = [x for x in rows if x["native"] > 0.5]
+        points = [x["k"] for x in native], [x["errors"][OURS] for x in native]
+        axes.loglog(*points, "ks", label="the guard took the native path", ms=8, fillstyle="none")
+        axes.set_title(title, size=10)
+    figure.supxlabel("K")
+    figure.supylabel("Worst error over |a| @ |b|, in epsilons")
+    figure.suptitle(f"float64 against exact arithmetic, on {results['card']}", x=0.01, ha="left")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False)
+    figure.savefig(path, dpi=90)

@@ -58,6 +58,8 @@ def tables(results: Row) -> dict[str, str]:
         made |= {"float32 suites": _summary(rows, results), "float32 shapes": _float32(rows)}
     if rows := results.get("accuracy"):
         made["accuracy"] = _accuracy(rows)
+    if rows := results.get("float64 errors"):
+        made["float64 errors"] = _records(map(_float64_error, grouped(rows, "data").values()))
     if rows := results.get("operators"):
         made["operators"] = _operators(rows, results["copy"])
     for section in "einsum", "row-major einsum":
@@ -400,7 +402,39 @@ def _stalls(row: Row) -> Row:
     }
 
 
+def _by_residues(row: Row) -> Row:
+    """`native` is our kernel with no residues."""
+    sustained = f"{speed(row, 'sustained'):.2f}" if "sustained" in row["times"][OURS] else ""
+    return {
+        "Product": row["name"],
+        "Type": f"{row['dtype']} {row['layout']}",
+        "MxNxK": shape(row),
+        "Kernel": f"`{row['kernel']}`",
+        "ms": f"{seconds(row, name=OURS) * 1e3:.2f}",
+        "TFLOP/s": tflops(row, OURS),
+        "Speed": f"{speed(row):.2f}",
+        "Sustained": sustained,
+        "Time over native": f"{seconds(row, name=OURS) / seconds(row, name='native'):.2f}",
+    }
+
+
+def _float64_error(rows: list[Row]) -> Row:
+    worst = {name: max(row["errors"][name] for row in rows) for name in rows[0]["errors"]}
+    native = [row["k"] for row in rows if row["native"] > 0.5]
+    return (
+        {"Data": rows[0]["data"]} | {x: f"{worst[x]:.2f}" for x in worst} | {"Native at K": ", ".join(map(str, native))}
+    )
+
+
+def _lu(row: Row) -> Row:
+    residuals = {name: f"{row[name]:.2e}" for name in ("Factors", "Solution")}
+    return {"Updates by": row["name"], "Updates, ms": f"{row['seconds'] * 1e3:.1f}"} | residuals
+
+
 RECORDS = {
+    "residues": _by_residues,
+    "rejected": _by_residues,
+    "LU": _lu,
     "host products": _host_product,
     "host options": _host_option,
     "drop-in calls": _host_option,

@@ -5,7 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.problem import Problem
-from ..jit import device, int32, int64, uint32, uint64, unroll
+from ..isa import modular
+from ..jit import device, int32, uint32, uint64, unroll
 from ..tensors.indexing import divide
 from .operation import Fragment, Operation, Site
 
@@ -29,7 +30,7 @@ class Modulo(Operation):
         word = moduli[1] if batch[1] >= 8 else moduli[0]
         modulus = int32((uint32(word >> uint64(8 * (batch[1] & 7))) & 0xFF) + 1)
         inverse = reciprocal(modulus)  # the compiler finds both once for all the fragments of a tile
-        values = tuple(remainder(x[i], modulus, inverse) for i in unroll(self.site.width))
+        values = tuple(modular.reduce(x[i], inverse, -modulus) for i in unroll(self.site.width))
         return Fragment(values, batch, row, cols, inside)
 
 
@@ -38,9 +39,3 @@ def reciprocal(modulus: int) -> int:
     """`round(2**RECIPROCAL_BITS / modulus)`, by long division in 32 bits."""
     high, rest = divide(int32(2 ** (RECIPROCAL_BITS - 8)), modulus)
     return int32((high << 8) + divide(int32((rest << 8) + (modulus >> 1)), modulus)[0])
-
-
-@device
-def remainder(x: int, modulus: int, inverse: int) -> int:
-    quotient = int32(int64(x) * inverse + 2 ** (RECIPROCAL_BITS - 1) >> RECIPROCAL_BITS)
-    return int32(x - quotient * modulus)

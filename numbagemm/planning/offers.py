@@ -118,6 +118,8 @@ def _default(problem: Problem, chip: Chip) -> Offers:
     if limits.suits_residues(as_offered(problem), chip):
         kernels = _serving((x for x in KERNELS.values() if x.takes_residues), problem, chip, reasons)
         specialists += [_ways(kernel, problem, chip)[0] for kernel in itertools.islice(kernels, 1)]
+    elif offered.in_doubles:
+        reasons["residues"] = "int8 residues would not pay"
     return Offers((*offers, *specialists), tuple(reasons.values()))
 
 

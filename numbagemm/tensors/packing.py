@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import FLOAT16, FLOAT32, FP8, PTX_BYTES, PTX_TYPES, DType
-from ..isa import conversions, fp8
-from ..jit import device, float32, target_chip, uint32
+from ..isa import conversions, fp8, modular
+from ..jit import device, float32, int32, target_chip, uint32
 from .codecs import Codec, codec
+
+
+@device
+def low_bytes(a: int, b: int, c: int, d: int) -> int:
+    return modular.permute(modular.permute(a, b, 0x40), modular.permute(c, d, 0x40), 0x5410)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,14 @@ class Packer:
             if target_chip() >= 89:
                 return uint32(fp8.pack(first, second, PTX_BYTES[self.dtype]))
         return uint32(self.codec.encode(first) & 0xFF | (self.codec.encode(second) & 0xFF) << 8)
+
+    @device
+    def pack_bytes(self, x: Any) -> int:
+        """Four results of 8 bits."""
+        if self.dtype in FP8:
+            return uint32(self.pack(x[0], x[1]) | self.pack(x[2], x[3]) << 16)
+        else:
+            return low_bytes(int32(x[0]), int32(x[1]), int32(x[2]), int32(x[3]))
 
 
 @dataclass(frozen=True)

@@ -129,6 +129,9 @@ FAMILIES = {
     "float64 batch": partial(product, dtype=F64, batch=[4, 3000], most=80, deepest=80),
     "complex64": partial(product, dtype=C64),
     "complex128": partial(product, dtype=C128),
+    "residues": lambda draw: partial(
+        product(draw, draw.choice([F64, C128]), batch=draw.choice([[], [5]])), kernel="mma_turing"
+    ),
     "int8": partial(product, dtype=I8),
     "int32": partial(product, dtype=I32),
     "mixed": partial(product, dtype=E4M3, other=BF16),

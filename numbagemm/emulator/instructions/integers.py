@@ -61,7 +61,10 @@ def wide(op: Instruction, name: str, type: str) -> Step:
 
 @opcode("(mul|mad).hi.(?P<type>[us](16|32|64))")
 def high(op: Instruction, type: str) -> Step:
-    return _one_by_one(op, lambda a, b, c=0: (a * b >> _bits(type)) + c, type, *[type] * (len(op.operands) - 1))
+    bits, types = _bits(type), [type] * len(op.operands)
+    if bits == 64:
+        return _one_by_one(op, lambda a, b, c=0: (a * b >> bits) + c, *types)
+    return op.computes(lambda a, b, c=0: (a.astype(f"{a.dtype.kind}8") * b >> bits).astype(a.dtype) + c, *types)
 
 
 @opcode("(?P<name>add|sub|mad)(?P<carry_in>c)?(.(?P<half>lo|hi))?(?P<carry_out>.cc)?.(?P<type>u32|u64)")

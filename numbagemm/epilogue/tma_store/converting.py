@@ -133,7 +133,7 @@ class Converter:
             acc, state, params, first, padded, 2 * block + 1
         )
         if self.dtype.itemsize == 1:
-            words[block] = self.packer.pack(x[0], x[1]) | self.packer.pack(x[2], x[3]) << 16
+            words[block] = self.packer.pack_bytes(x)
         elif self.dtype.itemsize == 2:
             words[2 * block], words[2 * block + 1] = self.packer.pack(x[0], x[1]), self.packer.pack(x[2], x[3])
         else:

@@ -66,7 +66,9 @@ class TestTiles:
         """Whether any of SPAN elements does. A threshold that is NaN fails."""
         cols = int32((row + 1 if self.triangle else params.n) - col if row < params.m else 0)
         source, bounds, fails = params.magnitudes, registers(SPAN, int32), False
-        self.load(bounds, source, matrix_start(source, (int32(0), int32(0), matrix)) + row * source.row_stride + col, cols > 0)
+        self.load(
+            bounds, source, matrix_start(source, (int32(0), int32(0), matrix)) + row * source.row_stride + col, cols > 0
+        )
         by_row = params.by_row.data[matrix_start(params.by_row, (matrix,)) + min(row, params.m - 1)]
         for i in unroll(SPAN):
             fails |= (i < cols) & (not float32(bounds[i]) >= by_row + by_col[i])
@@ -118,7 +120,7 @@ class CountTiles:
             own = int32(own + params.rejected[tile])
         counts[thread] = own
         cuda.syncthreads()
-        for i in range(THREADS):
+        for i in range(min(params.tiles, THREADS)):
             total = int32(total + counts[i])
         if thread == 0:
             params.rejected[params.tiles] = total >= params.too_many

@@ -16,6 +16,7 @@ from ....tensors.tma import L2_LINE
 from .moduli import BASES, Basis
 
 THREADS = 256
+RESIDENT = 4  # blocks on an SM, or half as many for complex numbers. Unbounded, ptxas takes registers for one.
 DEPTH = L2_LINE  # of K, which a block takes at once
 MEMORY = 1.12  # a factor on the time of memory, fitted on an H100
 

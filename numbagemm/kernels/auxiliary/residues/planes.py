@@ -15,8 +15,9 @@ from ....core.problem import Operand
 from ....core.tracing import as_int64
 from ....isa import modular, moves
 from ....jit import device, float32, float64, int32, int64, registers, reinterpret, uint32, uint64, unroll
+from ....tensors.packing import low_bytes
 from ....tensors.strided import strided
-from .layout import DEPTH, THREADS, overlapped, streaming
+from .layout import DEPTH, RESIDENT, THREADS, overlapped, streaming
 from .moduli import OFFSET, Basis, Plane
 from .norms import LANES, RUN, Norms, Reader, RowParams, row_sum
 
@@ -35,17 +36,12 @@ class PlaneParams(NamedTuple):
     exponents: Any
     thresholds: Any
     imaginary_sign: float
-    blend: tuple[float, float]  # a complex magnitude has so much of the lesser part, and so much of the greater
+    blend: tuple[Any, ...]  # a complex magnitude has so much of the lesser part, and so much of the greater
 
 
 @device
 def power_of_two(exponent: int) -> float:
     return reinterpret(int64(exponent + BIAS) << FRACTION_BITS, float64)
-
-
-@device
-def low_bytes(a: int, b: int, c: int, d: int) -> int:
-    return modular.permute(modular.permute(a, b, 0x40), modular.permute(c, d, 0x40), 0x5410)
 
 
 @device
@@ -179,4 +175,5 @@ class Residues(NamedTuple):
             self.norms.parameters, target, as_int64(planes.plane_bytes), exponents, thresholds, sign, blend
         )
         blocks = self.norms.bands * (planes.pitch // DEPTH)
-        return overlapped(Launch(TakeResidues(planes.basis), (params,), blocks, output=planes.name), chip)
+        program, resident = TakeResidues(planes.basis), RESIDENT // planes.basis.parts
+        return overlapped(Launch(program, (params,), blocks, resident=resident, output=planes.name), chip)

@@ -21,7 +21,7 @@ from ....tensors.loads import LOAD_32
 from ....tensors.strided import Strided, matrix_start, strided
 from ....tiles.kinds import WARP
 from .guard import SPAN, WARPS
-from .layout import THREADS, Products, overlapped, streaming
+from .layout import RESIDENT, THREADS, Products, overlapped, streaming
 from .moduli import LIMB_BITS, LIMBS, Basis
 from .planes import power_of_two
 
@@ -90,7 +90,12 @@ class Reconstruct:
     def numbers(self, params: ReconstructionParams, matrix: int, row: int, col: int, stop: int) -> Any:
         """SPAN elements of the scaled product."""
         source = params.residues
-        at = reinterpret(source.data, int64) + matrix_start(source, (int32(0), int32(0), matrix)) + row * source.row_stride + col
+        at = (
+            reinterpret(source.data, int64)
+            + matrix_start(source, (int32(0), int32(0), matrix))
+            + row * source.row_stride
+            + col
+        )
         words = tuple(
             LOAD_32.or_zero(at + i * params.plane_bytes, col < stop) if i < self.basis.count else uint32(0)
             for i in unroll(2 * self.pairs)
@@ -109,11 +114,9 @@ class Reconstruct:
             return real
 
     @device
-    def two_parts(self, pairs: Any, weights: Any) -> tuple[float, float]:
+    def two_parts(self, pairs: Any, weights: Any) -> tuple[float, ...]:
         limbs = tuple(self.two_limbs(pairs, weights[i]) for i in unroll(LIMBS))
-        return self.value(tuple(limbs[i][0] for i in unroll(LIMBS))), self.value(
-            tuple(limbs[i][1] for i in unroll(LIMBS))
-        )
+        return tuple(self.value(tuple(limbs[i][element] for i in unroll(LIMBS))) for element in unroll(2))
 
     @device
     def two_limbs(self, pairs: Any, weights: Any) -> tuple[int, int]:
@@ -161,5 +164,5 @@ class Reconstruction(NamedTuple):
             store.parameters(problem),
         )
         blocks = -(-problem.batch_count * problem.m * products.tile_shape[1] // WARPS)
-        launch = Launch(Reconstruct(a.basis, store, problem.triangle), (params,), blocks, output=problem.out.name)
-        return overlapped(launch, chip)
+        program, resident = Reconstruct(a.basis, store, problem.triangle), RESIDENT // a.basis.parts
+        return overlapped(Launch(program, (params,), blocks, resident=resident, output=problem.out.name), chip)
