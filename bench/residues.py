@@ -22,10 +22,11 @@ def case(name: str, dtype: str, m: int, n: int = 0, k: int = 0, layout: str = "N
 REAL, COMPLEX = partial(case, dtype="float64"), partial(case, dtype="complex128")
 MMA = REAL("named", m=8192)
 EDGES = [  # where the default has just changed to residues
-    REAL("smallest square", m=4608),
-    REAL("shortest K", m=16384, k=1024),
-    REAL("fewest rows", m=2560, n=16384, k=8192, layout="NT"),
-    COMPLEX("smallest square", m=2304),
+    REAL("smallest square", m=5504),
+    REAL("shortest K", m=16384, k=1664),
+    REAL("fewest rows", m=3072, n=16384, k=8192, layout="NT"),
+    COMPLEX("smallest square", m=2688),
+    COMPLEX("shortest K", m=16384, k=512),
 ]
 ODD = REAL("odd", m=7001, n=6999, k=7003, layout="TN")
 SPEED = [

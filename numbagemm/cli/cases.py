@@ -135,6 +135,7 @@ def trial(kernel: str, chip: Chip) -> list[Case]:
         case(dtypes.FLOAT32, shape=(8, long // 3, 112), numbers="uneven"),  # with a promotion for each 16 of K
         case(dtypes.FLOAT32, config=in_pieces[0], numbers="huge"),
         case(dtypes.COMPLEX64, config=in_pieces[0], shape=(side // 2, side // 2, DEPTH)),
+        case(dtypes.FLOAT64, config=configs[1], shape=(side // 4, side // 4, DEPTH)),
         case(dtypes.BFLOAT16, config=configs[1], grouped=True, shape=(side, 136, DEPTH)),
     ]
     return [case for case in cases if not refusal(kernel, case.dtype, chip)]

@@ -33,6 +33,7 @@ from .conversion import with_one_type
 from .gaps import zero_gaps
 from .gemm import Gemm, into_workspace
 from .passes import lower
+from .residue_panels import panel_shape
 
 MOST_BYTES = 4 * 2**30  # of all the workspaces of a product
 UNIT = SCALE_BLOCK  # a panel's rows, columns and K start at a multiple of this, which keeps alignment and block scales
@@ -51,22 +52,31 @@ class Lowered(NamedTuple):
 def within_bound(problem: Problem, config: Config, chip: Chip) -> Lowered:
     """The steps that compute `problem` with `config`: those of `lower`, or else those of its panels."""
     steps = lower(problem, config, chip)
-    too_deep = any(type(step) is Residues for step in steps) and problem.k > DEEPEST_INT8
-    if room(workspaces := _workspaces(steps)) <= MOST_BYTES and not too_deep:
+    by_residues = any(type(step) is Residues for step in steps)
+    if room(workspaces := _workspaces(steps)) <= MOST_BYTES and not (by_residues and problem.k > DEEPEST_INT8):
         return Lowered(steps, workspaces)
     problem = pinned(problem)
     # A kernel takes more than BATCH_AXES only if the batch folds, which a panel's may not.
     shape = (1,) * (len(problem.batch) - BATCH_AXES) + (*problem.batch[-BATCH_AXES:], problem.m, problem.n, problem.k)
     whole = Panels(problem, config, chip, shape)
-    while too_deep and whole.shape[K] > DEEPEST_INT8:
-        whole = whole.halved(K) or whole
-    panels = _best(whole)
+    panels = _best(_for_residues(whole) if by_residues else whole)
     return Lowered(panels.steps, panels.workspaces, panels)
+
+
+def _for_residues(whole: "Panels") -> "Panels":
+    """With each matrix cut to fit, and to a K whose sums fit int32. The batch and other copies are left to `_best`."""
+    if shape := panel_shape(with_one_type(whole.problem), MOST_BYTES):
+        batch = whole.shape[:ROWS] if shape[:2] == whole.shape[ROWS:K] else (1,) * len(whole.shape[:ROWS])
+        whole = replace(whole, shape=(*batch, *shape))
+    while whole.shape[K] > DEEPEST_INT8:
+        whole = whole.halved(K) or whole
+    return whole
 
 
 def _best(whole: "Panels") -> "Panels":
     """Panels along K share no copy, so a cut of K spoils the cuts before it. It is therefore also tried first."""
-    shallow = whole
+    if (shallow := whole).size <= MOST_BYTES:
+        return whole
     while shallow.size > MOST_BYTES and (half := shallow.halved(K)) and half.size < shallow.size:
         shallow = half
     ways = map(_fitted, dict.fromkeys((whole, shallow)))
@@ -177,6 +187,7 @@ class Panels:
     def _fastest(self) -> tuple[float, int]:
         """The time of all the panels, from that of one line or triangle of them; and the axis of the best such line."""
         symmetric, axes = self.problem.symmetric, range(-len(self.shape), 0)
+        cut = [axis for axis in axes if len(self.starts[axis]) > 1]
 
         def time(axis: int) -> float:
             sampled = (axis, ROWS, COLS) if symmetric else (axis,)
@@ -184,7 +195,7 @@ class Panels:
             repeats = math.prod(len(self.starts[x]) for x in axes if x not in sampled)
             return repeats * sum(map(self._time, self._in_turn(sample)))
 
-        return min((time(axis), axis) for axis in ([K] if self._cuts_k else [COLS] if symmetric else axes[:K]))
+        return min((time(axis), axis) for axis in ([K] if self._cuts_k else [COLS] if symmetric else cut or axes[:1]))
 
     def _time(self, step: Step) -> float:
         """A Config that splits K has no estimate for a panel that needs no split. That takes its share of the whole."""
@@ -198,7 +209,16 @@ class Panels:
         return tuple(_without_repeats(step for x in starts if self._is_computed(x) for step in self._lowered(x)))
 
     def _lowered(self, start: Coordinates) -> Steps:
-        """The steps of one panel."""
+        """The steps of one panel. Its size, its time and its launches all ask for them."""
+        if start not in self._steps_at:
+            self._steps_at[start] = self._lower(start)
+        return self._steps_at[start]
+
+    @cached_property
+    def _steps_at(self) -> dict[Coordinates, Steps]:
+        return {}
+
+    def _lower(self, start: Coordinates) -> Steps:
         panel = self._panel(start)
         product = self._partial(start)[0] if self._cuts_k else panel
         steps = lower(product, self.config, self.chip)

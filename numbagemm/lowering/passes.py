@@ -30,10 +30,10 @@ def lower(problem: Problem, config: Config, chip: Chip, chunks: bool = True) -> 
     `by_residues` takes the place of all three.
     """
     needs = config.needs(with_one_type(problem), chip)
-    real = next((x.name for x in (problem.a, problem.b) if x.dtype.kind != "c"), None) if needs.residues else None
+    real_b = problem.b.dtype.kind != "c"
     problem, before = prepared(problem, needs.operands)
     if needs.residues:
-        return before + by_residues(problem, config, chip, real)
+        return before + by_residues(problem, config, chip, real_b)
     steps = (whole_or_triangle if problem.symmetric else split_last_wave)(Gemm(problem, config), needs, chip)
     if chunks:
         steps = tuple(x for step in steps for x in (chunk_k(step, needs, chip) if type(step) is Gemm else [step]))

@@ -4,7 +4,6 @@ The guard's own product comes first. The tiles that it rejects go to a native ke
 do nothing. `kernels/auxiliary/residues/` has the other steps, and docs/float64.md the scheme.
 """
 
-import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from ..core.cost import LAUNCH, Estimate, Steps, nanoseconds
 from ..core.dtypes import INT32
 from ..core.launch import Launch
 from ..core.problem import Problem
-from ..core.tracing import least, most
+from ..core.tracing import most
 from ..kernels import fp64, simt, sliced
 from ..kernels.auxiliary.mirror import Mirror
 from ..kernels.auxiliary.residues.guard import Guard, Tally
@@ -23,58 +22,79 @@ from ..kernels.auxiliary.residues.norms import Norms
 from ..kernels.auxiliary.residues.planes import Residues
 from ..kernels.auxiliary.residues.reconstruction import Reconstruction
 from .gemm import Gemm
+from .residue_panels import repeated_lines
 from .symmetry import each_copy_once
 
 LEAST_SHARE = 0.3  # of the tiles that must be rejected to abandon the residues, even where they are named and slower
+MOST_WASTE = 0.19
 NEAR_PEAK = 0.8  # the share of their peak that int8 tensor cores reach
-IDLE_BLOCK = 300  # an SM's nanoseconds for a native block whose tile has passed
+IDLE_BLOCK = 170  # an SM's nanoseconds for a native block whose tile has passed
 # Blends of a complex number's lesser and greater part. If one operand takes BOTH and the other LESSER, or if each takes
 # EVEN, their product is at most the size of the terms in the real part, and at most that in the imaginary part.
 BOTH, LESSER, EVEN = (1.0, 1.0), (1.0, 0.0), (1.414, 0.0)
 
 
-def by_residues(problem: Problem, config: Config, chip: Chip, real: str | None) -> Steps:
-    """The steps for a Problem of one type. `real` names an operand that was real, and so has no lesser parts."""
+def by_residues(problem: Problem, config: Config, chip: Chip, real_b: bool) -> Steps:
+    """The steps for a Problem of one type. With `real_b`, the caller's `b` has no imaginary parts."""
     problem = replace(problem, triangle=problem.symmetric)
     products = Products.of(problem)
     a, b = products.a, products.b
     operands = a.magnitudes, b.magnitudes.transposed, products.magnitudes
     bound = Problem((1, 1, problem.batch_count), a.side, b.side, a.pitch, *operands, INT32, triangle=problem.triangle)
     exact = replace(bound, batch=products.batch, a=a.residues, b=b.residues.transposed, out=products.residues)
-    rest = Gemm(replace(exact, moduli=a.basis.moduli, unless=products.abandoned), config), Reconstruction(products)
-    native = Native(replace(problem, mask=products.rejected))
-    share = most(1 - nanoseconds(rest, chip) / native.whole_nanoseconds(chip), LEAST_SHARE)
+    # Past this share of the tiles, the native kernel would be done with all of them sooner.
+    share = most(1 - a.basis.count * _int8_nanoseconds(problem, chip) / _native_nanoseconds(problem, chip), LEAST_SHARE)
     return (
-        *_copies(products, chip, real),
+        *_copies(products, chip, real_b),
         Gemm(bound, config, products.workspace),
         Guard(products),
         Tally(products, share),
-        *rest,
-        native,
+        Gemm(replace(exact, moduli=a.basis.moduli, unless=products.abandoned), config),
+        Reconstruction(products),
+        Native(replace(problem, mask=products.rejected)),
         *([Mirror(problem, chip.has_clusters)] if problem.symmetric else []),
     )
 
 
-def wasted_nanoseconds(problem: Problem, chip: Chip) -> float:
-    """About the time of the steps that run even if the guard rejects every tile, with any Config."""
-    products = Products.of(replace(problem, triangle=problem.symmetric))
-    magnitudes = products.elements * products.a.pitch / (NEAR_PEAK * chip.rates.int8 * chip.sm_count)
-    return nanoseconds((*_copies(products, chip, None), Guard(products)), chip) + magnitudes + 4 * LAUNCH
+def risks_little(problem: Problem, chip: Chip) -> bool:
+    """Whether the steps that run even if the guard rejects every tile add at most MOST_WASTE to the native time."""
+    problem = replace(problem, triangle=problem.symmetric)
+    if (allowed := MOST_WASTE * _native_nanoseconds(problem, chip)) < 8 * LAUNCH:  # which settles most products at once
+        return False
+    products = Products.of(problem)
+    copies = nanoseconds(_copies(products, chip, False), chip) * (1 + repeated_lines(problem) / (problem.m + problem.n))
+    return (
+        copies + _int8_nanoseconds(problem, chip) + Guard(products).estimate(chip).nanoseconds + 4 * LAUNCH <= allowed
+    )
 
 
-def _copies(products: Products, chip: Chip, real: str | None) -> Steps:
+def _int8_nanoseconds(problem: Problem, chip: Chip) -> float:
+    """Roughly, of one plane's product."""
+    return _work(problem) / (NEAR_PEAK * chip.sm_count * (chip.rates.int8 or chip.rates.single))
+
+
+def _native_nanoseconds(problem: Problem, chip: Chip) -> float:
+    """At the chip's peak."""
+    return _work(problem) * (4 if problem.is_complex else 1) / (chip.sm_count * (chip.rates.dmma or chip.rates.double))
+
+
+def _work(problem: Problem) -> float:
+    return problem.batch_count * problem.m * problem.n / (1 + problem.triangle) * problem.k
+
+
+def _copies(products: Products, chip: Chip, real_b: bool) -> Steps:
     norms = Norms.of(products.a, chip), Norms.of(products.b, chip)
-    blended = zip(norms, _blends(products.problem, real), strict=True)
+    blended = zip(norms, _blends(products.problem, real_b), strict=True)
     steps = tuple(step for each, blend in blended for step in (each, Residues(each, blend)))
     return each_copy_once(steps) if products.problem.symmetric else steps
 
 
-def _blends(problem: Problem, real: str | None) -> tuple[tuple[float, float], tuple[float, float]]:
+def _blends(problem: Problem, real_b: bool) -> tuple[tuple[float, float], tuple[float, float]]:
     if not problem.is_complex:
         return BOTH, BOTH
     if problem.symmetric:
         return EVEN, EVEN
-    return (LESSER, BOTH) if real and problem.b.name.startswith(real) else (BOTH, LESSER)
+    return (LESSER, BOTH) if real_b != problem.swapped else (BOTH, LESSER)
 
 
 class Native(NamedTuple):
@@ -91,12 +111,8 @@ class Native(NamedTuple):
         dmma = not (problem.is_complex or fp64.KERNEL.refusal(problem, chip))
         return [replace(general, split=1), *fp64.CONFIGS[: 2 * dmma]]
 
-    def whole_nanoseconds(self, chip: Chip) -> float:
-        """If every tile is rejected."""
-        return functools.reduce(least, [x.estimate(self.problem, chip).nanoseconds for x in self.configs(chip)])
-
     def estimate(self, chip: Chip) -> Estimate:
-        """If none is."""
+        """If no tile is rejected."""
         return Estimate(LAUNCH + IDLE_BLOCK * self.problem.tiles(64, 64) / chip.sm_count)
 
     def launch(self, chip: Chip) -> Launch:

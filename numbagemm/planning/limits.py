@@ -11,10 +11,8 @@ from ..core.problem import Operand, Problem
 from ..lowering.conversion import with_one_type
 from ..lowering.copies import MOST_GROWTH
 from ..lowering.passes import lower
-from ..lowering.residues import wasted_nanoseconds
+from ..lowering.residues import risks_little
 from .ranking import as_offered
-
-MOST_WASTE = 0.2  # of the native kernel's time, before the guard's verdict
 
 
 def objection(problem: Problem, config: Config, lowered: Problem, steps: Steps, chip: Chip) -> str | None:
@@ -32,11 +30,7 @@ def objection(problem: Problem, config: Config, lowered: Problem, steps: Steps, 
 
 def suits_residues(problem: Problem, chip: Chip) -> bool:
     """Whether float64 may run as residues: if the guard then rejects everything, little time has been lost."""
-    if not (chip.rates.int8 and problem.in_doubles):
-        return False
-    parts, work = 1 + problem.is_complex, problem.tiles(1, 1) * problem.k
-    native = work * parts**2 / (chip.sm_count * (chip.rates.dmma or chip.rates.double))
-    return wasted_nanoseconds(problem, chip) <= MOST_WASTE * native
+    return bool(problem.in_doubles and chip.rates.int8 and risks_little(problem, chip))
 
 
 def has_no_rival(problem: Problem) -> bool:

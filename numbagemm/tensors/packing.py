@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import FLOAT16, FLOAT32, FP8, PTX_BYTES, PTX_TYPES, DType
-from ..isa import conversions, fp8, modular
+from ..isa import conversions, fp8, moves
 from ..jit import device, float32, int32, target_chip, uint32
 from .codecs import Codec, codec
 
 
 @device
 def low_bytes(a: int, b: int, c: int, d: int) -> int:
-    return modular.permute(modular.permute(a, b, 0x40), modular.permute(c, d, 0x40), 0x5410)
+    return moves.permute(moves.permute(a, b, 0x40), moves.permute(c, d, 0x40), 0x5410)
 
 
 @dataclass(frozen=True)

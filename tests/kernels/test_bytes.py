@@ -106,6 +106,13 @@ def test_fp8_results_saturate(kernel):
 
 
 @pytest.mark.parametrize(
+    ("kernel", "dtype"), some([("mma", E4M3), ("mma_turing", I8), ("register_tile", I8)], 0), ids=str
+)
+def test_mma_sync_stores_bytes_in_whole_vectors_up_to_the_edges(kernel, dtype):
+    check(*operands(37, 80, 32, dtype, dtype, "NT"), kernel=kernel)
+
+
+@pytest.mark.parametrize(
     ("kernel", "out_dtype"),
     marked([(x, y) for x in ("wgmma", "mma", "simt") for y in (I8, I32)], [("wgmma", I8)]),
     ids=str,

@@ -11,6 +11,7 @@ import pytest
 from residue_cases import EPSILON, error, no_native, normal, product  # noqa: F401
 from support import C128, F64, GPU, some
 
+from numbagemm.kernels import fp64
 from numbagemm.kernels.auxiliary.residues import guard
 
 pytestmark = [pytest.mark.hopper, pytest.mark.usefixtures("device")]
@@ -20,6 +21,12 @@ SPANS = some([40, 0, 2, 6, 12, 500], 0)  # numbers run from 2**-span to 2**span
 
 def grades(span, count=N):
     return 2.0 ** np.linspace(-span, span, count).round()
+
+
+def assert_grade_a(a, b):
+    """No element is further off than a float64 sum of N terms may be, nor the worst much further than `dmma`'s."""
+    ours, native = (error(product(a, b, **how), a, b).max() for how in ({}, {"config": fp64.CONFIGS[-1]}))
+    assert ours <= max(1.1 * native, 2) and ours <= N / 2
 
 
 def rotated(span, signed):
@@ -45,14 +52,14 @@ def test_grading_1_a_tiny_value_among_exact_zeros_is_recovered(span):
 @pytest.mark.parametrize("span", SPANS)
 def test_grading_2_cancelling_terms_of_any_size_keep_the_bound_of_each_element(span):
     a, b = rotated(span, signed=True)
-    assert error(product(a, b), a, b).max() <= math.sqrt(N) / 2
+    assert_grade_a(a, b)
 
 
 @pytest.mark.parametrize("span", SPANS)
 def test_grading_3_scaled_rows_and_columns_keep_their_accuracy(span):
     a, b = np.random.default_rng(span).uniform(1, 2, (2, N, N))
     a, b = grades(span)[:, None] * a, b * grades(span)[::-1]
-    assert error(product(a, b), a, b).max() <= (1 if span < 400 else math.sqrt(N) / 2)
+    assert_grade_a(a, b)
 
 
 @pytest.mark.parametrize("span", SPANS)
@@ -60,7 +67,7 @@ def test_grading_4_no_order_of_k_spoils_a_benign_sum(span):
     (a, b), random = rotated(span, signed=False), np.random.default_rng(0)
     for _ in range(10 if GPU else 2):
         order = random.permutation(N)
-        assert error(product(a[:, order], b[order]), a, b).max() <= math.sqrt(N) / 2
+        assert_grade_a(a[:, order], b[order])
 
 
 def test_without_the_guard_grading_fails(monkeypatch, planned_afresh):

@@ -1,5 +1,6 @@
 """float64 and complex128 as int8 residues: every kernel, layout and epilogue, and when they are the default."""
 
+import contextlib
 import itertools
 import math
 import pickle
@@ -35,8 +36,7 @@ from numbagemm.epilogue.modulo import RECIPROCAL_BITS
 from numbagemm.kernels import sm90
 from numbagemm.kernels.auxiliary.residues.moduli import BASES, FLOAT_BITS, FLOAT_VALUE
 from numbagemm.kernels.auxiliary.residues.planes import Residues
-from numbagemm.lowering import panels
-from numbagemm.planning import limits
+from numbagemm.lowering import panels, residue_panels, residues
 from numbagemm.planning.selection import MatmulJob, choose
 from numbagemm.planning.shapes import describe
 from numbagemm.runtime import devices
@@ -172,6 +172,17 @@ def test_the_whole_epilogue(seed, out_dtype):
     check_fused(*operands(20, 24, 70, F64, out_dtype, stacks=((2,), (2,))), config=SMALL, **options)
 
 
+@pytest.mark.parametrize(("arch", "kernel"), some([("sm_86", "mma"), ("sm_75", "mma_turing"), ("sm_80", "mma")], 0))
+def test_older_chips_share_the_tiles_with_their_own_native_kernel(arch, kernel, request):
+    a, b = normal((390, 64)), normal((64, 20))
+    a[200, 32:], b[:32, 3] = 0, 0
+    if GPU:
+        request.getfixturevalue("as_older_chip")(arch)
+    with contextlib.nullcontext() if GPU else ng.emulate(arch):
+        errors = error(product(a, b, kernel=kernel), a, b)
+    assert max(errors[:128].max(), errors[256:].max()) < 0.4 < errors[128:256].max() < 4
+
+
 def counted(x, at, counts):
     counts[at.row, at.col] += 1
     return x
@@ -203,6 +214,7 @@ def test_panels_keep_the_place_of_each_element(monkeypatch):
 def test_a_k_that_would_overflow_int32_runs_in_panels(monkeypatch):
     if not GPU:
         monkeypatch.setattr(panels, "DEEPEST_INT8", 255)
+        monkeypatch.setattr(residue_panels, "DEEPEST_INT8", 255)
     k = 2**18 + 5 if GPU else 300
     # Each sum of residues grows with K here, as all its terms are the same.
     a, b = (np.repeat(normal(shape), k, axis) for axis, shape in ((1, (40, 1)), (0, (1, 24))))
@@ -253,7 +265,7 @@ def test_a_default_with_no_room_for_residues_is_native():
 def test_a_plan_is_stored_and_leaves_residues_at_a_size_that_they_do_not_suit(monkeypatch):
     a, b, out = operands(20, 24, 40, F64)
     with monkeypatch.context() as patch:
-        patch.setattr(limits, "MOST_WASTE", math.inf)
+        patch.setattr(residues, "MOST_WASTE", math.inf)
         patch.setattr("numbagemm.planning.ranking.nanoseconds", lambda steps, chip: -len(steps))
         plan = pickle.loads(pickle.dumps(ng.plan(*map(ng.to_device, (a, b)))))
     assert plan.kernel == "wgmma"

@@ -11,12 +11,14 @@ from ...core.dtypes import FLOAT16, FLOAT32, INT8, INT32, PTX_BYTES, DType
 from ...core.launch import Launch, Program, Wrapper
 from ...core.problem import Operand, Problem
 from ...core.tracing import as_int32
+from ...epilogue.byte_store import QUAD, ByteStore
 from ...epilogue.direct_store import DirectStore
 from ...epilogue.fusion import PAIR, Epilogue
 from ...jit import device, float32, int32, registers, reinterpret, uint32, unroll
 from ...jit.generics import Lowering, generic
 from ...tensors.codecs import codec
 from ...tensors.indexing import Tile, divide
+from ...tensors.packing import Packer
 from ...tensors.strided import Strided, index, strided
 from ...tensors.terms import block_scales
 from ...tiles.kinds import TYPES
@@ -74,13 +76,17 @@ class Frame:
 
     @property
     def scatters(self) -> bool:
-        """Whether the result is of a type that tiles lack, so that elements are stored one by one."""
+        """Whether the result is of a type that tiles lack, so that `direct` stores it."""
         return self.out.dtype not in TYPES
 
     @property
     def direct(self) -> DirectStore:
         acc_type = int32 if self.sums_integers else self.config.accumulator.type
-        return DirectStore(self.config.acc._kind, acc_type, self.epilogue, codec(self.dtype))
+        layout = self.config.acc._kind
+        parts = layout, acc_type, self.epilogue, codec(self.dtype)
+        if self.dtype.itemsize == 1 and self.out.aligned and self.out.order == "C" and layout.across % QUAD == 0:
+            return ByteStore(*parts, Packer(self.dtype))
+        return DirectStore(*parts)
 
     def launch(self, program: Any, problem: Problem, chip: Chip) -> Launch:
         moved, tiling = _as_moved(problem), self.scheduler.tiling(problem, chip.sm_count)

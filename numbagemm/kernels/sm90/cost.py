@@ -22,6 +22,8 @@ from .sizes import Lines, Sizes, sizes_of
 # The timings of the fit have no bias, no block scales, and no pieces with a short K. These are from other timings.
 TERM = 0.015  # for each accumulator, to add a bias or `c`
 BAND = 23  # in a step, for each further block scale of `b` in a tile
+MODULO = 0.037  # for each accumulator of residues
+DENSE_BITS = 1.06  # a factor on a step of residues, which draw more power than the small numbers of the fit
 PIECES_OUT = 0.13  # for each accumulator of pieces, besides its store
 L2_FOR_AN_SM = H100.l2_bytes / H100.sm_count
 MOSTLY = 0.8  # the blocks whose neighbour shares their `b`, if the rows of tiles are odd
@@ -94,6 +96,7 @@ class Tile(NamedTuple):
         row_bytes = config.tile_n * problem.out.dtype.itemsize
         store = each * stored * problem.out.dtype.itemsize + costs.chunk * row_bytes / widest_swizzle(row_bytes)
         more = TERM * bool(problem.bias or problem.c) + PIECES_OUT * bool(problem.pieces)
+        more += MODULO * bool(problem.moduli)
         epilogue = area * (costs.converted + costs.activation * problem.epilogue.is_heavy + more)
         if config.ping_pong:
             return store + epilogue, costs.ping_pong_tile
@@ -120,6 +123,8 @@ class Tile(NamedTuple):
         )
         if problem.pieces:
             time = time + costs.pieces * width * PIECES / promotion_interval(problem)
+        elif problem.moduli:
+            time = time * DENSE_BITS
         elif problem.promotes:
             bands = width // scale_band(problem, width) - width // instruction_width(problem, width)
             time = time + BAND * max(bands, 0) + costs.lone_promotion * width * (config.tile_m == 64)

@@ -18,7 +18,7 @@ from .moduli import BASES, Basis
 THREADS = 256
 RESIDENT = 4  # blocks on an SM, or half as many for complex numbers. Unbounded, ptxas takes registers for one.
 DEPTH = L2_LINE  # of K, which a block takes at once
-MEMORY = 1.12  # a factor on the time of memory, fitted on an H100
+MEMORY = 1.17  # a factor on the time of memory, fitted on an H100
 
 
 class Planes(NamedTuple):

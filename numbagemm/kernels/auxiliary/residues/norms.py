@@ -19,7 +19,7 @@ from .layout import DEPTH, THREADS, Planes, overlapped, streaming
 
 LANES = 8  # that share a row
 BAND, RUN = THREADS // LANES, DEPTH // LANES  # the rows of a block, and a thread's numbers in each step
-MOST_SHARES, BLOCKS_FOR_AN_SM = 32, 16
+MOST_SHARES, BLOCKS_FOR_AN_SM = 32, 32
 TINY = 2.0**-1000  # stands for squares that have all underflowed, as only a row of zeros may have a sum of 0
 
 

@@ -14,7 +14,7 @@ from ....core.launch import Launch
 from ....core.problem import MASK_TILE
 from ....core.tracing import as_int32, as_int64
 from ....epilogue.direct_store import ElementParams, ElementStore
-from ....isa import modular
+from ....isa import modular, moves
 from ....jit import device, float32, float64, int32, int64, pointer, reinterpret, uint32, unroll
 from ....tensors.indexing import batch_coordinates, divide
 from ....tensors.loads import LOAD_32
@@ -105,7 +105,7 @@ class Reconstruct:
     @device
     def two_numbers(self, words: Any, places: int) -> Any:
         """The two elements whose bytes are at these `places` in each two planes' words."""
-        pairs = tuple(modular.permute(words[2 * i], words[2 * i + 1], places) for i in unroll(self.pairs))
+        pairs = tuple(moves.permute(words[2 * i], words[2 * i + 1], places) for i in unroll(self.pairs))
         real = self.two_parts(pairs, self.basis.weights[0])
         if self.basis.parts == 2:
             imaginary = self.two_parts(pairs, self.basis.weights[1])
