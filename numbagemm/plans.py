@@ -174,6 +174,10 @@ class _PlannedCall(MatmulCall):
         if not self.problem.k or (self._yields and not _suits(self.job, self.device.chip)):
             self.job = self.job._replace(kernel=None, config=None)
 
+    def frugal_job(self) -> MatmulJob | None:
+        job = self.job._replace(kernel=None, config=None) if self._yields else self.job
+        return job.without_copies(self.device.chip)
+
 
 def _suits(job: MatmulJob, chip: Chip) -> bool:
     """A specialist with no general Config may serve a product that is not its kind, but slowly."""

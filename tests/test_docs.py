@@ -114,7 +114,7 @@ def test_the_table_of_kernels_is_what_planning_chooses():
     assert architectures == list(ARCHITECTURES)
     kernels = {name: row for names, *row in rows for name in names.split(", ")}
     for name, dtype in dtypes.SUPPORTED.items():
-        problem, _ = describe(square := dense((4096, 4096), dtype), square, None, None)
+        problem, _ = describe(square := dense((8192, 8192), dtype), square, None, None)
         chips = (Chip(arch, capability, 132, passed=ON_TRIAL) for arch, capability in ARCHITECTURES.items())
         assert [choose(problem, chip).kernel for chip in chips] == kernels.get(name, kernels["all others"])
 

@@ -152,10 +152,13 @@ class MatmulCall(Call):
         try:
             return super().run(given, stream)
         except MemoryError:
-            if not (frugal := self.job.without_copies(self.device.chip)):
+            if not (frugal := self.frugal_job()):
                 raise
         self.job = frugal
         return super().run(given, stream)
+
+    def frugal_job(self) -> MatmulJob | None:
+        return self.job.without_copies(self.device.chip)
 
     def load(self) -> Loaded:
         loaded, problem = super().load(), self.problem

@@ -19,6 +19,7 @@ from support import (
     I32,
     check,
     fenced,
+    forget_routes,
     integers,
     kernel_case,
     on_device,
@@ -262,15 +263,20 @@ def test_a_default_with_no_room_for_residues_is_native():
 
 @on_hopper
 @pytest.mark.usefixtures("device", "planned_afresh")
-def test_a_plan_is_stored_and_leaves_residues_at_a_size_that_they_do_not_suit(monkeypatch):
-    a, b, out = operands(20, 24, 40, F64)
-    with monkeypatch.context() as patch:
-        patch.setattr(residues, "MOST_WASTE", math.inf)
-        patch.setattr("numbagemm.planning.ranking.nanoseconds", lambda steps, chip: -len(steps))
-        plan = pickle.loads(pickle.dumps(ng.plan(*map(ng.to_device, (a, b)))))
+@pytest.mark.parametrize("lacks", ["size", "memory"])
+def test_a_stored_default_plan_leaves_residues_where_it_lacks_the_size_or_the_memory(lacks, monkeypatch):
+    def refuse(size, stream):
+        raise MemoryError if lacks == "memory" else AssertionError("a native product has no workspace")
+
+    arrays, most_waste = operands(20, 24, 40, F64), residues.MOST_WASTE
+    monkeypatch.setattr(residues, "MOST_WASTE", math.inf)
+    monkeypatch.setattr("numbagemm.planning.ranking.nanoseconds", lambda steps, chip: -len(steps))
+    plan = pickle.loads(pickle.dumps(ng.plan(*map(ng.to_device, arrays[:2]))))
     assert plan.kernel == "wgmma"
-    monkeypatch.setattr(devices.current(), "allocate", None)  # as a native product has no workspace
-    check(a, b, out, run=lambda *x: on_device(*x, function=plan))
+    monkeypatch.setattr(residues, "MOST_WASTE", most_waste if lacks == "size" else math.inf)
+    monkeypatch.setattr(devices.current(), "allocate", refuse)
+    forget_routes()
+    check(*arrays, run=lambda *x: on_device(*x, function=plan))
 
 
 @on_hopper

@@ -121,11 +121,16 @@ def test_waves_are_compact(config):
     assert np.mean(fetched) <= 1.25 * 2 * np.sqrt(wave * config.tile_m * config.tile_n)
 
 
-@pytest.mark.parametrize("dtype", [BF16, F32, F64, C64, C128], ids=str)
-def test_a_large_product_is_half_the_work_with_one_copy(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "kernel"),
+    [(BF16, None), (F32, None), (C64, None), *((x, y) for x in (F64, C128) for y in ("dmma", "wgmma"))],
+    ids=str,
+)
+def test_a_large_product_is_half_the_work_with_one_copy(dtype, kernel):
     problem = gram(8192, 4096, dtype)
-    half, whole = choose(problem, H100), choose(replace(problem, symmetric=False), H100)
-    assert names(half)[-1] == "mirror" and len(workspaces(whole)) == 2 * len(workspaces(half))
+    half, whole = (choose(x, H100, kernel) for x in (problem, replace(problem, symmetric=False)))
+    of_b = [name for name in workspaces(whole) if name.startswith("b ")]
+    assert names(half)[-1] == "mirror" and len(workspaces(half)) == len(workspaces(whole)) - len(of_b)
     assert nanoseconds(half.steps, H100) < 0.6 * nanoseconds(whole.steps, H100)
 
 

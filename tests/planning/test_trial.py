@@ -9,7 +9,7 @@ import warnings
 from types import SimpleNamespace
 
 import pytest
-from support import B200, BF16, C64, E4M3, E5M2, F16, F32, GPU, I8, I32, check, operands, problem_of, without_gpu
+from support import B200, BF16, C64, E4M3, E5M2, F16, F32, F64, GPU, I8, I32, check, operands, problem_of, without_gpu
 
 import numbagemm as ng
 from numbagemm import cli
@@ -98,8 +98,8 @@ def test_a_pass_holds_for_that_model_and_those_sources_until_a_failure(check_on_
 def test_the_trial_takes_every_config_and_each_type_that_the_chip_has():
     b200, b300 = (cases.trial("tcgen05", B200._replace(capability=(10, minor))) for minor in (0, 3))
     assert {case.config for case in b200} == {None, *sm100.CONFIGS, *sm100.NARROW_CONFIGS, *sm100.SWAPPED_CONFIGS}
-    assert {case.dtype for case in b200} == {F16, BF16, E4M3, E5M2, I8, F32, C64}
-    assert b300 == [case for case in b200 if case.dtype != I8]
+    assert {case.dtype for case in b200} == {F16, BF16, E4M3, E5M2, I8, F32, C64, F64}
+    assert b300 == [case for case in b200 if case.dtype not in (I8, F64)]
 
 
 def test_a_pass_that_cannot_be_recorded_is_an_error(check_on_a_b200, own_cache):

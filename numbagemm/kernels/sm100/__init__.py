@@ -84,7 +84,7 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
     if reason := tma_mainloop.refusal(problem, chip):
         return reason
     if (problem.a.dtype == INT8 or problem.in_doubles) and chip.capability != WITH_INT8:
-        return f"it multiplies int8, and so float64, only on sm_100a, not {chip.arch}"
+        return f"it multiplies int8 only on sm_100a, not {chip.arch}"
     if problem.blocked:
         return "it takes scales for a tensor or for each row, and no block scales"
     return None
