@@ -28,7 +28,7 @@ EDGES = [  # where the default has just changed to residues
     COMPLEX("smallest square", m=2688),
     COMPLEX("shortest K", m=16384, k=512),
 ]
-ODD = REAL("odd", m=7001, n=6999, k=7003, layout="TN")
+ODD = REAL("odd", m=7501, n=7499, k=7503, layout="TN")
 SPEED = [
     *(REAL("square", m=side) for side in (8192, 16384)),
     COMPLEX("square", m=8192),

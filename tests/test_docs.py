@@ -46,6 +46,7 @@ EXAMPLES = {
     "docs/epilogues.md": ("^mlp: True\ngaussian: True\n$", ()),
     "docs/experts.md": ("^24 True\n40 True\n$", GPU_ONLY),
     "docs/float32.md": ("^full: True\nfast: True\n$", pytest.mark.wide),
+    "docs/float64.md": (r"^mma: 0.[0-2] epsilons\nsimt: [0-2].\d epsilons\n$", pytest.mark.wide),
     "docs/fp8.md": ("^blocks: True\ndelayed: True\n$", ()),
 }
 PAGES = {

@@ -96,7 +96,7 @@ def float64_errors(results: Row, path: Path) -> None:
             axes.loglog([x["k"] for x in rows], [x["errors"][name] for x in rows], style, label=name, ms=4)
         native = [x for x in rows if x["native"] > 0.5]
         points = [x["k"] for x in native], [x["errors"][OURS] for x in native]
-        axes.loglog(*points, "ks", label="the guard took the native path", ms=8, fillstyle="none")
+        axes.loglog(*points, "ks", label="mostly native", ms=8, fillstyle="none")
         axes.set_title(title, size=10)
     figure.supxlabel("K")
     figure.supylabel("Worst error over |a| @ |b|, in epsilons")

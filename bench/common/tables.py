@@ -422,7 +422,9 @@ def _float64_error(rows: list[Row]) -> Row:
     worst = {name: max(row["errors"][name] for row in rows) for name in rows[0]["errors"]}
     native = [row["k"] for row in rows if row["native"] > 0.5]
     return (
-        {"Data": rows[0]["data"]} | {x: f"{worst[x]:.2f}" for x in worst} | {"Native at K": ", ".join(map(str, native))}
+        {"Data": rows[0]["data"]}
+        | {x: f"{worst[x]:.2f}" for x in worst}
+        | {"Mostly native at K": ", ".join(map(str, native))}
     )
 
 

@@ -7,7 +7,8 @@ do nothing. `kernels/auxiliary/residues/` has the other steps, and docs/float64.
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..collective.interface import Config
+from ..collective.interface import Config, OperandNeeds
+from ..collective.mma_sync.matrix import unaligned_operands
 from ..core.chip import Chip
 from ..core.cost import LAUNCH, Estimate, Steps, nanoseconds
 from ..core.dtypes import INT32
@@ -23,10 +24,11 @@ from ..kernels.auxiliary.residues.planes import Residues
 from ..kernels.auxiliary.residues.reconstruction import Reconstruction
 from .gemm import Gemm
 from .residue_panels import repeated_lines
-from .symmetry import each_copy_once
+from .symmetry import each_copy_once, one_operand
 
 LEAST_SHARE = 0.3  # of the tiles that must be rejected to abandon the residues, even where they are named and slower
-MOST_WASTE = 0.19
+MOST_WASTE = 0.19  # of the native kernel's time
+UNALIGNED = 0.02  # of that time, for each operand that a call with no residues would repack
 NEAR_PEAK = 0.8  # the share of their peak that int8 tensor cores reach
 IDLE_BLOCK = 170  # an SM's nanoseconds for a native block whose tile has passed
 # Blends of a complex number's lesser and greater part. If one operand takes BOTH and the other LESSER, or if each takes
@@ -58,14 +60,15 @@ def by_residues(problem: Problem, config: Config, chip: Chip, real_b: bool) -> S
 
 def risks_little(problem: Problem, chip: Chip) -> bool:
     """Whether the steps that run even if the guard rejects every tile add at most MOST_WASTE to the native time."""
-    problem = replace(problem, triangle=problem.symmetric)
-    if (allowed := MOST_WASTE * _native_nanoseconds(problem, chip)) < 8 * LAUNCH:  # which settles most products at once
+    problem = replace(one_operand(problem, OperandNeeds())[0], triangle=problem.symmetric)
+    if MOST_WASTE * (native := _native_nanoseconds(problem, chip)) < 8 * LAUNCH:  # which settles most products at once
         return False
+    unaligned = unaligned_operands(problem) if chip.rates.dmma and not problem.is_complex else 0
+    allowed = (MOST_WASTE - UNALIGNED * unaligned) * native
     products = Products.of(problem)
     copies = nanoseconds(_copies(products, chip, False), chip) * (1 + repeated_lines(problem) / (problem.m + problem.n))
-    return (
-        copies + _int8_nanoseconds(problem, chip) + Guard(products).estimate(chip).nanoseconds + 4 * LAUNCH <= allowed
-    )
+    guard = _int8_nanoseconds(problem, chip) + Guard(products).estimate(chip).nanoseconds + 4 * LAUNCH
+    return copies + guard <= allowed
 
 
 def _int8_nanoseconds(problem: Problem, chip: Chip) -> float:
@@ -108,8 +111,8 @@ class Native(NamedTuple):
         if not chip.rates.dmma:
             return list(simt.CONFIGS)
         general = (sliced.COMPLEX_CONFIGS if problem.is_complex else sliced.REAL_CONFIGS)[0]
-        dmma = not (problem.is_complex or fp64.KERNEL.refusal(problem, chip))
-        return [replace(general, split=1), *fp64.CONFIGS[: 2 * dmma]]
+        takes_dmma = not (problem.is_complex or fp64.KERNEL.refusal(problem, chip))
+        return [replace(general, split=1), *(fp64.CONFIGS if takes_dmma else ())]
 
     def estimate(self, chip: Chip) -> Estimate:
         """If no tile is rejected."""

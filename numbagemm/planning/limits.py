@@ -30,7 +30,7 @@ def objection(problem: Problem, config: Config, lowered: Problem, steps: Steps, 
 
 def suits_residues(problem: Problem, chip: Chip) -> bool:
     """Whether float64 may run as residues: if the guard then rejects everything, little time has been lost."""
-    return bool(problem.in_doubles and chip.rates.int8 and risks_little(problem, chip))
+    return bool(chip.rates.int8 and risks_little(as_offered(problem), chip))
 
 
 def has_no_rival(problem: Problem) -> bool:
@@ -46,7 +46,7 @@ def can_do_without_copies(problem: Problem) -> bool:
 def costs_too_much(problem: Problem, config: Config, chip: Chip) -> bool:
     """Whether a Config that was planned or tuned breaks a default's limit on copies, or on residues."""
     if takes_residues(problem, config, chip):
-        return not suits_residues(as_offered(problem), chip)
+        return not suits_residues(problem, chip)
     return copies_too_much(problem, lower(problem, config, chip, chunks=False))
 
 

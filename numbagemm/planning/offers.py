@@ -115,7 +115,7 @@ def _default(problem: Problem, chip: Chip) -> Offers:
                 break
         if any(general):
             break
-    if limits.suits_residues(as_offered(problem), chip):
+    if offered.in_doubles and limits.suits_residues(problem, chip):
         kernels = _serving((x for x in KERNELS.values() if x.takes_residues), problem, chip, reasons)
         specialists += [_ways(kernel, problem, chip)[0] for kernel in itertools.islice(kernels, 1)]
     elif offered.in_doubles:

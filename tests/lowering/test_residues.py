@@ -250,6 +250,12 @@ def test_the_default(chip, shape, kernel):
     assert choice.kernel == kernel and ("as int8 residues" in choice.why) == (kernel not in ("dmma", "simt"))
 
 
+def test_a_symmetric_product_counts_its_one_copy():
+    x = dense((8192, 8192), F64)
+    gram = describe(x, x.transposed, None, None, one_address=True)[0]
+    assert gram.symmetric and choose(gram, H100).kernel == "wgmma"
+
+
 @pytest.mark.parametrize("kernel", ["dmma", "sliced", "simt"])
 def test_the_native_kernels_stay_native(kernel):
     assert [x.program.name for x in choose(problem(8192, 8192, 8192), H100, kernel).launches.launches] == [kernel]
@@ -306,3 +312,16 @@ def test_a_graph_takes_the_guards_verdict_afresh_and_gives_the_same_bits(dtype, 
         graph.replay()
         torch.testing.assert_close(out, a @ b, rtol=0, atol=1e-10, equal_nan=True)
     assert out.equal(eager)
+
+
+@on_hopper
+@pytest.mark.gpu
+def test_einsum_and_pytorchs_own_products_take_residues_too(torch):
+    import numbagemm.torch
+
+    a, b = torch.randn(2, 6144, 6144, dtype=torch.float64, device="cuda")
+    named, native = (ng.matmul(a, b, kernel=kernel) for kernel in ("wgmma", "dmma"))
+    assert not named.equal(native) and (named - native).abs().max() < 1e-10
+    assert ng.einsum("ik,kj->ij", a, b).equal(named)
+    with numbagemm.torch.enable():
+        assert (a @ b).equal(named) and torch.addmm(b[0], a, b).equal(named + b[0])
