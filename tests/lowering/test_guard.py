@@ -120,6 +120,22 @@ def test_whatever_passes_keeps_the_bound_when_every_rounding_goes_one_way(dtype)
 
 
 @pytest.mark.usefixtures("no_native")
+@pytest.mark.parametrize(("terms", "passes"), [(7, False), (9, True)])
+def test_the_limit_is_where_the_proof_ends(terms, passes):
+    """A row of 256 ones is scaled to a norm of 2**58. Half of two such norms is 2**-53 of eight of their terms."""
+    a, b = np.zeros((1, 512)), np.zeros((512, 1))
+    a[0, :256], b[256 - terms : 512 - terms] = 1, 1
+    np.testing.assert_equal(product(a, b).item(), terms if passes else np.nan)
+
+
+def test_a_native_kernel_that_transposes_a_wide_product_takes_the_right_tile():
+    a, b = normal((130, 64), C128), normal((64, 390), C128)
+    a[3, 32:], b[:32, 200] = 0, 0
+    errors = error(product(a, b), a, b)
+    assert errors.max() < 4 and errors[:128, 128:256].max() > 0.4 > errors[128:].max()
+
+
+@pytest.mark.usefixtures("no_native")
 def test_only_the_tiles_that_fail_are_rejected_until_they_are_too_many():
     a, b = normal((300, 64)), normal((64, 260))
     a[290, 32:], b[:32, 130] = 0, 0
@@ -145,7 +161,7 @@ def test_rows_and_columns_of_zeros_pass():
         (1, -np.inf),
         (2.0**1000, 2.0**-1000),
         (2.0**1000, 2.0**30),
-        (2.0**-1074, 2.0**1000),  # whose high word is zero
+        (2.0**-1074, 1),  # whose high word is zero
         (2.0**-600, 1),  # whose squares underflow
         (2.0**-1000, 2.0**-60),
         (2.0**440, 2.0**440),

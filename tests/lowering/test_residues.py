@@ -135,7 +135,7 @@ def test_conjugates(conj_a, conj_b):
 @on_hopper
 @pytest.mark.usefixtures("device")
 @pytest.mark.parametrize(
-    ("of_a", "of_b", "layout"), some([(C128, F64, "NNN"), (C128, F64, "NNT"), (F64, C128, "NNN"), (F32, F64, "NNN")], 0)
+    ("of_a", "of_b", "layout"), some([(C128, F64, "NNN"), (C128, F64, "NNT"), (F64, C128, "NNN"), (F32, F64, "NNN")], 1)
 )
 def test_mixed_types(of_a, of_b, layout):
     a, b = normal((9, 200), of_a).astype(of_a), normal((200, 11), of_b)
