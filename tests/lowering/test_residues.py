@@ -211,6 +211,16 @@ def test_panels_keep_the_place_of_each_element(monkeypatch):
 
 
 @on_hopper
+@pytest.mark.wide
+@pytest.mark.usefixtures("device", "planned_afresh")
+def test_a_hermitian_product_in_panels(monkeypatch):
+    monkeypatch.setattr(panels, "MOST_BYTES", 2_000_000)
+    x, out = fenced(normal((264, 100), C128)), fenced(poison((264, 264), C128))
+    on_device(x, out, function=lambda x, out: ng.matmul(x, x, out, transpose_b=True, conj_b=True, config=SMALL))
+    assert np.array_equal(out, out.T.conj()) and error(out, x, x.T.conj()).max() < 0.6
+
+
+@on_hopper
 @pytest.mark.usefixtures("device", "planned_afresh")
 def test_a_k_that_would_overflow_int32_runs_in_panels(monkeypatch):
     if not GPU:
