@@ -266,6 +266,11 @@ def test_a_symmetric_product_counts_its_one_copy():
     assert gram.symmetric and choose(gram, H100).kernel == "wgmma"
 
 
+def test_real_times_complex_stays_native_where_that_is_half_the_work():
+    mixed = describe(dense((8192, 8192), F64), dense((8192, 8192), C128), None, None)[0]
+    assert [choose(mixed, chip).kernel for chip in (H100, RTX)] == ["sliced", "mma"]
+
+
 @pytest.mark.parametrize("kernel", ["dmma", "sliced", "simt"])
 def test_the_native_kernels_stay_native(kernel):
     assert [x.program.name for x in choose(problem(8192, 8192, 8192), H100, kernel).launches.launches] == [kernel]
