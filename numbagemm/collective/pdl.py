@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..core.chip import Chip
 from ..core.launch import Launch, Wrapper
 from ..isa import clusters
 from ..jit import device
@@ -19,3 +20,8 @@ class WithPdl(Wrapper):
 
 def with_pdl(launch: Launch) -> Launch:
     return replace(launch, program=WithPdl(launch.program), pdl=True)
+
+
+def with_pdl_on(launch: Launch, chip: Chip) -> Launch:
+    """With PDL if the chip has it."""
+    return with_pdl(launch) if chip.has_clusters else launch

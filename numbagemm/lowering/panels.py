@@ -75,8 +75,7 @@ def _for_residues(whole: "Panels") -> "Panels":
 
 def _best(whole: "Panels") -> "Panels":
     """Panels along K share no copy, so a cut of K spoils the cuts before it. It is therefore also tried first."""
-    if (shallow := whole).size <= MOST_BYTES:
-        return whole
+    shallow = whole
     while shallow.size > MOST_BYTES and (half := shallow.halved(K)) and half.size < shallow.size:
         shallow = half
     ways = map(_fitted, dict.fromkeys((whole, shallow)))

@@ -11,11 +11,12 @@ from ..core.problem import Problem
 from ..core.tracing import least
 from ..kernels.auxiliary.residues.layout import DEPTH
 from ..kernels.auxiliary.residues.moduli import BASES
+from ..kernels.auxiliary.residues.norms import MOST_SHARES
 
 SIDE_UNIT = 512  # the largest cluster tile
 CUTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 128, 256)
 PANEL_BYTES = 1e9  # that memory moves in the time that a panel costs the host and the launches
-ROW_BYTES = 264  # of the norms and scales of a row, at most
+ROW_BYTES = 8 * MOST_SHARES + 8  # at most, of a row's sums of squares, its exponent and its threshold
 RESIDENT_BYTES, DEEP_SIDE = 3 * 2**30, 4096  # about the residues that panels share, and their side if they cut K
 
 

@@ -45,7 +45,9 @@ def by_residues(problem: Problem, config: Config, chip: Chip, real_b: bool) -> S
     bound = Problem((1, 1, problem.batch_count), a.side, b.side, a.pitch, *operands, INT32, triangle=problem.triangle)
     exact = replace(bound, batch=products.batch, a=a.residues, b=b.residues.transposed, out=products.residues)
     # Past this share of the tiles, the native kernel would be done with all of them sooner.
-    share = most(1 - a.basis.count * _int8_nanoseconds(problem, chip) / _native_nanoseconds(problem, chip), LEAST_SHARE)
+    share = most(
+        1 - a.basis.count * _int8_nanoseconds(products, chip) / _native_nanoseconds(products, chip), LEAST_SHARE
+    )
     return (
         *_copies(products, chip, real_b),
         Gemm(bound, config, products.workspace),
@@ -61,28 +63,26 @@ def by_residues(problem: Problem, config: Config, chip: Chip, real_b: bool) -> S
 def risks_little(problem: Problem, chip: Chip) -> bool:
     """Whether the steps that run even if the guard rejects every tile add at most MOST_WASTE to the native time."""
     problem = replace(one_operand(problem, OperandNeeds())[0], triangle=problem.symmetric)
-    if MOST_WASTE * (native := _native_nanoseconds(problem, chip)) < 8 * LAUNCH:  # which settles most products at once
+    products = Products.of(problem)
+    native = _native_nanoseconds(products, chip)
+    if MOST_WASTE * native < 8 * LAUNCH:  # which settles most products at once
         return False
     unaligned = unaligned_operands(problem) if chip.rates.dmma and not problem.is_complex else 0
     allowed = (MOST_WASTE - UNALIGNED * unaligned) * native
-    products = Products.of(problem)
     copies = nanoseconds(_copies(products, chip, False), chip) * (1 + repeated_lines(problem) / (problem.m + problem.n))
-    guard = _int8_nanoseconds(problem, chip) + Guard(products).estimate(chip).nanoseconds + 4 * LAUNCH
+    guard = _int8_nanoseconds(products, chip) + Guard(products).estimate(chip).nanoseconds + 4 * LAUNCH
     return copies + guard <= allowed
 
 
-def _int8_nanoseconds(problem: Problem, chip: Chip) -> float:
+def _int8_nanoseconds(products: Products, chip: Chip) -> float:
     """Roughly, of one plane's product."""
-    return _work(problem) / (NEAR_PEAK * chip.sm_count * (chip.rates.int8 or chip.rates.single))
+    return products.elements * products.problem.k / (NEAR_PEAK * chip.sm_count * (chip.rates.int8 or chip.rates.single))
 
 
-def _native_nanoseconds(problem: Problem, chip: Chip) -> float:
+def _native_nanoseconds(products: Products, chip: Chip) -> float:
     """At the chip's peak."""
-    return _work(problem) * (4 if problem.is_complex else 1) / (chip.sm_count * (chip.rates.dmma or chip.rates.double))
-
-
-def _work(problem: Problem) -> float:
-    return problem.batch_count * problem.m * problem.n / (1 + problem.triangle) * problem.k
+    work = products.elements * products.problem.k * products.a.basis.parts**2
+    return work / (chip.sm_count * (chip.rates.dmma or chip.rates.double))
 
 
 def _copies(products: Products, chip: Chip, real_b: bool) -> Steps:

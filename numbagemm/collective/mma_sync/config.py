@@ -76,8 +76,8 @@ Config = TypeVar("Config", bound=Blocking)
 
 def with_repacking(configs: Sequence[Config], problem: Problem) -> Sequence[Config]:
     """The Configs, and if an operand would be loaded one element at a time, also each one with `repack`."""
-    in_doubles = configs[0].accumulator == problem.a.dtype == FLOAT64
-    if (problem.in_halves or in_doubles) and unaligned_operands(problem):
+    is_dmma = configs[0].accumulator == problem.a.dtype == FLOAT64  # the other kernels take float64 as residues
+    if (problem.in_halves or is_dmma) and unaligned_operands(problem):
         return [*configs, *(replace(config, repack=True) for config in configs)]
     return configs
 

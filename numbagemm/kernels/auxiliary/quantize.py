@@ -226,7 +226,7 @@ class Teams:
         else:
             words = registers(self.run // 4, uint32)
             for i in unroll(0, self.run, 4):
-                words[i // 4] = self.packer.pack(x[i], x[i + 1]) | self.packer.pack(x[i + 2], x[i + 3]) << 16
+                words[i // 4] = self.packer.pack_bytes((x[i], x[i + 1], x[i + 2], x[i + 3]))
             moves.store(words, reinterpret(out.data, int64) + at, 1, "global", "b32" if self.run == 4 else "v2.b32")
 
 

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
-from ...collective.pdl import with_pdl
+from ...collective.pdl import with_pdl_on
 from ...collective.requirements import specialist_refusal, summed_as
 from ...core.chip import Chip
 from ...core.cost import H100, OVERLAP, Estimate, byte_time, clock_slowdown, core_slowdown, limit, soft_max
@@ -81,7 +81,7 @@ class Config:
         counts = tuple(map(as_int32, batch)), tuple(map(as_int32, blocks))
         params = StackParams(strided(a), strided(b), strided(out), *counts, store.epilogue.arguments(problem))
         launch = Launch(program, (params,), math.prod(blocks), resident=RESIDENT)
-        return with_pdl(launch) if chip.has_clusters else launch
+        return with_pdl_on(launch, chip)
 
 
 def _excess(problem: Problem, chip: Chip) -> float:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
+from ....collective.pdl import with_pdl_on
 from ....core.chip import Chip
 from ....core.cost import LAUNCH, Estimate
 from ....core.dtypes import INT32
@@ -23,7 +24,7 @@ from ....jit import device, float32, int32, int64, pointer, registers, reinterpr
 from ....tensors.indexing import divide
 from ....tensors.strided import Strided, matrix_start, strided
 from ....tiles.kinds import WARP
-from .layout import THREADS, Products, overlapped, streaming
+from .layout import THREADS, Products, streaming
 
 SPAN = MASK_TILE // WARP  # the columns of a thread
 WARPS = THREADS // WARP
@@ -40,7 +41,7 @@ class GuardParams(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TestTiles:
+class CheckTiles:
     """A block takes a tile."""
 
     triangle: bool
@@ -97,8 +98,8 @@ class Guard(NamedTuple):
         arrays = *map(strided, (products.magnitudes, a.thresholds, b.thresholds)), strided(products.rejected).data
         sizes = as_int32(problem.m), as_int32(problem.n), tuple(map(as_int32, products.tile_shape))
         params = GuardParams._make((*arrays, *sizes))
-        launch = Launch(TestTiles(problem.triangle), (params,), products.tiles, output=self.workspace.name)
-        return overlapped(launch, chip)
+        launch = Launch(CheckTiles(problem.triangle), (params,), products.tiles, output=self.workspace.name)
+        return with_pdl_on(launch, chip)
 
 
 class TallyParams(NamedTuple):
@@ -143,4 +144,4 @@ class Tally(NamedTuple):
         products = self.products
         too_many = math.ceil(self.share * products.problem.tiles(MASK_TILE, MASK_TILE))
         params = TallyParams(strided(products.rejected).data, as_int32(products.tiles), as_int32(too_many))
-        return overlapped(Launch(CountTiles(), (params,), 1, output=products.verdicts.name), chip)
+        return with_pdl_on(Launch(CountTiles(), (params,), 1, output=products.verdicts.name), chip)

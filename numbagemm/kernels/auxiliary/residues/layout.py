@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....collective.pdl import with_pdl
 from ....core.chip import Chip
 from ....core.cost import LAUNCH, OVERLAP, Estimate, byte_time, soft_max
 from ....core.dtypes import FLOAT32, INT8, INT32, DType
-from ....core.launch import Launch, Workspace
+from ....core.launch import Workspace
 from ....core.problem import MASK_TILE, Operand, Problem
 from ....core.tensor_map import TMA_ALIGNMENT
 from ....core.tracing import where
@@ -162,7 +161,3 @@ def streaming(chip: Chip, moved: float, cycles: float = 0, doubles: float = 0) -
     """A pass that moves so many bytes. It also takes so many cycles of one SM, and instructions in float64."""
     working = (cycles / chip.design.gigahertz + doubles / chip.rates.double) / chip.sm_count
     return Estimate(LAUNCH + soft_max(OVERLAP, MEMORY * byte_time(chip) * moved, working))
-
-
-def overlapped(launch: Launch, chip: Chip) -> Launch:
-    return with_pdl(launch) if chip.has_clusters else launch

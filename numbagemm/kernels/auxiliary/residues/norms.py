@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda
 
+from ....collective.pdl import with_pdl_on
 from ....core.chip import Chip
 from ....core.cost import Estimate
 from ....core.dtypes import FLOAT64, DType
@@ -15,7 +16,7 @@ from ....jit import device, float64, int32, int64, reinterpret, unroll
 from ....tensors.indexing import batch_coordinates, divide
 from ....tensors.strided import Strided, matrix_start, strided
 from ....tiles.kinds import ALL_LANES
-from .layout import DEPTH, THREADS, Planes, overlapped, streaming
+from .layout import DEPTH, THREADS, Planes, streaming
 
 LANES = 8  # that share a row
 BAND, RUN = THREADS // LANES, DEPTH // LANES  # the rows of a block, and a thread's numbers in each step
@@ -130,4 +131,4 @@ class Norms(NamedTuple):
 
     def launch(self, chip: Chip) -> Launch:
         program, blocks = SumSquares(Reader(self.source.dtype)), self.bands * self.shares
-        return overlapped(Launch(program, (self.parameters,), blocks, output=self.workspace.name), chip)
+        return with_pdl_on(Launch(program, (self.parameters,), blocks, output=self.workspace.name), chip)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
+from ....collective.pdl import with_pdl_on
 from ....core.chip import Chip
 from ....core.cost import Estimate
 from ....core.dtypes import FLOAT64
@@ -15,9 +16,10 @@ from ....core.problem import Operand
 from ....core.tracing import as_int64
 from ....isa import modular, moves
 from ....jit import device, float32, float64, int32, int64, registers, reinterpret, uint32, uint64, unroll
+from ....tensors.indexing import divide
 from ....tensors.packing import low_bytes
 from ....tensors.strided import strided
-from .layout import DEPTH, RESIDENT, THREADS, overlapped, streaming
+from .layout import DEPTH, RESIDENT, THREADS, streaming
 from .moduli import OFFSET, Basis, Plane
 from .norms import LANES, RUN, Norms, Reader, RowParams, row_sum
 
@@ -76,7 +78,7 @@ class TakeResidues:
     @device
     def main(self, params: PlaneParams) -> None:
         rows, lane = params.rows, int32(cuda.threadIdx.x & LANES - 1)
-        steps = int32(uint32(rows.k + (DEPTH - 1)) // uint32(DEPTH))
+        steps = divide(int32(rows.k + (DEPTH - 1)), int32(DEPTH))[0]
         matrix, row, step = self.reader.locate(rows, steps)
         x, line, inside = self.reader.read(rows, matrix, row, step), int64(matrix) * rows.side + row, row < rows.side
         square = self.square(rows, line, lane, inside)
@@ -176,4 +178,4 @@ class Residues(NamedTuple):
         )
         blocks = self.norms.bands * (planes.pitch // DEPTH)
         program, resident = TakeResidues(planes.basis), RESIDENT // planes.basis.parts
-        return overlapped(Launch(program, (params,), blocks, resident=resident, output=planes.name), chip)
+        return with_pdl_on(Launch(program, (params,), blocks, resident=resident, output=planes.name), chip)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda
 
+from ....collective.pdl import with_pdl_on
 from ....core.chip import Chip
 from ....core.cost import Estimate
 from ....core.launch import Launch
@@ -21,7 +22,7 @@ from ....tensors.loads import LOAD_32
 from ....tensors.strided import Strided, matrix_start, strided
 from ....tiles.kinds import WARP
 from .guard import SPAN, WARPS
-from .layout import RESIDENT, THREADS, Products, overlapped, streaming
+from .layout import RESIDENT, THREADS, Products, streaming
 from .moduli import LIMB_BITS, LIMBS, Basis
 from .planes import power_of_two
 
@@ -165,4 +166,4 @@ class Reconstruction(NamedTuple):
         )
         blocks = -(-problem.batch_count * problem.m * products.tile_shape[1] // WARPS)
         program, resident = Reconstruct(a.basis, store, problem.triangle), RESIDENT // a.basis.parts
-        return overlapped(Launch(program, (params,), blocks, resident=resident, output=problem.out.name), chip)
+        return with_pdl_on(Launch(program, (params,), blocks, resident=resident, output=problem.out.name), chip)
