@@ -142,6 +142,7 @@ def test_float32_takes_pieces_where_six_products_beat_one(gpu, pieces):
 def test_float64_takes_tensor_cores_where_they_are_fast():
     large, narrow = product(4096, 4096, 4096, F64), product(4096, 24, 4096, F64)
     assert [choose(x, chip_named("H100")).kernel for x in (large, narrow)] == ["dmma", "sliced"]
+    assert [choose(x, B200).kernel for x in (large, narrow)] == ["mma", "sliced"]  # until tcgen05 has been checked
     assert [choose(x, chip_named("B300")).kernel for x in (large, narrow)] == ["mma", "simt"]
     assert choose(narrow, chip_named("H20")).kernel != "sliced" == choose(narrow, chip_named("H20"), "sliced").kernel
 

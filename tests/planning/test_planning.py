@@ -368,10 +368,19 @@ def test_pieces_take_the_wide_tile_once_it_fills_the_chip(n, tile_n):
 @pytest.mark.parametrize("dtype", [F32, C64, C128], ids=str)
 def test_a_default_copies_no_more_than_twice_the_inputs(dtype, fast):
     copied = []
-    for k in *range(1, 140), 4097 if dtype != C128 else 257:  # deeper, it would run as residues
+    deepest, side = (257, 2048) if dtype == C128 else (4097, 4096)  # larger, complex128 would run as residues
+    for k in *range(1, 140), deepest:
         a, b = dense((8192, k), dtype), dense((k, 8192), dtype)
         launches = choose(describe(a, b, None, None, terms=Fused(fast=fast))[0], H100).launches
         copied.append(sum(x.size for x in launches.workspaces) / (a.span[1] + b.span[1]))
     assert 0 < max(copied) <= 2
-    rows = dense((4096, 4096), dtype)._replace(strides=(0, dtype.itemsize))
-    assert fast or dtype == C128 or not workspaces(choose(describe(rows, rows, None, None)[0], H100))
+    rows = dense((side, side), dtype)._replace(strides=(0, dtype.itemsize))
+    assert fast or not workspaces(choose(describe(rows, rows, None, None)[0], H100))
+
+
+@pytest.mark.parametrize(("dtype", "growth"), [(F64, 2), (C128, 2.1)], ids=str)
+def test_residues_take_about_twice_the_inputs_and_the_result(dtype, growth):
+    a, b = dense((6144, 4096), dtype), dense((4096, 6144), dtype)
+    problem, out = describe(a, b, None, None)
+    choice = choose(problem, H100, "wgmma")
+    assert 0 < sum(x.size for x in choice.launches.workspaces) <= growth * sum(x.span[1] for x in (a, b, out))
