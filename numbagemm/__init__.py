@@ -7,6 +7,7 @@ from . import spectral, tiles
 from .api.einsum import einsum, tensordot
 from .api.emulate import emulate
 from .api.matmul import grouped_matmul, matmul
+from .api.matmul_reduce import matmul_reduce
 from .api.quantize import quantize
 from .api.transfer import to_device, to_host
 from .api.tune import tune
@@ -19,6 +20,7 @@ __all__ = [
     "emulate",
     "grouped_matmul",
     "matmul",
+    "matmul_reduce",
     "plan",
     "precompile",
     "quantize",

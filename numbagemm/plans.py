@@ -68,8 +68,8 @@ class Plan:
     def __call__(self, a: Any, b: Any, out: Any = None, **values: Any) -> Any:
         """Multiply arrays of any size that are typed and laid out as planned.
 
-        `values` are `alpha`, `beta`, `c`, `bias`, the scales, `amax`, `epilogue_args` and `stream`. All numbers default
-        to the planned ones.
+        `values` are `alpha`, `beta`, `c`, `bias`, `gate`, the scales, `amax`, `epilogue_args` and `stream`. All numbers
+        default to the planned ones.
         """
         if values or not self._is_bare or is_traced():
             return self._checked(a, b, out, **values)
@@ -108,11 +108,13 @@ class Plan:
         scale_out: Any = None,
         amax: Any = None,
         epilogue_args: Any = (),
+        gate: Any = None,
+        scale_gate: Any = None,
         **fixed: Any,
     ) -> dict[str, Any]:
         if fixed:
             raise TypeError(f"{next(iter(fixed))} is no argument of a plan's call; pass options to `plan`")
-        more = self._more | fused_values(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
+        more = self._more | fused_values(bias, scale_a, scale_b, scale_out, amax, epilogue_args, gate, scale_gate)
         for name, value in more.items():
             if value is None or name not in self._more:
                 raise TypeError(f"{name} must be passed to both `plan` and its calls, or to neither")

@@ -31,8 +31,10 @@ def matmul(
     beta: complex | None = None,
     c: Any = None,
     bias: Any = None,
+    gate: Any = None,
     scale_a: Any = None,
     scale_b: Any = None,
+    scale_gate: Any = None,
     scale_out: Any = None,
     amax: Any = None,
     epilogue: Any = None,
@@ -57,8 +59,11 @@ def matmul(
         beta: Scales `c`. It defaults to 1 if `c` is given, else to 0, and then `c` is never read.
         c: Broadcasts to the result, and defaults to `out`.
         bias: Of shape (N,), (..., 1, N) or (..., M, 1).
+        gate: A second array like `b`, which makes `x` `epilogue(a @ gate) * (a @ b)`. `alpha` and the scales apply to
+            both products, and there is no `c` or `bias`.
         scale_a: One number; or an array of one, of shape (M, 1), or for blocks (M, ceil(K / 128)).
         scale_b: One number; or an array of one, of shape (1, N), or for blocks (ceil(K / 128), ceil(N / 128)).
+        scale_gate: As `scale_b`, to which it defaults.
         scale_out: One number, or an array of one.
         amax: A float32 array of one element, which is set to the largest `abs(x)`.
         epilogue: "relu", "gelu", "gelu_tanh", "silu", or a function `f(x)` or `f(x, at, *epilogue_args)` that Numba can
@@ -72,10 +77,9 @@ def matmul(
         stream: By default, the current stream of the arrays' own library.
     """
     function, more = None if epilogue is None else identified(epilogue), NOTHING
-    if not (
-        bias is scale_a is scale_b is scale_out is amax is None and type(epilogue_args) is tuple and not epilogue_args
-    ):
-        more = fused_values(bias, scale_a, scale_b, scale_out, amax, epilogue_args)
+    is_bare = bias is scale_a is scale_b is scale_out is amax is gate is scale_gate is None
+    if not (is_bare and type(epilogue_args) is tuple and not epilogue_args):
+        more = fused_values(bias, scale_a, scale_b, scale_out, amax, epilogue_args, gate, scale_gate)
     product = product_for(transpose_a, transpose_b, out_dtype, kernel, config, precision, conj_a, conj_b)
     return product.run(a, b, out, c, alpha, beta, stream, more, function)
 
@@ -84,7 +88,7 @@ DEFAULTS: Mapping[str, Any] = inspect.unwrap(matmul).__kwdefaults__
 _fixed = operator.itemgetter(
     "transpose_a", "transpose_b", "out_dtype", "kernel", "config", "precision", "conj_a", "conj_b"
 )
-_fused = operator.itemgetter("bias", "scale_a", "scale_b", "scale_out", "amax", "epilogue_args")
+_fused = operator.itemgetter("bias", "scale_a", "scale_b", "scale_out", "amax", "epilogue_args", "gate", "scale_gate")
 
 
 @untraced

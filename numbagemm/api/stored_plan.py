@@ -21,7 +21,7 @@ from ..planning.selection import choose
 from ..planning.stored import plain, restored
 from ..runtime.gpu_models import chip_stored
 
-FORMAT = 7
+FORMAT = 8
 PYTHON = "{}.{}".format(*sys.version_info)
 AS_THEY_ARE = ("alpha", "beta", "has_c", "more", "registers", "copies", "why", "named")
 OF_SIGNATURE = ("writable", "scaled", "whole", "lazy_conjugates", "one_address")
@@ -64,7 +64,7 @@ class PlanState(NamedTuple):
             raise ValueError(f"the plan was pickled in format {stored['format']}, by a later numbagemm; upgrade")
         if stored["format"] < 2:  # when a plan kept to its kernel in any case
             stored = stored | {"named": True}
-        if stored["format"] < 4:  # when epilogues took only floats. Formats 3, 5 and 7 added fields with defaults.
+        if stored["format"] < 4:  # when epilogues took only floats. Formats 3, 5, 7 and 8 only added things.
             stored = stored | {"whole": False}
         if stored["format"] < 6:  # when no kernel conjugated, and no product was seen to be symmetric
             stored = stored | {"conjugates": (False, False), "lazy_conjugates": (False, False), "one_address": False}

@@ -8,6 +8,7 @@ from ..core.tracing import as_int32, least
 from ..jit import device, int32, int64
 from ..tensors.indexing import Tile, divide
 from ..tensors.strided import strided
+from .run_scheduler import RunScheduler
 from .tile_scheduler import TileScheduler, Tiling
 from .triangle import Triangle
 
@@ -131,6 +132,6 @@ def scheduler_for(
 ) -> TileScheduler:
     if problem.k_offsets:
         return KGroupScheduler(tile_m, tile_n, *cluster, depth=depth)
-    kind = GroupScheduler if problem.offsets else TileScheduler
+    kind = GroupScheduler if problem.offsets else RunScheduler if problem.reduction else TileScheduler
     triangle = Triangle(tile_m * cluster[0], tile_n * cluster[1]) if problem.triangle else None
     return kind(tile_m, tile_n, *cluster, problem.k_parts > 1, k_granule, triangle)

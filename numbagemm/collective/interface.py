@@ -23,6 +23,15 @@ class OperandNeeds(NamedTuple):
     pdl: bool = False  # whether the launches around the kernel should use programmatic dependent launch, as it does
 
 
+class Reduces(NamedTuple):
+    """How a Config reduces the rows of a product."""
+
+    height: int  # of a cluster tile
+    width: int
+    sharers: int  # the warps side by side in a tile
+    slots: int  # the cluster tiles that run at once
+
+
 class Needs(NamedTuple):
     """What the passes of `lowering` must do to a Problem before a Config can take it."""
 
@@ -34,6 +43,8 @@ class Needs(NamedTuple):
     companion: bool = False  # whether its launch may bring a second kernel
     compile_seconds: float = 1  # a guess for all its kernels, on one core
     residues: bool = False  # whether it takes the product as int8 residues, and so needs none of the above for it
+    reduces: Reduces | None = None  # else a product that is to be reduced must be stored
+    gates: bool = False  # whether it makes both products of a gate
 
 
 BY_RESIDUES = Needs(OperandNeeds(tensor_cores=False, one_type=True), "never", residues=True)

@@ -48,6 +48,8 @@ def tensor_core_refusal(problem: Problem, chip: Chip) -> str | None:
     """Why no kernel with 32-bit accumulators can serve the problem."""
     a, b, out = problem.a.dtype, problem.b.dtype, problem.out.dtype
     if problem.in_doubles:
+        if problem.gate or problem.reduction:
+            return "it takes float64 as residues, which have no gate or reduction"
         return specialist_refusal(problem, chip)
     if chip.runs_ptx and not ((a == b and a in (*PTX_TYPES, INT8, *SINGLES)) or (a in FP8 and b in FP8)):
         return f"it multiplies two arrays of floats, complex numbers or int8, not {a} and {b}"
@@ -78,6 +80,6 @@ def tiling_refusal(problem: Problem, chip: Chip) -> str | None:
         return f"it is built on PTX, which {chip.name} cannot run"
     if len(batch) > BATCH_AXES:
         return f"it takes up to {BATCH_AXES} stack axes that cannot be merged, not {len(batch)}"
-    if problem.tiles(16, 16) >= 2**30:
+    if not problem.reduction and problem.tiles(16, 16) >= 2**30:  # a reduction counts only its runs
         return f"it counts tiles in 32 bits, and a result of {(*batch, problem.m, problem.n)} has too many"
     return None

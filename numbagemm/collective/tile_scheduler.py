@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from numba import cuda
 
+from ..core.launch import Wrapper
 from ..core.problem import Problem
 from ..core.tracing import as_int32, least
 from ..jit import device, int32, uint32
@@ -27,6 +28,7 @@ class Tiling(NamedTuple):
     k: Any = ()  # if the groups lie along it
     triangle: Any = ()  # its TriangleParams, if only that is computed
     width: Any = ()  # of an elastic tile
+    runs: Any = ()  # of a product that is reduced
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class TileScheduler:
 
     reads_offsets: ClassVar[bool] = False
     groups_k: ClassVar[bool] = False  # whether a tile's K is that of its group
+    keeps_rows: ClassVar[bool] = False  # whether a block's tiles come in runs, which have the same rows
 
     @property
     def cluster(self) -> int:
@@ -153,3 +156,18 @@ class TileScheduler:
         if raster_group & 1:
             col = int32(tiling.cols - 1 - col)
         return top + row, col
+
+
+@dataclass(frozen=True)
+class Persistent(Wrapper):
+    """Makes a program that can `compute` one tile walk all the tiles of its block."""
+
+    scheduler: TileScheduler
+
+    @device
+    def main(self, params: Any) -> None:
+        handle = self.scheduler.first(params.tiling)
+        while self.scheduler.exists(params.tiling, handle):
+            self.program.compute(params, handle)
+            cuda.syncthreads()  # the next tile takes the same shared memory
+            handle = self.scheduler.after(params.tiling, handle)

@@ -15,7 +15,7 @@ from .interface import OperandNeeds
 from .pipeline import Pipeline
 from .requirements import tensor_core_refusal
 from .tile_scheduler import TileScheduler, Tiling
-from .tma_operands import Fetch, OperandParams, OperandTile
+from .tma_operands import Fetch, GatedTile, OperandParams, OperandTile
 
 OPERANDS = OperandNeeds(aligned=True, stores="tma", pdl=True)
 
@@ -33,7 +33,7 @@ class TmaParams(NamedTuple):
     a: OperandParams
     b: OperandParams
     store: StoreParams
-    block_scales: tuple[Any, Any]
+    block_scales: tuple[Any, ...]
     tiling: Tiling
     steps: int  # along K, a stage each; for groups along K, those of an average one
     hopper: Any = ()  # a HopperParams
@@ -72,10 +72,12 @@ class TmaMainloop:
             a, b, batch = *(replace(x, batch_strides=(0, 0, x.col_stride)) for x in (a, b)), (1, 1, k)
         few_cols = (tiling.cols <= 2) & (tiling.rows > 2)
         few_rows = (tiling.rows <= 2) & (tiling.cols > 2) | bool(problem.offsets)
-        sources = (
-            self.a.source(a, batch, problem.m, k, few_cols),
-            self.b.source(b, batch, problem.n, k, few_rows, width),
-        )
+        of_b: Any
+        if isinstance(self.b, GatedTile) and problem.gate:
+            of_b = tuple(self.b.half.source(x, batch, problem.n, k, few_rows) for x in (b, problem.gate.b.transposed))
+        else:
+            of_b = self.b.source(b, batch, problem.n, k, few_rows, width)
+        sources = self.a.source(a, batch, problem.m, k, few_cols), of_b
         steps = -(-problem.mean_k // self.depth)
         steps += -steps % self.scheduler.k_granule
         store = self.store.parameters(problem, width)
@@ -83,7 +85,7 @@ class TmaMainloop:
 
     @device
     def fetches(self, params: TmaParams, tile: Tile, rank: int) -> tuple[Fetch, Fetch]:
-        col = int32(tile.col + rank * self.b.extent) if self.b.paired else tile.col
+        col = int32(tile.col + rank * self.b.span) if self.b.paired else tile.col
         return self.a.fetch(params.a, tile.row, rank), self.b.fetch(params.b, col, rank)
 
     @device
@@ -103,12 +105,16 @@ class TmaMainloop:
         self.b.prefetch(b, tile.batch, rank, int32(first + down), stop, params.tiling.rows)
 
     @device
-    def load_stage(self, stage: int, full: int, a: Fetch, b: Fetch, step: int, origin: Any, rank: int) -> None:
+    def load_stage(
+        self, stage: int, full: int, a: Fetch, b: Fetch, step: int, origin: Any, rank: int, has_a: bool
+    ) -> None:
+        """`has_a` says that the stage still holds its tile of `a`."""
         batch, start = origin
         for slab in unroll(self.slabs):
             to = stage + slab * self.slab_bytes
             k = start + step * self.depth + slab * self.a.depth
-            self.a.load(to, full, a, k, batch, rank)
+            if not has_a:
+                self.a.load(to, full, a, k, batch, rank)
             self.b.load(to + self.a.size, full, b, k, batch, rank)
 
 

@@ -1,6 +1,6 @@
 """Tiles of `a` and `b` in shared memory: how TMA lays them out, and how tensor cores read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from ..core.dtypes import FLOAT32
@@ -79,6 +79,11 @@ class OperandTile:
             for rows in (piece, (length - 1) % piece + 1)
         )
         return OperandParams(whole, edge if self.trimmed else (), *sizes)
+
+    @property
+    def span(self) -> int:
+        """The rows or columns of the result that it covers."""
+        return self.extent
 
     @property
     def piece(self) -> int:
@@ -192,3 +197,52 @@ class OperandTile:
     def describe(self, address: int, first: int) -> int:
         """The descriptor of the tile at `address`, from row or column `first`, a multiple of 64, or if K-major of 8."""
         return self.descriptor | ((address + first * DEPTH_BYTES) & SHARED_ADDRESS_MASK) >> 4
+
+
+class GatedFetch(NamedTuple):
+    b: Fetch
+    gate: Fetch
+    landing: int
+
+
+class GatedTile(OperandTile):
+    """A tile of `b` and then one of the gate, which tensor cores read as one. Its source is a pair, too.
+
+    A thread's accumulators thus have the same columns of both products.
+    """
+
+    @property
+    def span(self) -> int:
+        return self.extent // 2
+
+    @property
+    def half(self) -> OperandTile:
+        return replace(OperandTile(**vars(self)), extent=self.span)
+
+    @property
+    def swizzle(self) -> int:
+        return self.half.swizzle
+
+    @device
+    def prefetch_maps(self, source: Any) -> None:
+        self.half.prefetch_maps(source[0])
+        self.half.prefetch_maps(source[1])
+
+    @device
+    def fetch(self, source: Any, start: int, rank: int) -> Any:
+        b = self.half.fetch(source[0], start, rank)
+        return GatedFetch(b, self.half.fetch(source[1], start, rank), int32(2 * b.landing))
+
+    @device
+    def load(self, target: int, barrier: int, fetch: Any, k: int, batch: tuple[int, ...], rank: int) -> None:
+        self.half.load(target, barrier, fetch.b, k, batch, rank)
+        self.half.load(target + self.half.size, barrier, fetch.gate, k, batch, rank)
+
+    @device
+    def prefetch(self, fetch: Any, batch: Any, rank: int, step: int, stop: int, stride: int) -> None:
+        self.half.prefetch(fetch.b, batch, rank, step, stop, stride)
+        self.half.prefetch(fetch.gate, batch, rank, step, stop, stride)
+
+
+def tile_of_b(problem: Problem, extent: int, **how: Any) -> OperandTile:
+    return (GatedTile if problem.gate else OperandTile).of(problem.b.transposed, problem, problem.n, extent, **how)

@@ -121,7 +121,7 @@ def tile_estimate(problem: Problem, chip: Chip, tile_m: int, tile_n: int, places
     waves, depth = -(-tiles // places), problem.mean_k / problem.k_parts
     each = (tile_m * tile_n + rates.line * (tile_m + tile_n)) / rates.multiply_adds
     rows, cols = problem.mean_m, problem.n
-    stored = rows * cols * problem.out.dtype.itemsize // (4 if problem.complex_as_real else 1)
+    stored = rows * cols * problem.written_bytes // (4 if problem.complex_as_real else 1)
     moved = problem.input_bytes + rates.stores * stored
     memory = rates.memory * byte_time(chip) * problem.batch_count / problem.k_parts * moved
     working = soft_max(OVERLAP, most(waves * each * (depth + rates.ends), depth * rates.latency), memory)

@@ -10,6 +10,8 @@ from .views import dense
 
 BATCH_AXES = 3  # that a tensor map has room for
 SCALE_BLOCK = 128  # the length of K that a block scale covers
+LONGEST_CHAIN = 2**16  # of K that one accumulator of a tensor core may sum
+FEW_ELEMENTS, DEEP = 512 * 512, 1024  # a result, and a K, with which only split-K fills a chip
 MASK_TILE = 128  # the rows and columns of the result that a flag of a mask covers
 
 
@@ -77,11 +79,42 @@ class EpilogueSpec:
     amax: bool = False
     scale_out: Extra | None = None
     passed: tuple[Extra, ...] = ()  # the values that the user's function captures, and that are not compiled in
+    times_c: bool = False  # whether `c` is a gate that was stored, and so multiplies
 
     @property
     def is_heavy(self) -> bool:
         """Whether it may take many instructions for each element."""
         return self.function not in (None, "relu")
+
+
+class Gate(NamedTuple):
+    """A second `b`. The epilogue's function takes the product with this one, and multiplies the product with `b`."""
+
+    b: Operand
+    scale: Scale | None
+
+
+class RowReduction(NamedTuple):
+    """Reduces each row of the product to so many `entries`, which are the columns of `values` and `indices`."""
+
+    op: str
+    entries: int
+    length: int  # of the caller's rows
+    batch: tuple[int, ...]  # as the results count it
+    values: Operand | None
+    indices: Operand | None
+    weights: Operand | None  # with a row for each column of the product
+
+    # What the passes of `lowering` have done to it.
+    origin: tuple[int, int, int] = (0, 0, 0)  # of a panel: its first matrix, row and column
+    partials: Operand | None = None  # with a column for each run and sharer
+    run_length: int = 0  # the columns that one block reduces
+    sharers: int = 1  # the warps side by side in a tile
+
+    @property
+    def channels(self) -> int:
+        """The sums that are made side by side, one for each column of the weights."""
+        return self.entries if self.weights else 1
 
 
 class Fold(NamedTuple):
@@ -115,6 +148,7 @@ class Problem:
 
     With `offsets`, the last axis of the batch counts groups, and each group makes only its own rows of one `out`.
     With `k_offsets` it counts groups too, and each makes a matrix of its own from its part of the K of `a` and `b`.
+    With a `reduction`, nothing is stored in `out`, which only gives the product's type.
     """
 
     batch: tuple[int, ...]  # at least BATCH_AXES long
@@ -136,8 +170,11 @@ class Problem:
     k_offsets: Operand | None = None  # as a column
     zeroes_gaps: bool = False  # whether rows of no group must be set to zero
     symmetric: bool = False  # whether the caller's `b` is `a` transposed, and the epilogue keeps the result symmetric
+    gate: Gate | None = None  # which stays as the caller has it if the problem is transposed
+    reduction: RowReduction | None = None
 
     # What the passes of `lowering` have done to it.
+    alpha: str = "alpha"  # the name of the call's number that scales the product
     fold: Fold | None = None
     origin: tuple[int, ...] = ()  # of a panel whose epilogue takes `at`: its first matrix, row and column
     swapped: bool = False  # its rows are the caller's columns
@@ -202,10 +239,15 @@ class Problem:
         return self.mean_k * (self.mean_m * self.a.dtype.itemsize + self.n * self.b.dtype.itemsize)
 
     @property
+    def written_bytes(self) -> int:
+        """For each element of the product."""
+        return 0 if self.reduction else self.out.dtype.itemsize
+
+    @property
     def moved_bytes(self) -> float:
         """Those of `a`, `b` and the result in the whole batch, without any partial products."""
         rows, cols = self.out_shape
-        stored = (self.mean_m if self.offsets else rows) * cols * self.out.dtype.itemsize if self.k_parts == 1 else 0
+        stored = (self.mean_m if self.offsets else rows) * cols * self.written_bytes if self.k_parts == 1 else 0
         return self.batch_count // self.k_parts * (self.input_bytes + stored)
 
     @property
@@ -255,6 +297,27 @@ class Problem:
         return self.in_halves or self.in_tf32 or (self.a.dtype in FP8 and not self.promotes)
 
     @property
+    def fuses_reduction(self) -> bool:
+        """Whether the product is reduced as it is made. One whose K must be split, or with a gate, is stored first."""
+        if not self.reduction or self.gate or self.k > LONGEST_CHAIN:
+            return False
+        return not (self.batch_count * self.m * self.n <= FEW_ELEMENTS) & (self.k >= DEEP)
+
+    @property
+    def fuses_gate(self) -> bool:
+        """Whether one launch may make both products of a gate."""
+        return bool(self.gate and not (self.is_complex or self.needs_pieces) and self.k <= LONGEST_CHAIN)
+
+    @property
+    def factors(self) -> tuple["Problem", "Problem"]:
+        """Of a problem with a gate: the product with the gate, up to its function; and the product with `b`."""
+        assert self.gate
+        spec, plain = self.epilogue, replace(self, gate=None)
+        function = replace(spec, amax=False, scale_out=None)
+        gate = replace(plain, b=self.gate.b, scale_b=self.gate.scale, alpha="gate_alpha", epilogue=function)
+        return gate, replace(plain, epilogue=EpilogueSpec(amax=spec.amax, scale_out=spec.scale_out))
+
+    @property
     def transposed(self) -> "Problem":
         """The same work, as `out.T = b.T @ a.T`. Groups of rows have no such form."""
         return replace(
@@ -279,7 +342,7 @@ class Problem:
         """
         scale_a, scale_b = (scale if scale and scale.blocked else None for scale in (self.scale_a, self.scale_b))
         bare = replace(self, out=out, c=None, bias=None, scaled=False, epilogue=EpilogueSpec(), carry=None)
-        return replace(bare, scale_a=scale_a, scale_b=scale_b, symmetric=False)
+        return replace(bare, scale_a=scale_a, scale_b=scale_b, symmetric=False, gate=None, reduction=None)
 
 
 def triangle_tiles(side: int, height: int, width: int) -> int:

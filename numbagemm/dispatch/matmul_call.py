@@ -11,6 +11,7 @@ from ..core.problem import Problem
 from ..core.tracing import Untraceable
 from ..core.views import View
 from ..jit.snapshots import Snapshot
+from ..planning.reductions import product_type, reduced
 from ..planning.selection import MatmulJob
 from ..planning.shapes import Fused, are_transposes, checked_type, describe
 from ..runtime import faults
@@ -34,8 +35,13 @@ class Signature(NamedTuple):
     def described(self, options: Options, more: Mapping[str, Any]) -> tuple[Problem, View]:
         a, b, out, c = self.layouts["a"], self.layouts["b"], self.layouts.get("out"), self.layouts.get("c")
         conjugates = options.conjugates[0] != self.lazy_conjugates[0], options.conjugates[1] != self.lazy_conjugates[1]
-        others = options.transposes, options.out_dtype, self.scaled, self._terms(options, more), conjugates
-        return describe(a, b, out, c, *others, self.one_address)
+        terms = self._terms(options, more)
+        if not options.reducing:
+            others = options.transposes, options.out_dtype, self.scaled, terms, conjugates
+            return describe(a, b, out, c, *others, self.one_address)
+        dtype = product_type(a, b, options.transposes[0], options.out_dtype, terms.fractional)
+        problem, product = describe(a, b, None, c, options.transposes, dtype, self.scaled, terms)
+        return reduced(problem, product.shape, options.reducing, self.layouts)
 
     def _terms(self, options: Options, more: Mapping[str, Any]) -> Fused:
         if not more and options.function is None:
@@ -43,16 +49,20 @@ class Signature(NamedTuple):
         for name in SCALES:
             if name in self.layouts and dtypes.kind(dtype := checked_type(name, self.layouts[name])) == "complex":
                 raise TypeError(f"{name} is {dtype}, and scales are real; use `alpha` or an epilogue")
+        gate, scale_gate = self.layouts.get("gate"), "scale_gate" if "scale_gate" in more else "scale_b"
+        is_fractional = options.function is not None or any(name in more for name in (*SCALES, "gate"))
         return Fused(
             self.layouts.get("bias"),
             self.layouts.get("scale_a"),
             self.layouts.get("scale_b"),
             self.layouts.get("offsets"),
             epilogue_arguments.spec(options.function, more, self.layouts, self.writable),
-            fractional=not self.whole and (options.function is not None or any(name in more for name in SCALES)),
+            fractional=not self.whole and is_fractional,
             fast=options.fast,
             whole=self.whole,
             k_offsets=self.layouts.get("k_offsets"),
+            gate=gate,
+            scale_gate=(scale_gate, self.layouts[scale_gate]) if gate and scale_gate in self.layouts else None,
         )
 
 
@@ -94,14 +104,17 @@ class MatmulCall(Call):
         self._numbers = {name: value for name, value in more.items() if name not in given}
         self._numbers |= {"alpha": alpha, "beta": int(c is not None) if beta is None else beta}
         self._factors = [name for name in SCALES if name in self._numbers]
-        alpha, beta, scale_b = self._linear(self._numbers)
+        alpha, beta, _ = self._linear(self._numbers)
+        _check_gate(more, beta)
         if beta and c is None:
             if out is None:
                 raise ValueError(f"beta={beta} has nothing to scale; pass `c`, or `out` to add to it")
             given["c"], self.aliases = out, {"c": "out"}
-        if scale_b is not None:
-            given["scale_b"] = np.array(scale_b)
-            self._factors.remove("scale_b")
+        self._gate_scale = "gate" in more and ("scale_gate" if "scale_gate" in more else "scale_b")
+        for name in "scale_b", "scale_gate":
+            if (apart := self._linear(self._numbers, name)[2]) is not None:
+                given[name] = np.array(apart)
+                self._factors.remove(name)
         scaled = options.scaled or alpha != 1 or bool(set(self._factors) - {"scale_out"})
         differentiable = {"bias", "offsets", "k_offsets"} if c is None else {"bias"}
         self._multiply = multiply if out is options.function is None and more.keys() <= differentiable else None
@@ -115,8 +128,9 @@ class MatmulCall(Call):
             raise ValueError("amax overlaps out; pass an array of its own")
         self._more = {name: None if name in given else value for name, value in more.items()}
         writable = [name for name in extras if not self.copies.get(name, "").startswith("overlaps")]
-        self._may_be_whole = options.function is not None and not self._factors and factors.are_whole(self.layouts)
-        self._integers = factors.are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
+        keeps_integers = not (options.reducing or self._gate_scale) and factors.are_whole(self.layouts)
+        self._may_be_whole = options.function is not None and not self._factors and keeps_integers
+        self._integers = keeps_integers and factors.are_whole(self.layouts, alpha, beta) and not more.keys() & SCALES
         lazy, one_address = ("a" in self.lazy_conjugates, "b" in self.lazy_conjugates), self._one_address(options)
         if alpha.imag and sum((*options.conjugates, *lazy)) % 2:  # which leaves a Hermitian product Hermitian no more
             one_address = False
@@ -172,13 +186,13 @@ class MatmulCall(Call):
         copied = "a" in self.copies or "b" in self.copies
         return a.address == b.address and (not copied or are_transposes(a, b, options.transposes))
 
-    def _linear(self, numbers: Mapping[str, Any]) -> tuple[Any, Any, float | None]:
-        """`alpha` with the scales in it, and `beta`; and `scale_b`, if that must reach the kernel apart from them."""
+    def _linear(self, numbers: Mapping[str, Any], of_weight: str = "scale_b") -> tuple[Any, Any, float | None]:
+        """`alpha` with the scales in it, and `beta`; and the weight's scale, if that must reach the kernel apart."""
         alpha, beta = factors.checked_number("alpha", numbers["alpha"]), factors.checked_number("beta", numbers["beta"])
         if not self._factors:
             return alpha, beta, None
         scale_a, scale_b = (
-            factors.checked_real(name, numbers[name]) if name in self._factors else 1 for name in SCALES[:2]
+            factors.checked_real(name, numbers[name]) if name in self._factors else 1 for name in ("scale_a", of_weight)
         )
         if factors.leave_range_together(alpha * scale_a, scale_b):
             return alpha * scale_a, beta, scale_b
@@ -190,6 +204,11 @@ class MatmulCall(Call):
             "alpha": factors.converted("alpha", alpha, number, result),
             "beta": factors.converted("beta", beta, number, result),
         }
+        if self._gate_scale:
+            gate_alpha, _, apart = self._linear(numbers, self._gate_scale)
+            if apart is not None:
+                raise Untraceable
+            scalars["gate_alpha"] = factors.converted("alpha", gate_alpha, number, result)
         if "scale_out" in self._factors:
             scalars["scale_out"] = number.type(factors.checked_real("scale_out", numbers["scale_out"]))
         for name in self._passed:
@@ -236,6 +255,17 @@ class MatmulCall(Call):
 
     def admit(self) -> None:
         self.device.admit(self.problem)
+
+
+def _check_gate(more: Mapping[str, Any], beta: Any) -> None:
+    if "gate" not in more:
+        if "scale_gate" in more:
+            raise TypeError("scale_gate has nothing to scale; pass `gate`, or leave it out")
+    elif beta or "bias" in more:
+        raise TypeError(
+            f"{'bias' if 'bias' in more else f'c, with beta={beta},'} could belong to either product of a gate; "
+            "add the gate's in the epilogue's function, and b's as one more column of a and row of b"
+        )
 
 
 def _is_writable(array: Any) -> bool:

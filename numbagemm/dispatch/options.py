@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from ..core import dtypes
 from ..core.checks import flag
+from ..planning.reductions import Reducing
 from ..planning.selection import requested
 from . import epilogue_arguments
 from .epilogue_arguments import EXTRA, PASSED, is_number
 
-SCALES = ("scale_a", "scale_b", "scale_out")
+SCALES = ("scale_a", "scale_b", "scale_gate", "scale_out")
 PRECISIONS = ("full", "fast")
 
 
@@ -25,6 +26,7 @@ class Options(NamedTuple):
     fast: bool
     scaled: bool = False  # compile `alpha` in even while it is 1
     conjugates: tuple[bool, bool] = (False, False)
+    reducing: Reducing | None = None
 
 
 def checked_options(
@@ -48,7 +50,7 @@ def checked_options(
 
 
 def fused_values(
-    bias: Any, scale_a: Any, scale_b: Any, scale_out: Any, amax: Any, epilogue_args: Any
+    bias: Any, scale_a: Any, scale_b: Any, scale_out: Any, amax: Any, epilogue_args: Any, gate: Any, scale_gate: Any
 ) -> dict[str, Any]:
     """The biases, scales and other values of the epilogue that were given, by name."""
     values = {}
@@ -58,6 +60,8 @@ def fused_values(
         ("scale_b", scale_b),
         ("scale_out", scale_out),
         ("amax", amax),
+        ("gate", gate),
+        ("scale_gate", scale_gate),
     ):
         if value is not None:
             values[name] = value

@@ -13,7 +13,7 @@ from ..runtime import devices, memory
 from ..runtime.device import Allocation, Bound
 from ..runtime.libraries import LIBRARIES
 
-OUTPUTS = ("out", "amax", "scales")  # the arrays that are written without being read
+OUTPUTS = ("out", "amax", "scales", "indices")  # the arrays that are written without being read
 ON_HOST, MISALIGNED = "is on the host", "is not aligned to its elements"  # reasons for a copy
 
 

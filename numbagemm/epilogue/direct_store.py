@@ -33,11 +33,15 @@ class DirectStore:
 
     @device
     def step(self, acc: Any, run: int, tile: Tile, last_col: int, arguments: Any, state: Any) -> Fragment:
-        """One run of accumulators after the epilogue."""
+        """One run of accumulators after the epilogue. With a gate, `acc` is those of `b` and the gate's."""
         row, col = self.layout.place(run)
-        values = tuple(reinterpret(acc[PAIR * run + i], self.acc_type) for i in unroll(PAIR))
+        values = self.run(acc[0], run) + self.run(acc[1], run) if self.epilogue.is_gated else self.run(acc, run)
         fragment = pair(values, tile, index(int32(tile.row + row)), index(int32(tile.col + col)), last_col, True)
         return self.epilogue.step(fragment, arguments, state)
+
+    @device
+    def run(self, acc: Any, run: int) -> Any:
+        return tuple(reinterpret(acc[PAIR * run + i], self.acc_type) for i in unroll(PAIR))
 
     @device
     def store(self, acc: Any, out: Strided, tile: Tile, last_col: int, arguments: Any, state: Any) -> None:

@@ -56,7 +56,7 @@ class Alpha(Linear):
         return cls(site) if _has_alpha(problem) and not _has_scales(problem) else None
 
     def arguments(self, problem: Problem) -> Any:
-        return Scalar("alpha", self.site.number)
+        return Scalar(problem.alpha, self.site.number)
 
     @device
     def apply(self, x: Any, alpha: Any, batch: Any, row: int, col: int, inside: bool) -> Any:
@@ -83,7 +83,7 @@ class Scales(Linear):
         return cls(site, scale_a, scale_b, _has_alpha(problem), of_bytes)
 
     def arguments(self, problem: Problem) -> Any:
-        return Scalar("alpha", self.site.number), argument(problem.scale_a), argument(problem.scale_b)
+        return Scalar(problem.alpha, self.site.number), argument(problem.scale_a), argument(problem.scale_b)
 
     @property
     def scaling(self) -> Scaling:
@@ -113,12 +113,15 @@ class Scales(Linear):
 @dataclass(frozen=True)
 class AddC(Linear):
     c: Term
+    is_gate: bool  # that was stored, and multiplies
 
     reads_much = True
 
     @classmethod
     def of(cls, problem: Problem, site: Site) -> Self | None:
-        return cls(site, Term(codec(problem.c.dtype), site.number, len(problem.batch))) if problem.c else None
+        if not problem.c:
+            return None
+        return cls(site, Term(codec(problem.c.dtype), site.number, len(problem.batch)), problem.epilogue.times_c)
 
     def arguments(self, problem: Problem) -> Any:
         return Scalar("beta", self.site.number), argument(problem.c)
@@ -126,7 +129,8 @@ class AddC(Linear):
     @device
     def apply(self, x: Any, arguments: Any, batch: Any, row: int, col: int, inside: bool) -> Any:
         beta, c = arguments
-        return x + self.times(beta, self.c.read(c, batch, row, col))
+        element = self.c.read(c, batch, row, col)
+        return x * element if self.is_gate else x + self.times(beta, element)
 
 
 @dataclass(frozen=True)

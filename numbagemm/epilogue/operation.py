@@ -1,5 +1,6 @@
 """What an epilogue is made of: operations on fragments, each with a start, a step, an end and a state of its own."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -85,3 +86,44 @@ class Elementwise(Operation):
 
     def apply(self, x: Any, arguments: Any, batch: Any, row: int, col: int, inside: bool) -> Any:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Operations in a row. Its `arguments` has an item for each."""
+
+    operations: tuple[Any, ...]
+
+    def arguments(self, problem: Problem) -> tuple[Any, ...]:
+        return tuple(operation.arguments(problem) for operation in self.operations)
+
+    @property
+    def needs_coordinates(self) -> bool:
+        return any(operation.needs_coordinates for operation in self.operations)
+
+    @property
+    def reads_much(self) -> bool:
+        return any(operation.reads_much for operation in self.operations)
+
+    @device
+    def prefetch(self, arguments: Any, batch: Any, row: int, col: int) -> None:
+        """Bring into the caches what the operations will read of their vectors at these coordinates."""
+        for i in unroll(len(self.operations)):
+            if self.operations[i].prefetches:
+                self.operations[i].prefetch(arguments[i], batch, row, col)
+
+    @device
+    def through(self, fragment: Fragment, arguments: Any, state: Any) -> Fragment:
+        for i in unroll(len(self.operations)):
+            fragment = self.operations[i].step(fragment, arguments[i], state)
+        return fragment
+
+
+def chain(kinds: Iterable[type[Operation]], problem: Problem, site: Site) -> tuple[Operation, ...]:
+    """The operations of these kinds that the problem needs, of which the first stands at `site`."""
+    operations = []
+    for kind in kinds:
+        if operation := kind.of(problem, site):
+            operations.append(operation)
+            site = site._replace(width=operation.output_width, state_at=site.state_at + operation.state_words)
+    return tuple(operations)

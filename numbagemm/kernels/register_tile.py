@@ -73,7 +73,7 @@ class ByWarp(Blocking):
             require(self, name, SIDES, f"one of {SIDES}")
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
-        return super().needs(problem, chip)._replace(split_k="never", triangles=False)
+        return super().needs(problem, chip)._replace(split_k="never", triangles=False, reduces=None, gates=False)
 
     def estimate(self, problem: Problem, chip: Chip) -> Estimate:
         return _estimate(problem, self, chip, line=0)

@@ -10,11 +10,10 @@ from dataclasses import replace
 from ..collective.interface import Needs
 from ..core.chip import Chip
 from ..core.cost import Steps
-from ..core.problem import Problem
+from ..core.problem import LONGEST_CHAIN, Problem
 from ..core.tracing import least
 from .gemm import Gemm, into_workspace
 
-LONGEST_CHAIN = 2**16  # of K that one accumulator may sum
 UNIT = 256  # a chunk starts at a multiple of this, and so is as aligned as the first
 CARRY = "carried sums"
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..collective.interface import OperandNeeds
 from ..collective.requirements import size_refusal
 from ..core.cost import Steps
-from ..core.problem import BATCH_AXES, Fold, Operand, Problem
+from ..core.problem import BATCH_AXES, Fold, Gate, Operand, Problem, Scale
 
 
 def fold(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
@@ -25,13 +25,17 @@ def as_one_product(problem: Problem) -> Problem:
         return problem
     if by_rows := _into_rows(problem):
         return by_rows
+    if problem.gate or problem.reduction:
+        return problem
     return by_columns.transposed if (by_columns := _into_rows(problem.transposed)) else problem
 
 
 def _into_rows(problem: Problem) -> Problem | None:
     m, count, scale_a, scale_b = problem.m, problem.batch[-1], problem.scale_a, problem.scale_b
     stacked = {name: x for name in ("a", "out", "c", "bias") if (x := getattr(problem, name))}
-    if problem.b.batch_strides[-1] or (scale_b and scale_b.array.batch_strides[-1]):
+    if not _is_shared(problem.b, scale_b):
+        return None
+    if (gate := problem.gate) and (problem.swapped or not _is_shared(gate.b, gate.scale)):
         return None
     if not all(_continues(x, m) for x in stacked.values()):
         return None
@@ -41,6 +45,9 @@ def _into_rows(problem: Problem) -> Problem | None:
 
     def shared(operand: Operand) -> Operand:
         return replace(operand, batch_strides=(0,) * padding + operand.batch_strides[:-1])
+
+    def shared_scale(scale: Scale | None) -> Scale | None:
+        return scale and scale._replace(array=shared(scale.array))
 
     def lengthened(operand: Operand) -> Operand:
         return shared(replace(operand, row_stride=operand.batch_strides[-1]) if m == 1 else operand)
@@ -52,10 +59,15 @@ def _into_rows(problem: Problem) -> Problem | None:
         m=m * count,
         b=shared(problem.b),
         scale_a=scale_a and scale_a._replace(array=lengthened(scale_a.array)),
-        scale_b=scale_b and scale_b._replace(array=shared(scale_b.array)),
+        scale_b=shared_scale(scale_b),
+        gate=gate and Gate(shared(gate.b), shared_scale(gate.scale)),
         fold=Fold("columns" if problem.swapped else "rows", m, count),
         **longer,
     )
+
+
+def _is_shared(b: Operand, scale: Scale | None) -> bool:
+    return not (b.batch_strides[-1] or (scale and scale.array.batch_strides[-1]))
 
 
 def _continues(operand: Operand, rows: int) -> bool:

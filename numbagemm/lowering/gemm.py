@@ -1,14 +1,14 @@
 """The step that multiplies, and the workspaces in which it can leave a result for a later step."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..collective.conditional import unless
 from ..collective.interface import Config
 from ..core.chip import Chip
 from ..core.cost import Estimate
 from ..core.dtypes import DType
-from ..core.launch import Launch, Workspace
+from ..core.launch import Launch, Program, Workspace
 from ..core.problem import Operand, Problem
 from ..core.views import dense
 from ..kernels.sliced.fallback import with_fallback
@@ -20,13 +20,32 @@ class Gemm(NamedTuple):
     workspace: Workspace | None = None
 
     def estimate(self, chip: Chip) -> Estimate:
-        return self.config.estimate(self.problem, chip)
+        problem = self.problem  # a gate is as much work as that many more columns
+        return self.config.estimate(replace(problem, gate=None, n=2 * problem.n) if problem.gate else problem, chip)
 
     def launch(self, chip: Chip) -> Launch:
         launch = replace(self.config.launch(self.problem, chip), output=self.problem.out.name)
         if self.problem.unless:
             return unless(launch, self.problem.unless)
         return with_fallback(launch, self.problem, chip) if self.problem.pieces else launch
+
+
+class Reserve(NamedTuple):
+    """A Step with no launch. It names a workspace that the steps of a whole product will write."""
+
+    workspace: Workspace
+
+    def estimate(self, chip: Chip) -> Estimate:
+        return Estimate(0)
+
+    def launch(self, chip: Chip) -> Launch:
+        return Launch(cast(Program, None), (), blocks=0)
+
+
+def stored_in_workspace(problem: Problem, name: str) -> tuple[Problem, Reserve]:
+    """The product with its epilogue, stored in a new workspace in the type that the epilogue computes in."""
+    bare, workspace = into_workspace(problem, name, problem.accumulator)
+    return replace(problem, out=bare.out, zeroes_gaps=False), Reserve(workspace)
 
 
 def into_workspace(problem: Problem, name: str, dtype: DType) -> tuple[Problem, Workspace]:

@@ -10,10 +10,9 @@ from typing import Any
 from ..collective.interface import Needs
 from ..core.chip import Chip
 from ..core.cost import Steps, nanoseconds
-from ..core.problem import Operand, Problem
+from ..core.problem import LONGEST_CHAIN, Operand, Problem
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.tracing import where
-from .chunks import LONGEST_CHAIN
 from .gemm import Gemm
 from .split_k import split_k
 

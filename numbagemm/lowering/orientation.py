@@ -11,7 +11,7 @@ def orient(problem: Problem, needs: OperandNeeds) -> tuple[Problem, Steps]:
 
 
 def stores_transposed(problem: Problem, stores: str) -> bool:
-    if stores == "any" or problem.offsets:
+    if stores == "any" or problem.offsets or problem.gate or problem.reduction:
         return False
     if stores == "tma":
         return not suits_tma(problem) and (problem.out.by_columns or suits_tma(problem.transposed))

@@ -20,7 +20,7 @@ from ..core.chip import Chip
 from ..core.cost import Step, Steps
 from ..core.dtypes import INT32
 from ..core.launch import Workspace, largest, room
-from ..core.problem import BATCH_AXES, SCALE_BLOCK, Operand, Problem, Scale
+from ..core.problem import BATCH_AXES, SCALE_BLOCK, Gate, Operand, Problem, Scale
 from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.tracing import pinned
 from ..kernels.auxiliary.mirror import Mirror
@@ -53,7 +53,8 @@ def within_bound(problem: Problem, config: Config, chip: Chip) -> Lowered:
     """The steps that compute `problem` with `config`: those of `lower`, or else those of its panels."""
     steps = lower(problem, config, chip)
     by_residues = any(type(step) is Residues for step in steps)
-    if room(workspaces := _workspaces(steps)) <= MOST_BYTES and not (by_residues and problem.k > DEEPEST_INT8):
+    workspaces = largest(_workspaces(steps)) if problem.gate else _workspaces(steps)  # which may be two products
+    if room(workspaces) <= MOST_BYTES and not (by_residues and problem.k > DEEPEST_INT8):
         return Lowered(steps, workspaces)
     problem = pinned(problem)
     # A kernel takes more than BATCH_AXES only if the batch folds, which a panel's may not.
@@ -85,7 +86,7 @@ def _best(whole: "Panels") -> "Panels":
 def _fitted(panels: "Panels") -> "Panels":
     """Halve the panels until they fit, each time along the axis that saves bytes at the least cost in time.
 
-    Only groups of rows, whose K is never cut, can fail to fit. They take the least that they can.
+    Only a product whose K is never cut can fail to fit. It takes the least that it can.
     """
     tried = [panels]
     while panels.size > MOST_BYTES and (halves := panels.halves):
@@ -160,7 +161,8 @@ class Panels:
 
     def halved(self, axis: int) -> "Panels | None":
         shape, unit = list(self.shape), 1 if axis < ROWS else UNIT
-        if shape[axis] <= unit or (axis == K and self.problem.offsets):  # a reduction knows of no groups of rows
+        # What adds up the panels along K knows of no groups of rows, gate or reduction.
+        if shape[axis] <= unit or (axis == K and (self.problem.offsets or self.problem.gate or self.problem.reduction)):
             return None
         shape[axis] = unit * -(-shape[axis] // (2 * unit))
         if self.problem.symmetric:
@@ -194,7 +196,10 @@ class Panels:
             repeats = math.prod(len(self.starts[x]) for x in axes if x not in sampled)
             return repeats * sum(map(self._time, self._in_turn(sample)))
 
-        return min((time(axis), axis) for axis in ([K] if self._cuts_k else [COLS] if symmetric else cut or axes[:1]))
+        if self._cuts_k:
+            return time(K), K
+        along_rows = symmetric or (self.problem.reduction and COLS in cut)  # a row's partials pass from panel to panel
+        return min((time(axis), axis) for axis in ([COLS] if along_rows else cut or axes[:1]))
 
     def _time(self, step: Step) -> float:
         """A Config that splits K has no estimate for a panel that needs no split. That takes its share of the whole."""
@@ -256,6 +261,12 @@ class Panels:
 
         matrix = sum(at * math.prod(whole.batch[axis + 1 :]) for axis, at in enumerate(start[:ROWS]))
         results: dict[str, Any] = {x: moved(y, ROWS, COLS) for x in ("out", "c", "bias") if (y := getattr(whole, x))}
+        across, origin = ROWS if whole.swapped else COLS, (matrix, start[ROWS], start[COLS])
+        if gate := whole.gate:
+            results["gate"] = Gate(moved(gate.b, K, across), scale(gate.scale, across))
+        if reduction := whole.reduction:
+            weights = reduction.weights and _from_row(reduction.weights, start[COLS])
+            results["reduction"] = reduction._replace(weights=weights, origin=origin)
         return replace(
             whole,
             batch=tuple(batch[-BATCH_AXES:]),
@@ -270,9 +281,13 @@ class Panels:
             k_offsets=whole.k_offsets and ShiftOffsets.result(whole.k_offsets),
             zeroes_gaps=False,
             symmetric=whole.symmetric and start[ROWS] == start[COLS],
-            origin=(matrix, start[ROWS], start[COLS]) if whole.epilogue.takes_place else (),
+            origin=(matrix, start[ROWS + COLS - across], start[across]) if whole.epilogue.takes_place else (),
             **results,
         )
+
+
+def _from_row(x: Operand, row: int) -> Operand:
+    return replace(x, offset=x.offset + row * x.row_stride * x.dtype.itemsize)
 
 
 def _without_repeats(steps: Iterable[Step]) -> Iterator[Step]:

@@ -30,6 +30,8 @@ def objection(problem: Problem, config: Config, lowered: Problem, steps: Steps, 
 
 def suits_residues(problem: Problem, chip: Chip) -> bool:
     """Whether float64 may run as residues: if the guard then rejects everything, little time has been lost."""
+    if problem.gate or problem.reduction:
+        return False
     if chip.rates.dmma and (problem.a.dtype.kind == "c") != (problem.b.dtype.kind == "c"):
         return False  # `sliced` takes these with half the work of the rejected tiles, whose operands are both complex
     return bool(chip.rates.int8 and risks_little(as_offered(problem), chip))

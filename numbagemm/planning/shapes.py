@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core import dtypes
-from ..core.problem import BATCH_AXES, SCALE_BLOCK, EpilogueSpec, Operand, Problem, Scale
+from ..core.problem import BATCH_AXES, SCALE_BLOCK, EpilogueSpec, Gate, Operand, Problem, Scale
 from ..core.tracing import cached, least, most
 from ..core.views import View, dense
 
@@ -24,6 +24,8 @@ class Fused(NamedTuple):
     fast: bool = False
     whole: bool = False  # in place of that, whether an epilogue applies that takes and gives integers
     k_offsets: View | None = None
+    gate: View | None = None
+    scale_gate: tuple[str, View] | None = None  # and its name, as it may be `scale_b`
 
 
 @cached(1024)
@@ -45,6 +47,7 @@ def describe(
     """
     dtype = _result_type({"a": a, "b": b, "out": out, "c": c, "bias": terms.bias}, out_dtype, terms)
     symmetric = one_address and not c and _keep_symmetry(terms) and are_transposes(a, b, transposes)
+    gate = terms.gate and _transposed("b", _checked_gate(terms.gate, b), transposes[1])
     a, b = _transposed("a", a, transposes[0]), _transposed("b", b, transposes[1])
     shape = _grouped_shape(a, b, terms.offsets) if terms.offsets else _product_shape(a, b)
     if terms.k_offsets:
@@ -62,11 +65,13 @@ def describe(
 
     m, k = (1, *a.shape)[-2:]
     n = b.shape[-1] if len(b.shape) > 1 else 1
-    views = {"a": a, "b": b, "out": result, "c": c, "bias": terms.bias}
-    strides = {
-        "a": element_strides(a, (*batch, m, k)),
-        "b": element_strides(b, (*batch, k, n)) if len(b.shape) > 1 else [*element_strides(b, (*batch, k)), 0],
-    }
+    views = {"a": a, "b": b, "out": result, "c": c, "bias": terms.bias, "gate": gate}
+    strides = {"a": element_strides(a, (*batch, m, k))}
+    for name, x in ("b", b), ("gate", gate):
+        if x:
+            strides[name] = (
+                element_strides(x, (*batch, k, n)) if len(x.shape) > 1 else [*element_strides(x, (*batch, k)), 0]
+            )
     for name, view in ("out", result), ("c", c):
         if view:
             strides[name] = element_strides(view, (*batch, *shape[len(shape) - core :]))
@@ -80,6 +85,7 @@ def describe(
     for name, view, own_batch, rows, flipped in (
         ("scale_a", terms.scale_a, batch if terms.offsets else a.shape[:-2], m, transposes[0]),
         ("scale_b", terms.scale_b, b.shape[:-2], n, not transposes[1]),
+        *([(*terms.scale_gate, b.shape[:-2], n, not transposes[1])] if terms.scale_gate else []),
     ):
         if view:
             views[name], (strides[name], spans[name]) = view, _scale_strides(name, view, batch, rows, k, flipped)
@@ -87,15 +93,18 @@ def describe(
 
     extents, kept = merged(batch, list(strides.values()))
     operands = {name: operand(name, view, strides[name], kept) for name, view in views.items() if view}
-    for name, conjugate in zip("ab", conjugates, strict=True):
-        if conjugate and operands[name].dtype.kind == "c":
+    for name, conjugate in zip(("a", "b", "gate"), (*conjugates, conjugates[1]), strict=True):
+        if conjugate and name in operands and operands[name].dtype.kind == "c":
             operands[name] = replace(operands[name], conjugated=True)
     scales = {name: Scale(operands.pop(name), span) for name, span in spans.items()}
     for name, view in ("offsets", terms.offsets), ("k_offsets", terms.k_offsets):
         if view:
             operands[name] = operand(name, view, [*element_strides(view, view.shape), 0], [])
     accumulator = dtypes.accumulator(a.dtype, b.dtype, dtype, terms.fractional, terms.whole)
-    more: dict[str, Any] = operands | (scales if k else {})  # with no K, block scales are empty
+    scales = scales if k else {}  # with no K, block scales are empty
+    more: dict[str, Any] = operands | {name: x for name, x in scales.items() if name != "scale_gate"}
+    if gate:
+        more["gate"] = Gate(operands["gate"], terms.scale_gate and scales.get(terms.scale_gate[0]))
     fast = terms.fast and a.dtype in (*dtypes.FP8, *dtypes.SINGLES)
     problem = Problem(
         extents, m, n, k, accumulator=accumulator, scaled=scaled, epilogue=terms.epilogue, fast=fast, **more
@@ -115,7 +124,9 @@ def are_transposes(a: View, b: View, transposes: tuple[bool, bool]) -> bool:
 def _keep_symmetry(terms: Fused) -> bool:
     """Whether the terms are no more than a named activation."""
     epilogue, arrays = terms.epilogue, (terms.bias, terms.scale_a, terms.scale_b, terms.offsets, terms.k_offsets)
-    return isinstance(epilogue.function, str | None) and not (any(arrays) or epilogue.amax or epilogue.scale_out)
+    return isinstance(epilogue.function, str | None) and not (
+        any(arrays) or terms.gate or epilogue.amax or epilogue.scale_out
+    )
 
 
 def _has_two_triangles(problem: Problem) -> bool:
@@ -166,6 +177,14 @@ def _transposed(name: str, view: View, wanted: bool) -> View:
     if len(view.shape) == 1:
         raise ValueError(f"transpose_{name}=True needs two axes, and {name} has shape {view.shape}; leave it out")
     return view.transposed
+
+
+def _checked_gate(gate: View, b: View) -> View:
+    if checked_type("gate", gate) != b.dtype:
+        raise TypeError(f"gate is {gate.dtype}, and b is {b.dtype}; pass two arrays of one type")
+    if gate.shape != b.shape:
+        raise ValueError(f"gate has shape {gate.shape}, and b has shape {b.shape}; pass two arrays of one shape")
+    return gate
 
 
 def _product_shape(a: View, b: View) -> tuple[int, ...]:
@@ -231,8 +250,9 @@ def _scale_strides(name: str, scale: View, batch: Any, rows: int, k: int, flippe
     if not fits or (len(scale.shape) == 1 and scale.shape != (1,)):
         lines, in_blocks, squares = (x[::order] for x in ((rows, 1), (rows, blocks[1]), blocks))
         raise ValueError(
-            f"{name} has shape {scale.shape}, and {name[-1]} is {(rows, k)[::order]} in a stack of {batch}; pass one "
-            f"number, or {lines}, or for blocks of {SCALE_BLOCK} {in_blocks} or {squares}, after any axes of the stack"
+            f"{name} has shape {scale.shape}, and {name.removeprefix('scale_')} is {(rows, k)[::order]} in a stack of "
+            f"{batch}; pass one number, or {lines}, or for blocks of {SCALE_BLOCK} {in_blocks} or {squares}, after any "
+            "axes of the stack"
         )
     return [*strides[:-2], *strides[-2:][::order]], 1 if down in (1, rows) else SCALE_BLOCK
 

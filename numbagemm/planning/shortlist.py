@@ -71,7 +71,9 @@ class Weight(NamedTuple):
 
 def weight_of(kernel: Kernel, problem: Problem, chip: Chip) -> Weight | None:
     """The Weight, if the problem's Configs must come from a shortlist."""
-    is_one_matrix = problem.batch_count == 1 and not problem.k_offsets
+    is_one_matrix = problem.batch_count == 1 and not (
+        problem.k_offsets or problem.fuses_reduction or problem.fuses_gate
+    )
     if problem.a.by_columns and problem.m > 1:  # its rows are no tokens, and set its alignment
         return None
     most_rows = SPECIAL_ROWS if problem.symmetric or problem.epilogue.is_heavy else ROWS[-1]

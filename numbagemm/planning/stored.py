@@ -26,7 +26,7 @@ def workload(problem: Problem) -> Workload | None:
     layout = _order(a, m, k) + _order(b, k, n)
     if problem.groups or problem.blocked or problem.symmetric or len(layout) < 2 or _order(out, m, n) != "N":
         return None
-    if not (a.aligned and b.aligned):
+    if problem.gate or problem.reduction or not (a.aligned and b.aligned):
         return None
     types = a.dtype.name, b.dtype.name, out.dtype.name
     return Workload(types, layout, "fast" if problem.fast else "full", (problem.batch_count, m, n, k))

@@ -56,3 +56,11 @@ class Arithmetic:
             return complex(acc.real + x * y.real, acc.imag + x * y.imag)
         else:
             return self.number.type(acc + x * y)
+
+
+@device
+def two_sum(x: Any, y: Any) -> tuple[Any, Any]:
+    """The rounded sum, and exactly what the rounding lost."""
+    total = x + y
+    of_y = total - x
+    return total, (x - (total - of_y)) + (y - of_y)

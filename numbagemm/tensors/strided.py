@@ -19,8 +19,8 @@ class Strided(NamedTuple):
     col_stride: int
 
 
-def strided(operand: Operand) -> Strided:
-    data = Pointer(operand.name, codec(operand.dtype).storage, offset=operand.offset)
+def strided(operand: Operand, written: bool = False) -> Strided:
+    data = Pointer(operand.name, codec(operand.dtype).storage, written, operand.offset)
     batch_strides = tuple(map(as_int64, operand.batch_strides))
     return Strided(data, batch_strides, as_int64(operand.row_stride), as_int64(operand.col_stride))
 

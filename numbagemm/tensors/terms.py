@@ -89,7 +89,7 @@ def block_factors(problem: Problem, number: DType) -> tuple[Factor, Factor]:
     return factor(problem.scale_a, number, blocked=True), factor(problem.scale_b, number, blocked=True)
 
 
-def block_scales(problem: Problem) -> tuple[Any, Any]:
-    """The arguments for a mainloop's factors of `a` and of `b`."""
-    a, b = (argument(scale) if scale and scale.blocked else () for scale in (problem.scale_a, problem.scale_b))
-    return a, b
+def block_scales(problem: Problem) -> tuple[Any, ...]:
+    """The arguments for a mainloop's factors of `a` and of `b`, and of any gate."""
+    scales = problem.scale_a, problem.scale_b, *([problem.gate.scale] if problem.gate else [])
+    return tuple([argument(scale) if scale and scale.blocked else () for scale in scales])

@@ -92,6 +92,20 @@ def block_scales(draw):
     return partial(ng.matmul, a, b, scale_a=scales[0], scale_b=scales[1], scale_out=draw.random())
 
 
+def gated(draw):
+    call = product(draw, draw.choice([BF16, BF16, E4M3, F32]), batch=draw.choice([[], [6]]))
+    b = call.args[1]
+    return partial(call, gate=Phantom(next(ADDRESSES) % 2**49, b.shape, b.strides, b.dtype), scale_gate=draw.random())
+
+
+def reduced(draw):
+    a, b, _ = product(draw, draw.choice([BF16, BF16, I8, F32, F64]), batch=draw.choice([[], [6]]), most=50_000).args
+    axis, op = draw.choice([-1, -2]), draw.choice(["sum", "argmin", "largest"])
+    length = (a.shape[-2], b.shape[-1])[axis]
+    more = {"sum": {"weights": array(draw, F32, length, 3)}, "largest": {"k": min(length, 5)}}.get(op, {})
+    return partial(ng.matmul_reduce, a, b, op, axis, **more)
+
+
 def groups(draw):
     m, n, k, count = size(draw), size(draw), size(draw), size(draw, 64)
     arrays = array(draw, BF16, m, k), array(draw, BF16, count, k, n), array(draw, I32, count + 1)
@@ -142,6 +156,8 @@ FAMILIES = {
     "fused": fused,
     "own function": own_function,
     "block scales": block_scales,
+    "gated": gated,
+    "reduced": reduced,
     "groups": groups,
     "groups along K": groups_along_k,
     "quantize": quantize,

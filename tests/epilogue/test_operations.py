@@ -8,7 +8,7 @@ from numbagemm.core.launch import Pointer, Wrapper
 from numbagemm.core.problem import EpilogueSpec
 from numbagemm.core.views import dense
 from numbagemm.epilogue import fusion
-from numbagemm.epilogue.reductions import Amax
+from numbagemm.epilogue.amax import Amax
 from numbagemm.kernels import sm90
 from numbagemm.planning.shapes import Fused
 

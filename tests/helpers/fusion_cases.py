@@ -53,15 +53,22 @@ def model(
     return epilogue(x, at, *(wide(np.asarray(value)) for value in epilogue_args))
 
 
+def gated_model(a, b, shape, gate=None, **options):
+    if gate is None:
+        return model(a, b, shape, **options)
+    of_gate = options | {"scale_b": options.get("scale_gate", options.get("scale_b"))}
+    return model(a, gate, shape, **of_gate) * model(a, b, shape, **options | {"epilogue": None, "epilogue_args": ()})
+
+
 def check_fused(a, b, out, offsets=None, **options):
     """Exactly, but for an activation that is not linear. Nothing outside the result or its groups may change."""
     inside = np.ones(out.shape, bool)
     if offsets is None:
-        x = model(a, b, out.shape, **options)
+        x = gated_model(a, b, out.shape, **options)
     else:
         group = np.searchsorted(offsets, np.arange(len(a)), side="right") - 1
         inside &= ((group >= 0) & (group < len(b)))[:, None]
-        x = model(a, b, (len(b), *out.shape), **options)[group.clip(0, len(b) - 1), np.arange(len(a))]
+        x = gated_model(a, b, (len(b), *out.shape), **options)[group.clip(0, len(b) - 1), np.arange(len(a))]
     before, fence = out.copy(), backing_bytes(out).copy()
     if offsets is None:
         on_device(a, b, out, **options)
@@ -75,7 +82,8 @@ def check_fused(a, b, out, offsets=None, **options):
     if options.get("epilogue") in ("gelu", "gelu_tanh", "silu"):
         stored = SimpleNamespace(eps=0, smallest_subnormal=1) if out.dtype.kind == "i" else ml_dtypes.finfo(out.dtype)
         relative, absolute = max(float(stored.eps), 1e-6), float(stored.smallest_subnormal)
-        absolute += 2e-5 if out.itemsize <= 2 else 1e-6
+        factor = abs(model(a, b, (a @ b).shape, **options | {"epilogue": None})).max() if "gate" in options else 1
+        absolute += factor * (2e-5 if out.itemsize <= 2 else 1e-6)
     np.testing.assert_allclose(wide(out), expected, rtol=relative, atol=absolute)
     if "amax" in options:
         np.testing.assert_allclose(options["amax"].item(), abs(x[inside]).max(initial=0), rtol=1e-5 * bool(absolute))

@@ -9,7 +9,7 @@ from ...core.dtypes import BFLOAT16, FLOAT32, FLOAT64, FP8, SINGLES, DType
 from ...core.problem import Problem
 from ...core.tracing import most
 from ...tiles import RegisterTile, Warps
-from ..interface import Grid, Needs, OperandNeeds
+from ..interface import Grid, Needs, OperandNeeds, Reduces
 from ..requirements import require, tensor_core_refusal
 from .matrix import unaligned_operands
 
@@ -63,7 +63,9 @@ class Blocking:
         return None
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
-        return Needs(OperandNeeds(aligned=self.repack, whole_vectors=True), truncates=problem.truncates, triangles=True)
+        operands = OperandNeeds(aligned=self.repack, whole_vectors=True)
+        reduces = Reduces(self.tile_m, self.tile_n, self.warps[1], MOST_RESIDENT * chip.sm_count)
+        return Needs(operands, truncates=problem.truncates, triangles=True, reduces=reduces, gates=True)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         tiles = problem.tiles(self.tile_m, self.tile_n)

@@ -92,7 +92,7 @@ def estimate(problem: Problem, config: Blocking, costs: Costs, buffering: Buffer
     together = least(blocks, _resident(problem, config, buffering, chip))
     waves = -(-blocks // together)
     stalls = steps * (costs.stall + step * costs.lone_warp / math.prod(config.warps)) + costs.ends
-    working = blocks * (steps * step + tile_m * tile_n * problem.out.dtype.itemsize * STORED_BYTE)
+    working = blocks * (steps * step + tile_m * tile_n * problem.written_bytes * STORED_BYTE)
     working += waves * stalls / together
     waiting = waves * (steps * latency + costs.ends)
     memory = byte_time(chip) * problem.moved_bytes * (MEMORY + READ_RUN / (2 * depth))

@@ -8,12 +8,15 @@ from numba import cuda
 from ... import tiles
 from ...core.chip import Chip
 from ...core.dtypes import FLOAT16, FLOAT32, INT8, INT32, PTX_BYTES, DType
-from ...core.launch import Launch, Program, Wrapper
+from ...core.launch import Launch, Wrapper
 from ...core.problem import Operand, Problem
 from ...core.tracing import as_int32
 from ...epilogue.byte_store import QUAD, ByteStore
 from ...epilogue.direct_store import DirectStore
 from ...epilogue.fusion import PAIR, Epilogue
+from ...epilogue.reductions.reducer import Reducer
+from ...epilogue.tma_store import STRIP_ROWS
+from ...isa import moves
 from ...jit import device, float32, int32, registers, reinterpret, uint32, unroll
 from ...jit.generics import Lowering, generic
 from ...tensors.codecs import codec
@@ -21,10 +24,10 @@ from ...tensors.indexing import Tile, divide
 from ...tensors.packing import Packer
 from ...tensors.strided import Strided, index, strided
 from ...tensors.terms import block_scales
-from ...tiles.kinds import TYPES
+from ...tiles.kinds import BLOCK, TYPES
 from ...tiles.products import Bytes, Tf32
 from ..group_scheduler import scheduler_for
-from ..tile_scheduler import TileScheduler, Tiling
+from ..tile_scheduler import Persistent, TileScheduler, Tiling
 from .config import Blocking
 from .matrix import Matrix, operands
 
@@ -38,8 +41,17 @@ class MmaParams(NamedTuple):
     n: int
     k: int
     tiling: Tiling
-    epilogue: tuple[Any, ...]
-    block_scales: tuple[Any, Any]
+    epilogue: Any  # its arguments, or the ReducerParams
+    block_scales: tuple[Any, ...]
+    handle: Any = ()  # the scheduler's, of a tile in a run
+    stash: Any = ()  # a Stash, if there is a gate
+
+
+class Stash(NamedTuple):
+    """Where a thread keeps its accumulators of the gate, while the block makes the product with `b`."""
+
+    words: Any
+    is_filled: int
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,7 @@ class Frame:
     epilogue: Epilogue
     types: tuple[str, ...]  # of 8-bit or TF32 operands, which are moved as if they were 16-bit ones
     dtype: DType  # of the result. Tiles lack int32, so `out` then moves its bits as float32.
+    reducer: Any  # a Reducer, or None
 
     @classmethod
     def of(cls, problem: Problem, config: Blocking) -> "Frame":
@@ -63,7 +76,8 @@ class Frame:
         out = replace(out, dtype=FLOAT32) if out.dtype == INT32 else out
         scheduler, epilogue = scheduler_for(problem, config.tile_m, config.tile_n), Epilogue.of(problem, PAIR)
         config = replace(config, repack=False) if config.repack else config  # the same kernel serves both
-        return cls(config, scheduler, *operands(_as_moved(problem)), out, epilogue, types, problem.out.dtype)
+        reducer = Reducer.of(problem, config.tile_n) if problem.reduction else None
+        return cls(config, scheduler, *operands(_as_moved(problem)), out, epilogue, types, problem.out.dtype, reducer)
 
     @property
     def threads(self) -> int:
@@ -92,11 +106,17 @@ class Frame:
         moved, tiling = _as_moved(problem), self.scheduler.tiling(problem, chip.sm_count)
         m, n, k = moved.m, moved.n, moved.k
         arrays = _strided(moved.a, m, k), _strided(moved.b, k, n), _strided(moved.out, m, n)
-        fused = self.epilogue.arguments(problem), block_scales(problem)
-        params = MmaParams(*arrays, as_int32(n), as_int32(k), tiling, *fused)
+        epilogue = self.reducer.parameters(problem) if self.reducer else self.epilogue.arguments(problem)
+        params = MmaParams(*arrays, as_int32(n), as_int32(k), tiling, epilogue, block_scales(problem))
+        if problem.gate:
+            gate = _strided(_as_moved(problem.factors[0]).b, k, n)
+            program, params = GateFirst(program, self), params._replace(stash=gate)
+        if problem.reduction:
+            program = Persistent(OneTile(program), self.scheduler)
+        if problem.offsets or self.config.tiles_in_block > 1:
+            program = Guarded(program, self)
         blocks = -(-tiling.cluster_tiles // self.config.tiles_in_block)
-        guarded: Program = Guarded(program, self) if problem.offsets or self.config.tiles_in_block > 1 else program
-        return Launch(guarded, (params,), blocks, shared_bytes=self.config.shared_bytes)
+        return Launch(program, (params,), blocks, shared_bytes=self.config.shared_bytes)
 
     @device
     def k_range(self, params: MmaParams, tile: Tile) -> tuple[int, int]:
@@ -108,10 +128,13 @@ class Frame:
     @device
     def cluster_tile(self, params: MmaParams) -> Any:
         """The scheduler's handle of this thread's tile."""
-        number = int32(cuda.blockIdx.x)
-        if self.config.tiles_in_block > 1:
-            number = int32(number * self.config.tiles_in_block + divide(cuda.threadIdx.x, self.threads)[0])
-        return self.scheduler.numbered(params.tiling, number)
+        if self.reducer:
+            return params.handle
+        else:
+            number = int32(cuda.blockIdx.x)
+            if self.config.tiles_in_block > 1:
+                number = int32(number * self.config.tiles_in_block + divide(cuda.threadIdx.x, self.threads)[0])
+            return self.scheduler.numbered(params.tiling, number)
 
     @device
     def open(self, params: MmaParams) -> tuple[Tile, Any, Any, Any]:
@@ -140,7 +163,11 @@ class Frame:
     @device
     def store(self, acc: Any, params: MmaParams, tile: Tile, out: Any) -> None:
         """Apply the epilogue, and store straight from registers."""
-        if self.scatters:
+        if self.reducer:
+            self.reduce(acc, params, tile)
+        elif self.stashes(acc, params):
+            pass
+        elif self.scatters:
             self.scatter(acc, params, tile)
         else:
             tiles.store(self.result(acc, params, tile), out)
@@ -160,8 +187,9 @@ class Frame:
     def fuse_registers(self, acc: Any, params: MmaParams, tile: Tile, out: Any) -> None:
         state, last_col = registers(self.epilogue.state_words, uint32), int32(params.n - 1)
         self.epilogue.start(params.epilogue, state)
+        inputs = (acc, params.stash.words) if self.epilogue.is_gated else acc
         for run in unroll(self.direct.layout.runs):
-            first, second = self.direct.step(acc, run, tile, last_col, params.epilogue, state).values
+            first, second = self.direct.step(inputs, run, tile, last_col, params.epilogue, state).values
             self.config.acc._kind.put(out, run, self.as_stored(first), self.as_stored(second))
         self.epilogue.end(params.epilogue, state)
 
@@ -177,8 +205,48 @@ class Frame:
     def scatter_registers(self, acc: Any, params: MmaParams, tile: Tile) -> None:
         state = registers(self.epilogue.state_words, uint32)
         self.epilogue.start(params.epilogue, state)
-        self.direct.store(acc, params.out, tile, int32(params.n - 1), params.epilogue, state)
+        inputs = (acc, params.stash.words) if self.epilogue.is_gated else acc
+        self.direct.store(inputs, params.out, tile, int32(params.n - 1), params.epilogue, state)
         self.epilogue.end(params.epilogue, state)
+
+    @generic
+    def reduce(self, acc: Any, params: Any, tile: Any) -> Lowering:
+        return Lowering(self.reduce_registers)
+
+    @device
+    def reduce_registers(self, acc: Any, params: MmaParams, tile: Tile) -> None:
+        """A warp's part of the tile is a few strips, one below the other."""
+        (down, across), own = self.config.acc._kind.parts(), self.config.acc._kind.own
+        for top in unroll(0, self.config.acc._kind.own[0], STRIP_ROWS):
+            strip = Tile(int32(tile.row + down * own[0] + top), int32(tile.col + across * own[1]), *tile[2:])
+            self.reduce_strip(acc, top // BLOCK * self.config.acc._kind.across, params, strip)
+
+    @device
+    def reduce_strip(self, acc: Any, first_run: int, params: MmaParams, strip: Tile) -> None:
+        ordered = registers(self.reducer.width // 2, self.direct.acc_type)
+        for i in unroll(self.reducer.width // 4):
+            run = first_run + (i % 2 * self.config.acc._kind.across + i // 2)
+            ordered[PAIR * i], ordered[PAIR * i + 1] = self.direct.run(acc, run)
+        self.reducer.reduce(ordered, params.epilogue, strip)
+
+    @device
+    def stashes(self, acc: Any, params: MmaParams) -> bool:
+        """Whether these are the accumulators of a gate, which it has then put away."""
+        if self.epilogue.is_gated:
+            if not params.stash.is_filled:
+                self.stash(acc, params)
+            return not params.stash.is_filled
+        else:
+            return False
+
+    @generic
+    def stash(self, acc: Any, params: Any) -> Lowering:
+        return Lowering(self.stash_registers)
+
+    @device
+    def stash_registers(self, acc: Any, params: MmaParams) -> None:
+        for i in range(self.config.acc._kind.words):
+            params.stash.words[i] = acc[i]
 
     @device
     def number(self, total: Any) -> Any:
@@ -209,6 +277,30 @@ class Guarded(Wrapper):
     def main(self, params: MmaParams) -> None:
         if self.frame.scheduler.exists(params.tiling, self.frame.cluster_tile(params)):
             self.program.main(params)
+
+
+class OneTile(Wrapper):
+    @device
+    def compute(self, params: MmaParams, handle: Any) -> None:
+        self.program.main(MmaParams(*params[:-2], handle, params.stash))
+
+
+@dataclass(frozen=True)
+class GateFirst(Wrapper):
+    """Runs a program twice on one tile: with the gate, which a launch passes as the `stash`, and then with `b`."""
+
+    frame: Frame
+
+    @device
+    def main(self, params: MmaParams) -> None:
+        words, turn = registers(self.frame.config.acc._kind.words, self.frame.config.acc._kind.word), int32(0)
+        words[moves.opaque(0)] = 0  # which puts them in local memory, as the mainloop needs the registers
+        while turn < 2:
+            b, scales = (params.b, params.block_scales[1]) if turn else (params.stash, params.block_scales[2])
+            others = params.out, params.n, params.k, params.tiling, params.epilogue
+            self.program.main(MmaParams(params.a, b, *others, (params.block_scales[0], scales), (), Stash(words, turn)))
+            cuda.syncthreads()
+            turn = moves.opaque(turn + 1)
 
 
 def _strided(x: Operand, rows: int, cols: int) -> Strided:

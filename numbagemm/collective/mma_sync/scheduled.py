@@ -39,7 +39,8 @@ class Scheduled(Blocking):
             return BY_RESIDUES
         needs = super().needs(problem, chip)
         operands = needs.operands._replace(swap=self.swap, pdl=chip.has_clusters)
-        return needs._replace(operands=operands, last_wave=(self.tile_m, self.tile_n))
+        needs = needs._replace(operands=operands, last_wave=(self.tile_m, self.tile_n))
+        return needs._replace(reduces=None, gates=False) if self.swap else needs
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         slots = tuple(chip.sm_count * blocks for blocks in range(1, MOST_RESIDENT + 1))
@@ -77,7 +78,7 @@ def with_narrow(
     An instruction takes 16 rows but only 8 columns, so narrow tiles are tall, and few rows are swapped.
     """
     width = next((width for width in narrow if least(problem.m, problem.n) <= width), None)
-    if not width or problem.groups or problem.in_doubles:
+    if not width or problem.groups or problem.in_doubles or problem.fuses_gate:
         return list(configs)
     swap = bool(problem.m > problem.n if problem.out.by_columns else problem.m < problem.n)
     return [configs[-1], *(replace(fitted(config), swap=swap) for config in narrow[width])]

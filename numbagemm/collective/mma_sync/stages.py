@@ -81,6 +81,8 @@ class Stages:
         were.
         """
         if self.frame.out.dtype.itemsize == 2:
+            if self.frame.stashes(acc, params):
+                return
             result, gathered = self.frame.result(acc, params, tile), self.out.at(0)
             cuda.syncthreads()
             tiles.store(result, gathered)

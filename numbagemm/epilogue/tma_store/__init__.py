@@ -8,6 +8,7 @@ from ...tensors.tma import tma_fault
 from ..fusion import PAIR, Epilogue
 from .complex import ComplexStore
 from .converting import STRIP_ROWS, StoreParams
+from .reducing import ReducingStore
 from .sending import Held, Staging, TmaStore
 from .transposed import TransposedStore
 
@@ -39,6 +40,8 @@ def suits_transposed_store(problem: Problem) -> bool:
 
 def store_for(problem: Problem, width: int, shared_bytes: int) -> TmaStore:
     """With as many buffers as are useful and fit in `shared_bytes`."""
+    if problem.reduction:
+        return ReducingStore.of(problem, width)
     strip = width, problem.out.dtype, Epilogue.of(problem, PAIR)
     if problem.out.dtype.kind == "c":
         return ComplexStore(*strip, by_tma=False)

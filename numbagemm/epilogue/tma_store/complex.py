@@ -8,7 +8,7 @@ from ...jit import device, float32, int32
 from ...tensors.indexing import Tile
 from ..direct_store import DirectStore
 from .converting import StoreParams
-from .sending import Staging, TmaStore
+from .sending import Unstaged
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,8 @@ class Strip:
         return int32((lane >> 2) + 8 * (run & 1)), int32(8 * (run >> 1) + 2 * (lane & 3))
 
 
-class ComplexStore(TmaStore):
+class ComplexStore(Unstaged):
     """Stores complex elements straight from the registers, as their products take so much longer than their stores."""
-
-    def holding(self, registers: int) -> TmaStore:
-        return self
 
     @property
     def direct(self) -> DirectStore:
@@ -45,7 +42,3 @@ class ComplexStore(TmaStore):
     def convert(self, acc: Any, words: Any, state: Any, params: StoreParams, strip: Tile) -> None:
         self.direct.store(acc, params.array, strip, self.clipped(params, strip).last_col, params.epilogue, state)
         barriers.sync_warp()
-
-    @device
-    def send(self, words: Any, staging: Staging, params: StoreParams, strip: Tile) -> None:
-        pass

@@ -48,6 +48,11 @@ class Converter:
         return codec(self.dtype)
 
     @property
+    def inputs(self) -> int:
+        """The accumulators of a run. Those of a gate follow the strip's own, as a second strip to its right."""
+        return PAIR * (1 + self.epilogue.is_gated)
+
+    @property
     def swizzle(self) -> int:
         return widest_swizzle(self.width * self.dtype.itemsize)
 
@@ -144,7 +149,8 @@ class Converter:
     def step(self, acc: Any, state: Any, params: StoreParams, first: Tile, padded: bool, run: int) -> Any:
         """The two values of a run after the epilogue. `first` is where this thread's first accumulator lies."""
         row, col = index(first.row) + 8 * (run & 1), index(first.col) + 8 * (run >> 1)
-        fragment = pair((acc[2 * run], acc[2 * run + 1]), first, row, col, params.last_col, padded)
+        values = tuple(acc[2 * run + (i // PAIR * self.width // 2 + i % PAIR)] for i in unroll(self.inputs))
+        fragment = pair(values, first, row, col, params.last_col, padded)
         if self.elastic:  # past its width it is padding too, though its coordinates are real
             inside = tuple(fragment.inside[i] & (int32(col + i) <= params.last_col) for i in unroll(PAIR))
             fragment = Fragment(fragment.values, fragment.batch, fragment.row, fragment.cols, inside)

@@ -233,3 +233,14 @@ class TmaStore(Converter):
         self.epilogue.end(params.epilogue, state)
         if self.by_tma and barriers.elect():
             tma.wait_for_stores(pending=0)
+
+
+class Unstaged(TmaStore):
+    """The base of a store whose `convert` does all the work, and leaves nothing to send."""
+
+    def holding(self, registers: int) -> TmaStore:
+        return self
+
+    @device
+    def send(self, words: Any, staging: Staging, params: StoreParams, strip: Tile) -> None:
+        pass

@@ -17,6 +17,7 @@ from ...core.tracing import as_int32, where
 from ...epilogue.direct_store import ElementParams, ElementStore
 from ...isa import clusters
 from ...jit import device, int32, int64, registers, unroll
+from ...tensors.arithmetic import two_sum
 from ...tensors.indexing import batch_coordinates, divide
 from ...tiles.kinds import ALL_LANES
 from .mirror import mirrored
@@ -110,14 +111,6 @@ class Sums:
             self.store.store(mirrored(total, row == col) if self.hermitian else total, out, batch, col, row)
         if not self.symmetric or row != col:
             self.store.store(total, out, batch, row, col)
-
-
-@device
-def two_sum(x: Any, y: Any) -> tuple[Any, Any]:
-    """The rounded sum, and exactly what the rounding lost."""
-    total = x + y
-    of_y = total - x
-    return total, (x - (total - of_y)) + (y - of_y)
 
 
 @dataclass(frozen=True)

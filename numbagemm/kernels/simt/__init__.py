@@ -1,12 +1,12 @@
 """`kernel="simt"`, on CUDA cores: its Configs, their cost, and its launch. `kernel.py` is the kernel."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...collective.conditional import masked
 from ...collective.group_scheduler import scheduler_for
-from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
+from ...collective.interface import Grid, Kernel, Needs, OperandNeeds, Reduces
 from ...collective.requirements import summed_as, tiling_refusal
 from ...core import dtypes
 from ...core.chip import Chip
@@ -15,14 +15,18 @@ from ...core.launch import Launch
 from ...core.problem import Operand, Problem
 from ...core.tracing import least, most, typed, where
 from ...epilogue.fusion import Epilogue
+from ...epilogue.reductions.reducer import Reducer
 from ...jit import int32, int64
 from ...tensors.codecs import codec
 from ...tensors.strided import strided
 from ...tensors.terms import block_factors, block_scales
+from ...tiles.kinds import BLOCK
 from .kernel import Block, Simt, SimtParams, TileLoader
+from .reducing import reducing
 from .sgemm_config import COMPLEX_CONFIGS, REAL_CONFIGS, SgemmConfig
 
 MAX_BLOCKS = 2**31 - 1
+WIDEST_STRIP = 32  # of a product that is reduced, which gives each warp of the largest block one
 LONGEST_NARROW = 2**30  # of any size or offset that is counted in int32
 RESIDENT_THREADS = {4: 768, 8: 512, 16: 256}  # that an SM has registers for, by the bytes of an accumulator
 
@@ -66,8 +70,13 @@ class Config:
         floats = problem.accumulator.kind in "fc" and summed_as(problem) == problem.accumulator
         splits = floats and chip.runs_ptx and not problem.blocked
         operands = OperandNeeds(tensor_cores=False, stores="any")
-        triangles = problem.symmetric and not tiling_refusal(problem, chip)
-        return Needs(operands, "if faster" if splits else "never", triangles=triangles)
+        needs = Needs(operands, "if faster" if splits else "never")
+        if not (problem.symmetric or problem.reduction) or tiling_refusal(problem, chip):
+            return needs
+        slots = self.grid(problem, chip).slots[0]
+        return needs._replace(
+            triangles=True, reduces=Reduces(self.tile, self.tile, -(-self.tile // WIDEST_STRIP), slots)
+        )
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         slots = tuple(chip.sm_count * _resident(problem, block) for block in self.blocks(problem, chip))
@@ -123,7 +132,7 @@ def _integer(problem: Problem, tiles: int) -> Any:
 def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
     a, b, number = problem.a, problem.b, summed_as(problem)
     epilogue = Epilogue.of(problem, width=1, uses_ptx=False)
-    is_scheduled = problem.groups or problem.triangle or problem.mask
+    is_scheduled = problem.groups or problem.triangle or problem.mask or problem.reduction
     scheduler = scheduler_for(problem, block.tile, block.tile) if is_scheduled else None
     tiling: Any = scheduler.tiling(problem, chip.sm_count) if scheduler else ()
     tiles = tiling.cluster_tiles if scheduler else problem.tiles(block.tile, block.tile)
@@ -145,6 +154,8 @@ def _launch(problem: Problem, block: Block, chip: Chip) -> Launch:
     sizes = tuple(map(counted, problem.batch)), *map(counted, (problem.m, problem.n, problem.k, tiles))
     params = SimtParams._make((*arrays, *sizes, epilogue.arguments(problem), block_scales(problem), tiling))
     launch = Launch(program, (params,), blocks=least(tiles, MAX_BLOCKS), resident=_resident(problem, block))
+    if problem.reduction:
+        return reducing(launch, problem, replace(Reducer.of(problem, block.tile), gap=BLOCK * program.rounds))
     return masked(launch, scheduler, problem)
 
 

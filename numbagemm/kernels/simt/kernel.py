@@ -35,7 +35,7 @@ class SimtParams(NamedTuple):
     n: int
     k: int
     tiles: int
-    epilogue: tuple[Any, ...]
+    epilogue: Any  # its arguments, or the ReducerParams
     block_scales: tuple[Any, Any]
     tiling: Any  # the tile scheduler's, or ()
 

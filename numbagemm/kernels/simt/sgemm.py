@@ -35,7 +35,7 @@ class SgemmParams(NamedTuple):
     k: int
     chain: int  # the steps from one promotion to the next
     tiling: Tiling
-    epilogue: tuple[Any, ...]
+    epilogue: Any  # its arguments, or the ReducerParams
 
 
 @device
@@ -77,8 +77,11 @@ class Sgemm:
     @device
     def main(self, params: SgemmParams) -> None:
         handle = self.scheduler.first(params.tiling)
-        if not self.scheduler.exists(params.tiling, handle):
-            return
+        if self.scheduler.exists(params.tiling, handle):
+            self.compute(params, handle)
+
+    @device
+    def compute(self, params: SgemmParams, handle: Any) -> None:
         shared = conversions.shared_address(cuda.shared.array(0, np.uint8, alignment=VECTOR_BYTES).ctypes.data)
         tile, acc = self.scheduler.locate(params.tiling, handle, int32(0)), registers(SPAN**2, float32)
         start, stop = self.scheduler.k_bounds(params.tiling, handle, tile, params.k, int32(self.depth))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...collective.group_scheduler import scheduler_for
-from ...collective.interface import Grid, Needs, OperandNeeds
+from ...collective.interface import Grid, Needs, OperandNeeds, Reduces
 from ...collective.requirements import require, size_refusal, summed_as, tiling_refusal
 from ...core.chip import Chip
 from ...core.cost import LAUNCH, OVERLAP, Estimate, byte_time, limit, slowdown, soft_max
@@ -12,9 +12,11 @@ from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tracing import as_int32, where
 from ...epilogue.direct_store import ElementStore
+from ...epilogue.reductions.reducer import Reducer
 from ...tensors.strided import strided
 from ...tiles.kinds import WARP
-from .sgemm import GATHERED_BYTES, SPAN, Sgemm, SgemmParams
+from .reducing import reducing
+from .sgemm import GATHERED_BYTES, SPAN, WARP_FLOATS, Sgemm, SgemmParams
 from .staging import WORD, Staging
 
 THREADS_IN_SM = 256  # for which it has registers
@@ -58,7 +60,10 @@ class SgemmConfig:
         operands = OperandNeeds(tensor_cores=False, one_type=True)
         if problem.accumulator != problem.a.dtype:
             return Needs(operands, "never", triangles=True)
-        return Needs(operands, triangles=True, last_wave=(self.tile_m, self.tile_n))
+        tile, slots = (self.tile_m, self.tile_n), chip.sm_count * (THREADS_IN_SM // self.threads(problem))
+        return Needs(
+            operands, triangles=True, last_wave=tile, reduces=Reduces(*tile, self.tile_n // WARP_FLOATS, slots)
+        )
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         wave = chip.sm_count * (THREADS_IN_SM // self.threads(problem))
@@ -100,7 +105,10 @@ class SgemmConfig:
         sizes = as_int32(problem.n), as_int32(problem.k), as_int32(chain // self.tile_k)
         params = SgemmParams(*arrays, *sizes, tiling, program.store.epilogue.arguments(problem))
         shared = max(2 * program.stage_bytes, threads // WARP * GATHERED_BYTES)
-        return Launch(program, (params,), tiling.cluster_tiles, shared_bytes=shared, resident=THREADS_IN_SM // threads)
+        launch = Launch(
+            program, (params,), tiling.cluster_tiles, shared_bytes=shared, resident=THREADS_IN_SM // threads
+        )
+        return reducing(launch, problem, Reducer.of(problem, self.tile_n)) if problem.reduction else launch
 
 
 def _parts(problem: Problem) -> int:

@@ -6,11 +6,13 @@ lends it to float32's pieces.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...collective.conditional import masked
-from ...collective.interface import Grid, Kernel, Needs, OperandNeeds
+from ...collective.interface import Grid, Kernel, Needs, OperandNeeds, Reduces
 from ...collective.occupancy import padded_bytes
 from ...collective.requirements import specialist_refusal
+from ...collective.tile_scheduler import Persistent
 from ...core.chip import Chip
 from ...core.cost import Estimate
 from ...core.dtypes import COMPLEX128, DOUBLES, FLOAT32, SINGLES
@@ -45,7 +47,11 @@ class Config(SlicedConfig):
 
     def needs(self, problem: Problem, chip: Chip) -> Needs:
         operands = OperandNeeds(tensor_cores=False, widens=True, stores="any", pdl=chip.has_clusters)
-        return Needs(operands, "never" if self.split else "if faster", problem.in_halves, triangles=True)
+        needs = Needs(operands, "never" if self.split else "if faster", problem.in_halves, triangles=True)
+        if not problem.reduction or self.split > 1:
+            return needs
+        slots = chip.sm_count * resident(problem, self, chip, self.stages)
+        return needs._replace(reduces=Reduces(self.tile_m, self.tile_n, 1, slots))
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         problem = _oriented(problem)
@@ -59,7 +65,7 @@ class Config(SlicedConfig):
         problem = _oriented(problem)
         program = build(problem, self, chip.has_clusters)
         split, per_sm, (time, _) = schedule(problem, self, chip)
-        params = parameters(program, problem, chip, split, time < BRIEF)
+        params = parameters(program, problem, chip, split, not problem.reduction and time < BRIEF)
         # A short K leaves stages unused, and more blocks fit on an SM without them.
         slices = -(-problem.k // (program.slice_depth * split * problem.k_parts))
         stages = least(-(-slices * program.slice_depth // self.tile_k), self.stages)
@@ -68,11 +74,15 @@ class Config(SlicedConfig):
             leaves_room = (time < VERY_BRIEF) & (2 * per_sm <= resident(problem, self, chip, stages))
             shared = most(shared, padded_bytes(where(leaves_room, 2 * per_sm, per_sm), chip))
         launch = Launch(program, (params,), blocks, split, shared, program.pdl, in_registers(problem, self))
+        if problem.reduction:
+            return replace(launch, program=Persistent(program, program.scheduler))
         return masked(launch, program.scheduler, problem)
 
 
 def _oriented(problem: Problem) -> Problem:
     """Narrow tiles are tall, so the longer side gives the rows. But a lone complex operand must be `a`."""
+    if problem.reduction:
+        return problem
     if (problem.a.dtype.kind == "c") != (problem.b.dtype.kind == "c"):
         return problem if problem.is_complex else problem.transposed
     return problem.transposed if problem.n > problem.m else problem

@@ -7,6 +7,7 @@ from ...core.chip import Chip
 from ...core.problem import Operand, Problem
 from ...core.tracing import as_int32, as_int64, where
 from ...epilogue.direct_store import ElementStore
+from ...epilogue.reductions.reducer import Reducer
 from ...tensors.order import Order
 from ...tensors.strided import strided
 from ...tiles.kinds import VECTOR_BYTES
@@ -36,13 +37,15 @@ def build(problem: Problem, config: SlicedConfig, on_hopper: bool) -> Sliced:
     product = WarpProduct(a, fragments(problem.b.transposed, problem.n, tile_n, across, False))
     out = Order.of(problem.out, problem.m, problem.n)
     width = 2 if problem.in_halves and problem.out.dtype.itemsize == 2 and out.alignment > 2 else 1
-    store = ElementStore.of(problem)
-    gather = Gather(product, tile_m, tile_n, slices, config.threads, not out.by_rows, width, on_hopper, store)
+    stores = ElementStore.of(problem), Reducer.of(problem, tile_n) if problem.reduction else None
+    gather = Gather(product, tile_m, tile_n, slices, config.threads, not out.by_rows, width, on_hopper, *stores)
     return Sliced(scheduler_for(problem, tile_m, tile_n), product, gather, config.warps, config.stages, on_hopper)
 
 
 def parameters(program: Sliced, problem: Problem, chip: Chip, split: int, early: bool) -> SlicedParams:
-    out = GatherParams(strided(problem.out), as_int32(problem.n), program.gather.store.epilogue.arguments(problem))
+    reducer, epilogue = program.gather.reducer, program.gather.store.epilogue
+    arguments = reducer.parameters(problem) if reducer else epilogue.arguments(problem)
+    out = GatherParams(strided(problem.out), as_int32(problem.n), arguments)
     sizes = map(as_int32, (problem.k, split, early))
     # The zeros that follow a K of 1 need an aligned source too, and Order has not looked at that stride.
     operands = problem.a, problem.b.transposed

@@ -75,7 +75,7 @@ def _lines(problem: Problem) -> tuple[Lines, Lines, bool]:
 
 
 def _memory(problem: Problem, config: SlicedConfig, chip: Chip) -> float:
-    (a, b, by_rows), size = _lines(problem), problem.out.dtype.itemsize
+    (a, b, by_rows), size = _lines(problem), problem.written_bytes
     part, whole = (config.tile_n, problem.n) if by_rows else (config.tile_m, problem.m)
     straddles = (whole > part) & (whole * size % SECTOR > 0)
     written = problem.m * problem.n * (WRITTEN * size + SPLIT_SECTOR / part * straddles)
@@ -120,7 +120,7 @@ def schedule(problem: Problem, config: SlicedConfig, chip: Chip) -> Schedule:
         return sending + soft_max(OVERLAP, working, waiting, memory), split, blocks
 
     fastest = timed(config.split or 1)
-    if chip.has_clusters and not config.split and problem.k_parts == 1:
+    if chip.has_clusters and not (config.split or problem.reduction) and problem.k_parts == 1:
         widest = least(problem.k // SHALLOWEST_SHARE, LARGEST_CLUSTER)
         for other in (timed(widest_split(tiles, blocks, widest, chip)) for blocks in (1, 2, 3)):
             fastest = tuple(map(partial(where, other[0] < fastest[0]), other, fastest))

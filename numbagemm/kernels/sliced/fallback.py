@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
+from ...collective.tile_scheduler import Persistent
 from ...core.chip import Chip
 from ...core.dtypes import COMPLEX64
 from ...core.launch import Launch, Pointer, Wrapper
@@ -16,7 +17,7 @@ from ...jit import device, int32, int64, registers, reinterpret, uint32
 from ...tiles.kinds import VECTOR_BYTES
 from .builder import build, parameters
 from .config import SlicedConfig
-from .kernel import Sliced, SlicedParams
+from .kernel import SlicedParams
 
 # For real and for complex numbers, by the threads that they need. Each fits 168 registers, and 99 KiB.
 CONFIGS = {
@@ -25,6 +26,7 @@ CONFIGS = {
     64: (SlicedConfig(64, 32, 16, (2, 1, 1), 3), SlicedConfig(32, 32, 16, (2, 1, 1), 3)),
     32: (SlicedConfig(32, 32, 16, (1, 1, 1), 3), SlicedConfig(16, 32, 16, (1, 1, 1), 3)),
 }
+WIDEST = max(config.tile_n for pair in CONFIGS.values() for config in pair)
 
 
 class FlagParams(NamedTuple):
@@ -36,7 +38,7 @@ class FlagParams(NamedTuple):
 class WithFallback(Wrapper):
     """Every block reads all the Flags of both operands, and so all take the same way."""
 
-    fallback: Sliced
+    fallback: Persistent
     pdl: bool
 
     @device
@@ -46,11 +48,7 @@ class WithFallback(Wrapper):
         if not barriers.uniform(cuda.syncthreads_or(int32(self.raised(a, b)))):
             self.program.main(params)
         elif barriers.uniform(cuda.threadIdx.x) < self.fallback.threads:
-            handle = self.fallback.scheduler.first(originals.tiling)
-            while self.fallback.scheduler.exists(originals.tiling, handle):
-                self.fallback.compute(originals, handle, int32(0))
-                cuda.syncthreads()
-                handle = self.fallback.scheduler.after(originals.tiling, handle)
+            self.fallback.main(originals)
 
     @device
     def raised(self, a: FlagParams, b: FlagParams) -> bool:
@@ -84,7 +82,7 @@ def with_fallback(launch: Launch, problem: Problem, chip: Chip) -> Launch:
     )
     return replace(
         launch,
-        program=WithFallback(launch.program, fallback, launch.pdl),
+        program=WithFallback(launch.program, Persistent(fallback, fallback.scheduler), launch.pdl),
         arguments=(*launch.arguments, parameters(fallback, original, chip, 1, False), *flags),
         shared_bytes=max(launch.shared_bytes, fallback.stages * fallback.stage_bytes, fallback.gather.size),
     )

@@ -7,6 +7,7 @@ from numba import cuda
 
 from ...core.tracing import bit_ceil
 from ...epilogue.direct_store import ElementStore
+from ...epilogue.tma_store import STRIP_ROWS
 from ...isa import clusters, moves
 from ...jit import device, int32, int64, registers, reinterpret, uint32, unroll
 from ...tensors.indexing import Tile, divide
@@ -21,7 +22,7 @@ IN_FLIGHT = 8  # elements of a thread, whose epilogue may load
 class GatherParams(NamedTuple):
     out: Strided
     n: int
-    epilogue: tuple[Any, ...]
+    epilogue: Any  # its arguments, or the ReducerParams
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Gather:
     width: int  # the elements that a thread stores at once: two 16-bit ones if they are aligned, else one
     clustered: bool  # whether the chip has clusters
     store: ElementStore
+    reducer: Any  # a Reducer, or None
 
     @property
     def number(self) -> Any:
@@ -144,11 +146,35 @@ class Gather:
         """Every thread of the cluster calls this after `put`."""
         rows = min(int32(tile.stop - tile.row), int32(self.tile_m))
         cols = min(int32(params.n - tile.col), int32(self.tile_n))
-        first, stop, length = int32(0), cols if self.by_columns else rows, rows if self.by_columns else cols
+        stop, length = cols if self.by_columns else rows, rows if self.by_columns else cols
         cuda.syncthreads()
         if self.slices > 1:
             self.add_slices(shared, stop)
             cuda.syncthreads()
+        if self.reducer:
+            self.reduce(params, shared, tile)
+        else:
+            self.share_and_write(params, shared, tile, (stop, length), rank, split)
+
+    @device
+    def reduce(self, params: GatherParams, shared: int, tile: Tile) -> None:
+        """The warps take the strips of the tile in turn."""
+        acc, one = registers(self.reducer.width // 2, self.number), registers(1, self.number)
+        for strip in range(cuda.threadIdx.x >> 5, self.tile_m // STRIP_ROWS * self.reducer.sharers, self.threads >> 5):
+            down, across = divide(int32(strip), int32(self.reducer.sharers))
+            top, left = int32(down * STRIP_ROWS), int32(across * self.reducer.width)
+            for i in unroll(self.reducer.width // 2):
+                row, col = self.reducer.place(i)
+                moves.load_shared(
+                    one, shared, (top + row) * self.row_bytes + (left + col) * self.col_bytes, self.forms[1]
+                )
+                acc[i] = one[0]
+            self.reducer.reduce(acc, params.epilogue, Tile(int32(tile.row + top), int32(tile.col + left), *tile[2:]))
+
+    @device
+    def share_and_write(self, params: GatherParams, shared: int, tile: Tile, lines: Any, rank: int, split: int) -> None:
+        """`lines` is how many of them lie in the result, and their length there."""
+        first, (stop, length) = int32(0), lines
         if self.clustered:  # noqa: SIM102  (it is folded)
             if split > 1:
                 share = divide(int32(stop + split - 1), split)[0]

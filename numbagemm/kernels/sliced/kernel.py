@@ -82,10 +82,14 @@ class Sliced:
         number, rank = int32(cuda.blockIdx.x), int32(0)
         if params.split > 1:
             number, rank = divide(number, params.split)
-        self.compute(params, self.scheduler.numbered(params.tiling, number), rank)
+        self.compute_share(params, self.scheduler.numbered(params.tiling, number), rank)
 
     @device
-    def compute(self, params: SlicedParams, handle: Any, rank: int) -> None:
+    def compute(self, params: SlicedParams, handle: Any) -> None:
+        self.compute_share(params, handle, int32(0))
+
+    @device
+    def compute_share(self, params: SlicedParams, handle: Any, rank: int) -> None:
         """Make the scheduler's tile `handle`, or as one block of a cluster a share of it."""
         shared = conversions.shared_address(cuda.shared.array(0, np.uint8, alignment=1024).ctypes.data)
         tile = self.scheduler.locate(params.tiling, handle, int32(0))

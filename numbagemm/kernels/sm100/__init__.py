@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...collective import tma_mainloop
-from ...collective.interface import BY_RESIDUES, Grid, Kernel, Needs
+from ...collective.interface import BY_RESIDUES, Grid, Kernel, Needs, Reduces
 from ...collective.requirements import stored_bytes
 from ...core.chip import Chip
 from ...core.cost import Estimate
@@ -47,7 +47,11 @@ class Config(BlackwellConfig):
             return BY_RESIDUES
         truncates = problem.truncates or problem.a.dtype in FP8  # which stays in tensor memory at either precision
         operands, tile = tma_mainloop.OPERANDS._replace(swap=self.swap), (self.tile_m, self.tile_n)
-        return Needs(operands, truncates=truncates, triangles=True, last_wave=tile)
+        needs = Needs(operands, truncates=truncates, triangles=True, last_wave=tile)
+        if self.swap:
+            return needs
+        gates = self.tile_n // self.blocks % (2 * min(SWIZZLES)) == 0  # so that each half can be stored, even in bytes
+        return needs._replace(reduces=Reduces(*tile, 1, chip.sm_count // self.blocks), gates=gates)
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         tiles = problem.tiles(self.tile_m, self.tile_n)
@@ -94,6 +98,8 @@ def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     """A narrow tile is offered both ways round, as lowering may transpose the product for the sake of its stores."""
     if problem.in_doubles:
         return CONFIGS[1], CONFIGS[3]
+    if problem.fuses_gate:
+        return [config for config in CONFIGS if config.needs(problem, chip).gates]
     if least(problem.m, problem.n) <= FEW:
         return CONFIGS[0], CONFIGS[3], *NARROW_CONFIGS, *SWAPPED_CONFIGS
     return CONFIGS

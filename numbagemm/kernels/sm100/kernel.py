@@ -88,7 +88,7 @@ class Blackwell(TmaMainloop):
             first, steps = self.scheduler.k_range(params.tiling, cluster_tile, tile, params.steps)
             for step in range(first, int32(first + steps)):
                 full = self.pipeline.producer_acquire(shared, state, int32(self.slabs * (a.landing + b.landing)))
-                self.load_stage(shared + state.stage * self.pipeline.stage_bytes, full, a, b, step, origin, rank)
+                self.load_stage(shared + state.stage * self.pipeline.stage_bytes, full, a, b, step, origin, rank, False)
                 state = self.pipeline.advance(state)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         self.pipeline.producer_tail(shared, state, self.pipeline.stages)
@@ -173,15 +173,29 @@ class Blackwell(TmaMainloop):
 
         `lanes` is the address of the warp's rows in tensor memory.
         """
-        acc, words = registers(self.store.width // 2, self.acc_type), registers(self.store.words, uint32)
+        acc = registers(self.store.width * self.store.inputs // 4, self.acc_type)
+        words = registers(self.store.words, uint32)
         address, col = self.accumulators.consumer_take(shared, lanes, acc_state), int32(0)
-        while col < self.accumulators.width:
+        while col < self.scheduler.tile_n:
             part = Tile(strip.row, int32(strip.col + col), strip.batch, strip.stop)
-            tcgen05.load(acc, address + col, self.store.width // 8)
-            tcgen05.wait_for_loads(acc)
+            if self.store.epilogue.is_gated:
+                self.load_gated(acc, int32(address + col + col // self.b.span * self.b.span))
+            else:
+                tcgen05.load(acc, address + col, self.store.width // 8)
+                tcgen05.wait_for_loads(acc)
             col = int32(col + self.store.width)
-            if col == self.accumulators.width:
+            if col == self.scheduler.tile_n:
                 self.accumulators.consumer_release(shared, acc_state)
             self.store.convert(acc, words, epilogue_state, params.store, part)
             self.store.send(words, Staging(staging, False), params.store, part)
         return self.accumulators.advance(acc_state)
+
+    @device
+    def load_gated(self, acc: Any, address: int) -> None:
+        """Each block's columns of the gate follow its columns of `b`."""
+        part = registers(self.store.width // 2, self.acc_type)
+        for half in unroll(2):
+            tcgen05.load(part, address + half * self.b.span, self.store.width // 8)
+            tcgen05.wait_for_loads(part)
+            for i in range(self.store.width // 2):
+                acc[half * self.store.width // 2 + i] = part[i]

@@ -1,14 +1,14 @@
 """`kernel="wgmma"`, for Hopper: its Configs, and what it serves.
 
 `kernel.py` has the producer and the consumer, and `mainloop.py` the consumer's wgmmas. `elastic.py`, `ping_pong.py`,
-`hybrid.py` and `promotion.py` each vary those. `builder.py` puts a kernel together, `schedule.py` deals its tiles out
-to the SMs, `launch.py` gives its arguments, and `cost.py` estimates its time.
+`overlap.py`, `hybrid.py` and `promotion.py` each vary those. `builder.py` puts a kernel together, `schedule.py` deals
+its tiles out to the SMs, `launch.py` gives its arguments, and `cost.py` estimates its time.
 """
 
 from collections.abc import Sequence
 
 from ...collective import tma_mainloop
-from ...collective.interface import BY_RESIDUES, Grid, Kernel, Needs
+from ...collective.interface import BY_RESIDUES, Grid, Kernel, Needs, Reduces
 from ...collective.requirements import stored_bytes
 from ...core.chip import Chip
 from ...core.cost import Estimate
@@ -57,7 +57,16 @@ class Config(HopperConfig):
         needs = Needs(operands, "always" if self.partials else "never", problem.truncates)
         seconds = (KERNEL_SECONDS + COLUMN_SECONDS * sum(self.widths)) * (1 + self.hybrid)
         seconds += REDUCTION_SECONDS * self.partials
-        return needs._replace(triangles=True, companion=self.hybrid, compile_seconds=seconds)
+        needs = needs._replace(triangles=True, companion=self.hybrid, compile_seconds=seconds)
+        if self.splits or self.swap:
+            return needs
+        if problem.gate:
+            half = self.tile_n // 2
+            return needs._replace(gates=not (half % self.width_step or half * stored_bytes(problem) % min(SWIZZLES)))
+        if problem.reduction and not (self.hybrid or self.ping_pong or self.cluster[1] > 1):
+            clusters = slots(self, 1, chip) // self.blocks
+            return needs._replace(reduces=Reduces(self.tile_m * self.blocks, self.tile_n, 1, clusters))
+        return needs
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         whole, shared, sharers, *_ = sizes_of(problem).schedule(self, chip)
@@ -132,6 +141,8 @@ PROMOTING_CONFIGS = (
 )
 RESIDUE_CONFIGS = (Config(128, 256, 4, DOWN), HYBRID, Config(64, 128, 8))
 PIECES_CONFIGS = (Config(128, 128, 6, DOWN), Config(128, 128, 6), Config(128, 64, 8), Config(64, 64, 12))
+REDUCING_CONFIGS = (CONFIGS[1], CONFIGS[0], Config(128, 128, 6), Config(128, 64, 8), Config(64, 256, 4))
+GATED_CONFIGS = (*REDUCING_CONFIGS[:4], HYBRID, Config(64, 256, 5), Config(64, 224, 5), Config(64, 128, 8), CONFIGS[-1])
 SPLIT_PIECES_CONFIGS = (Config(128, 128, 6, partials=True), Config(64, 64, 12, partials=True))
 
 
@@ -143,7 +154,11 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
 
 def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     if problem.needs_pieces:
-        return PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
+        return PIECES_CONFIGS if problem.fuses_reduction else PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
+    if problem.fuses_reduction:
+        return REDUCING_CONFIGS
+    if problem.fuses_gate:
+        return [x for x in GATED_CONFIGS if x.needs(problem, chip).gates and (chip.overlaps_grids or not x.hybrid)]
     configs = PROMOTING_CONFIGS if problem.promotes else HEAVY_CONFIGS if problem.epilogue.is_heavy else PLAIN_CONFIGS
     configs = RESIDUE_CONFIGS if problem.in_doubles else configs
     if chip.overlaps_grids and not (problem.epilogue.is_heavy and problem.k < HYBRID_K):

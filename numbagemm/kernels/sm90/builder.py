@@ -8,7 +8,7 @@ from ...collective.group_scheduler import scheduler_for
 from ...collective.pieces import k_granule, promotion_interval
 from ...collective.pipeline import BARRIER_BYTES, Pipeline
 from ...collective.tile_scheduler import TileScheduler
-from ...collective.tma_operands import DEPTH_BYTES, OperandTile
+from ...collective.tma_operands import DEPTH_BYTES, OperandTile, tile_of_b
 from ...core.dtypes import FLOAT32, INT8
 from ...core.problem import Problem
 from ...epilogue.tma_store import TmaStore, store_for
@@ -19,6 +19,7 @@ from .elastic import any_of
 from .hybrid import GridDependency, HybridScheduler
 from .kernel import Hopper, spare_registers
 from .mainloop import WARPGROUP_WARPS, Mainloop, Strips, bands_of
+from .overlap import Overlapping
 from .ping_pong import PingPong
 from .promotion import BlockPromotion, PiecesPromotion, instruction_width, scale_band
 
@@ -29,8 +30,8 @@ def build(problem: Problem, config: HopperConfig, joins: bool = False) -> Hopper
     down, across = (DOWN if config.cluster[0] > 1 else ACROSS) if joins else config.cluster
     elastic = scheduler.elastic
     a = OperandTile.of(problem.a, problem, problem.m, tile_m, sharers=across, spacing=down, trimmed=not problem.offsets)
-    b = OperandTile.of(problem.b.transposed, problem, problem.n, tile_n, sharers=down, elastic=elastic, trimmed=True)
-    store = _store(problem, config, elastic)
+    b = tile_of_b(problem, tile_n, sharers=down, elastic=elastic, trimmed=True)
+    store = _store(problem, config, b.span, elastic)
 
     # Each width cuts the same memory into stages of its own.
     sizes = {width: a.size + b.size_at(width) for width in (config.widths if elastic else [tile_n])}
@@ -57,20 +58,22 @@ def build(problem: Problem, config: HopperConfig, joins: bool = False) -> Hopper
     if problem.pieces:
         return PiecesPromotion(*parts, promotion_interval(problem))
     if problem.promotes:
-        return BlockPromotion(*parts, *block_factors(problem, FLOAT32), scale_band(problem, tile_n))
+        return BlockPromotion(*parts, *block_factors(problem, FLOAT32), scale_band(problem, b.span))
+    if problem.reduction and bands_of(a) == 2:
+        return Overlapping(*parts)
     return (PingPong if config.ping_pong else Hopper)(*parts)
 
 
 def _scheduler(problem: Problem, config: HopperConfig) -> TileScheduler:
-    depth = DEPTH_BYTES // problem.a.dtype.itemsize
-    plain = scheduler_for(problem, config.tile_m, config.tile_n, config.cluster, k_granule(problem), depth)
+    depth, width = DEPTH_BYTES // problem.a.dtype.itemsize, config.tile_n // (2 if problem.gate else 1)
+    plain = scheduler_for(problem, config.tile_m, width, config.cluster, k_granule(problem), depth)
     kind = ClusterSplitKScheduler if config.split > 1 else HybridScheduler if config.hybrid else type(plain)
     return replace(kind(**vars(plain)), elastic=config.elastic and can_narrow(problem))
 
 
-def _store(problem: Problem, config: HopperConfig, elastic: bool) -> TmaStore:
+def _store(problem: Problem, config: HopperConfig, width: int, elastic: bool) -> TmaStore:
     spare = SHARED_BYTES - config.stages * (config.stage_bytes + 2 * BARRIER_BYTES) - config.split_k_bytes
-    store = store_for(problem, config.tile_n, spare // config.warps)
+    store = store_for(problem, width, spare // config.warps)
     if elastic:
         store = replace(store, elastic=True, buffers=1)
     # Each width has its own code for held chunks, which is long if it copies elements, and spills beside split-K's.

@@ -17,8 +17,9 @@ CLUSTERS = tuple((down, across) for down in (1, 2, 4, 8) for across in (1, 2, 4,
 
 
 def can_narrow(problem: Problem) -> bool:
-    """Whether tiles may be elastic. Groups, triangles and promotion have theirs compiled in."""
-    return not (problem.groups or problem.triangle or problem.pieces or problem.promotes)
+    """Whether tiles may be elastic. Groups, triangles, promotion, gates and reductions have theirs compiled in."""
+    is_fused = problem.gate or problem.reduction
+    return not (problem.groups or problem.triangle or problem.pieces or problem.promotes or is_fused)
 
 
 @dataclass(frozen=True)

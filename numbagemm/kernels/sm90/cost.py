@@ -93,8 +93,8 @@ class Tile(NamedTuple):
         area, stored = config.tile_m * width, sizes.a.inside(config.tile_m) * sizes.b.inside(width)
         by_tma = problem.complex_as_real or suits_tma(problem)
         each = costs.stored if by_tma else costs.transposed if suits_transposed_store(problem) else costs.copied
-        row_bytes = config.tile_n * problem.out.dtype.itemsize
-        store = each * stored * problem.out.dtype.itemsize + costs.chunk * row_bytes / widest_swizzle(row_bytes)
+        row_bytes = config.tile_n * problem.written_bytes
+        store = each * stored * problem.written_bytes + costs.chunk * row_bytes / widest_swizzle(row_bytes)
         more = TERM * bool(problem.bias or problem.c) + PIECES_OUT * bool(problem.pieces)
         more += MODULO * bool(problem.moduli)
         epilogue = area * (costs.converted + costs.activation * problem.epilogue.is_heavy + more)

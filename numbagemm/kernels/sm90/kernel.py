@@ -119,13 +119,20 @@ class Hopper(TmaMainloop):
                 self.dependency.before_loads()
                 waited = True
             for step in range(first, int32(first + steps)):
-                full = self.pipeline.producer_acquire(shared, state, int32(a.landing + b.landing))
-                self.load_stage(shared + state.stage * stage_bytes, full, a, b, step, origin, rank)
+                has_a = self.is_resident(params, cluster_tile, step) if self.scheduler.keeps_rows else False
+                full = self.pipeline.producer_acquire(shared, state, int32((0 if has_a else a.landing) + b.landing))
+                self.load_stage(shared + state.stage * stage_bytes, full, a, b, step, origin, rank, has_a)
                 state = advanced(state, stages)
             cluster_tile = self.scheduler.after(params.tiling, cluster_tile)
         clusters.launch_dependents()  # any sooner, the next grid would scatter over idle SMs and prefetch too early
         self.pipeline.producer_tail(shared, state, stages)
         self.dependency.after_loads()
+
+    @device
+    def is_resident(self, params: TmaParams, cluster_tile: Any, step: int) -> bool:
+        """With a short K, each lap of the stages has the same steps. So `a` is loaded only in a run's first lap."""
+        in_step = divide(int32(self.pipeline.stages), params.steps)[1] == 0
+        return in_step & (int32(cluster_tile.done * params.steps + step) >= self.pipeline.stages)
 
     @device
     def consumer(

@@ -145,11 +145,14 @@ class BlockPromotion(Promoting):
         rows = tuple(min(int32(row + i), last_row) for i in unroll(0, STRIP_ROWS, 8))
         # Any column of the band would do. Given the same one by all lanes, ptxas waits for the load at once.
         col = int32(strip.col + (cuda.threadIdx.x & 3))
-        cols = tuple(min(int32(col + i), params.store.last_col) for i in unroll(0, self.b.extent, self.band))
+        cols = tuple(
+            min(int32(col + i % self.b.span), params.store.last_col) for i in unroll(0, self.b.extent, self.band)
+        )
         return (
             tuple(self.scale_a.read(params.block_scales[0], strip.batch, rows[i], step) for i in unroll(2)),
             tuple(
-                self.by_band.read(params.block_scales[1], strip.batch, cols[i], step) for i in unroll(self.scale_bands)
+                self.by_band.read(params.block_scales[1 + i * self.band // self.b.span], strip.batch, cols[i], step)
+                for i in unroll(self.scale_bands)
             ),
         )
 
@@ -186,9 +189,10 @@ class BlockPromotion(Promoting):
         self, acc: Any, partial: Any, part: int, block: int, by_row: Any, params: TmaParams, strip: Tile, step: int
     ) -> None:
         first = part * self.mainloop.width + 8 * block
+        scales = params.block_scales[1] if first < self.b.span else params.block_scales[-1]  # which may be a gate's
         for i in unroll(4):
-            col = min(int32(strip.col + first + 2 * (cuda.threadIdx.x & 3) + i % 2), params.store.last_col)
-            by_col = self.scale_b.read(params.block_scales[1], strip.batch, col, step)
+            col = int32(strip.col + first % self.b.span + 2 * (cuda.threadIdx.x & 3) + i % 2)
+            by_col = self.scale_b.read(scales, strip.batch, min(col, params.store.last_col), step)
             acc[first // 2 + i] += times_in_bytes(float32(partial[4 * block + i]), by_row[i // 2], by_col)
 
 

@@ -81,7 +81,7 @@ def sizes_of(problem: Problem) -> Sizes:
     count, parts = problem.batch_count, problem.k_parts
     steps = -(-problem.mean_k * problem.a.dtype.itemsize // DEPTH_BYTES)
     granules = -(-steps // k_granule(problem)) // parts
-    written = count * a.length * b.length * problem.out.dtype.itemsize // (1 + problem.triangle) if parts == 1 else 0
+    written = count * a.length * b.length * problem.written_bytes // (1 + problem.triangle) if parts == 1 else 0
     line_bytes = count // parts * problem.mean_k * problem.a.dtype.itemsize
     kinds = bool(problem.offsets), problem.triangle, can_narrow(problem)
     return Sizes(a, b, count, steps / parts, granules, line_bytes, written, *kinds)

@@ -1,4 +1,4 @@
-"""Operations that reduce the elements that pass through them, and leave those as they are."""
+"""The largest magnitude among the elements that pass, which stay as they are."""
 
 from dataclasses import dataclass
 from typing import Any, Self

@@ -1,0 +1,117 @@
+"""What a reduction along the rows is made of: a state for each row, which takes in elements and merges with others."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from numba import cuda
+
+from ...core.dtypes import DType
+from ...jit import device, int32, registers, unroll
+from ...tensors.strided import index
+from ...tiles.kinds import ALL_LANES
+
+QUAD = 4  # the lanes that hold one row of a tensor core's accumulator
+
+
+class Chunk(NamedTuple):
+    """One lane's elements in some columns of a row: two neighbours out of every eight, from `col` on."""
+
+    values: tuple[Any, ...]
+    col: int
+    inside: bool  # whether the row is no padding
+    weights: tuple[Any, ...]
+
+
+class Results(NamedTuple):
+    """Where the results of one row go. The entries of each lie a stride apart."""
+
+    values: Any
+    values_at: int
+    values_stride: int
+    indices: Any
+    indices_at: int
+    indices_stride: int
+    entries: int
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """The last operation of an epilogue. It gives no elements, and keeps a state for each row in place of them.
+
+    A state is `size` registers in each of `lanes` lanes. Chunks reach it from left to right, and their padding has
+    the `neutral` value.
+    """
+
+    number: DType  # of the elements
+    length: int  # of a chunk
+
+    lanes: ClassVar[int] = 1
+    # Whether a tile starts from the state that the tiles to its left have made. Else it merges with that as it ends.
+    resumes: ClassVar[bool] = False
+
+    @property
+    def word(self) -> DType:
+        """The type of the state's registers."""
+        return self.number
+
+    @property
+    def size(self) -> int:
+        return 2
+
+    @property
+    def neutral(self) -> Any:
+        raise NotImplementedError
+
+    def clear(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def step(self, state: Any, chunk: Chunk) -> None:
+        raise NotImplementedError
+
+    def merge(self, state: Any, other: Any) -> None:
+        raise NotImplementedError
+
+    def finish(self, state: Any, results: Results, lane: int) -> None:
+        """Store what the state's lane `lane` has of the results."""
+        raise NotImplementedError
+
+    @device
+    def weights(self, array: Any, col: int, last_col: int, channel: int) -> Any:
+        """Those of a Chunk."""
+        return ()
+
+    @device
+    def shift(self, state: Any, first_col: int, cols: int) -> None:
+        """Make the state of a panel with so many columns into one of the whole row."""
+
+    @device
+    def load(self, state: Any, partials: Any, at: int, wanted: bool) -> None:
+        self.clear(state)
+        if wanted:
+            for i in unroll(self.size):
+                state[i] = partials[at + i]
+
+    @device
+    def store(self, state: Any, partials: Any, at: int) -> None:
+        for i in unroll(self.size):
+            partials[at + i] = state[i]
+
+    @device
+    def merge_lanes(self, state: Any, distance: int) -> None:
+        """Merge with the state of the lanes that far away."""
+        other = registers(self.size, self.word.type)
+        for i in unroll(self.size):
+            other[i] = cuda.shfl_xor_sync(ALL_LANES, state[i], distance)
+        self.merge(state, other)
+
+
+@device
+def column(first: int, i: int) -> int:
+    """Of a lane's element `i`, if its element 0 is in column `first`."""
+    return int32(first + 8 * (i >> 1) + (i & 1))
+
+
+@device
+def wide_column(first: int, i: int) -> int:
+    """As `column`, in a form of which the compiler makes a constant offset in an address."""
+    return index(first) + 8 * (i >> 1) + (i & 1)

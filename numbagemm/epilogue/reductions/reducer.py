@@ -1,0 +1,178 @@
+"""Takes a warp's strip of a tile through the epilogue and into the reduction, in place of a store.
+
+The columns of the product are cut into *runs*, whose tiles one block makes from left to right. Each row has a state
+for each run, its *partial*, which waits in a workspace from one tile to the next. So no state takes registers from a
+mainloop, and no two blocks share one.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from numba import cuda
+
+from ...core.problem import Problem
+from ...core.tracing import as_int32
+from ...isa import barriers
+from ...jit import device, int32, registers, uint32, unroll
+from ...tensors.indexing import Tile, divide
+from ...tensors.strided import Strided, index, matrix_start, strided
+from ...tensors.terms import argument
+from ...tiles.kinds import ALL_LANES, BLOCK
+from ..fusion import PAIR, Epilogue, pair
+from . import reduction_for
+from .base import QUAD, Chunk, Reduction
+
+WIDEST_CHUNK = 64  # columns
+
+
+class ReducerParams(NamedTuple):
+    partials: Strided  # with a column for each run and sharer
+    run_length: int
+    last_col: int
+    channels: int
+    weights: Any
+    epilogue: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """A strip is 16 rows by `width` columns, laid out as a wgmma leaves them.
+
+    Of every eight columns a thread has two, first in one row and then in the row `gap` below it.
+    """
+
+    epilogue: Epilogue
+    reduction: Reduction
+    width: int
+    sharers: int  # the strips side by side in a tile, each with partials of its own
+    has_channels: bool
+    gap: int = BLOCK
+
+    @classmethod
+    def of(cls, problem: Problem, tile_n: int) -> Self:
+        assert problem.reduction
+        sharers, has_channels = problem.reduction.sharers, problem.reduction.weights is not None
+        reduction = reduction_for(problem, math.gcd(tile_n // sharers, WIDEST_CHUNK) // QUAD)
+        return cls(Epilogue.of(problem, PAIR), reduction, tile_n // sharers, sharers, has_channels)
+
+    def parameters(self, problem: Problem) -> ReducerParams:
+        reduction = problem.reduction
+        assert reduction and reduction.partials
+        sizes = map(as_int32, (reduction.run_length, problem.n - 1, reduction.channels))
+        others = argument(reduction.weights), self.epilogue.arguments(problem)
+        return ReducerParams._make((strided(reduction.partials, written=True), *sizes, *others))
+
+    @property
+    def chunk_cols(self) -> int:
+        return QUAD * self.reduction.length
+
+    @property
+    def number(self) -> Any:
+        return self.reduction.number.type
+
+    @device
+    def place(self, i: int) -> tuple[int, int]:
+        """The row and column of this thread's accumulator `i`, in a strip with no gaps."""
+        lane = barriers.lane()
+        return int32((lane >> 2) + BLOCK * (i >> 1 & 1)), int32(BLOCK * (i >> 2) + PAIR * (lane & QUAD - 1) + (i & 1))
+
+    @device
+    def reduce(self, acc: Any, params: ReducerParams, strip: Tile) -> None:
+        """The whole warp calls this."""
+        self.reduce_rows(acc, params, strip, int32(strip.row + (barriers.lane() >> 2)))
+
+    @device
+    def reduce_rows(self, acc: Any, params: ReducerParams, strip: Tile, row: int) -> None:
+        """`row` is the first of this thread's two."""
+        if strip.row >= strip.stop:
+            return
+        values = registers(self.width // 2, self.number)
+        first = Tile(row, int32(strip.col + 2 * (barriers.lane() & QUAD - 1)), strip.batch, strip.stop)
+        if strip.row + 2 * self.gap <= strip.stop and strip.col + self.width <= params.last_col + 1:
+            self.apply_epilogue(acc, values, params, first, False)
+        else:
+            self.apply_epilogue(acc, values, params, first, True)
+
+        run, within = divide(strip.col, params.run_length)
+        strips = divide(within, int32(self.width))[0]  # before this one, in its run
+        partial = run * self.sharers + divide(strips, int32(self.sharers))[1]
+        at = matrix_start(params.partials, strip.batch) + index(partial) * params.partials.col_stride
+        for channel in range(params.channels if self.has_channels else 1):
+            self.reduce_channel(
+                values, params, first, at + channel * self.reduction.size, strips < self.sharers, channel
+            )
+
+    @device
+    def apply_epilogue(self, acc: Any, values: Any, params: ReducerParams, first: Tile, padded: bool) -> None:
+        state = registers(self.epilogue.state_words, uint32)
+        self.epilogue.start(params.epilogue, state)
+        for col in unroll(0, self.width, self.chunk_cols):
+            # A branch for each chunk keeps ptxas from starting more loads than it has registers for.
+            if not (self.epilogue.reads_much or padded) or cuda.any_sync(ALL_LANES, first.col + col <= params.last_col):
+                self.apply_to_chunk(acc, values, state, params, first, padded, col)
+            else:
+                self.pad_chunk(values, col)
+        self.epilogue.end(params.epilogue, state)
+
+    @device
+    def apply_to_chunk(
+        self, acc: Any, values: Any, state: Any, params: ReducerParams, first: Tile, padded: bool, col: int
+    ) -> None:
+        for i in unroll(self.reduction.length):
+            self.apply_to_pair(acc, values, state, params, first, padded, (col >> 2) + i)
+
+    @device
+    def apply_to_pair(
+        self, acc: Any, values: Any, state: Any, params: ReducerParams, first: Tile, padded: bool, i: int
+    ) -> None:
+        row, col = index(first.row) + self.gap * (i & 1), index(first.col) + BLOCK * (i >> 1)
+        fragment = pair((acc[PAIR * i], acc[PAIR * i + 1]), first, row, col, params.last_col, padded)
+        result = self.epilogue.step(fragment, params.epilogue, state)
+        for j in unroll(PAIR):
+            values[PAIR * i + j] = self.number(result.values[j]) if result.inside[j] else self.reduction.neutral
+
+    @device
+    def pad_chunk(self, values: Any, col: int) -> None:
+        for i in unroll(self.chunk_cols // 2):
+            values[(col >> 1) + i] = self.reduction.neutral
+
+    @device
+    def reduce_channel(
+        self, values: Any, params: ReducerParams, first: Tile, at: int, fresh: bool, channel: int
+    ) -> None:
+        """`at` is where the partial of row 0 lies. It is `fresh` in the first tile of a run."""
+        states = tuple(registers(self.reduction.size, self.reduction.word.type) for _ in unroll(2))
+        earlier = tuple(registers(self.reduction.size, self.reduction.word.type) for _ in unroll(2))
+        lane, data, stride = barriers.lane() & QUAD - 1, params.partials.data, params.partials.row_stride
+        at += index(first.row) * stride + (lane & self.reduction.lanes - 1) * self.reduction.size
+        inside = first.row < first.stop, int32(first.row + self.gap) < first.stop
+        barriers.sync_warp()  # one lane stores what four may load
+        for i in unroll(2):
+            if self.reduction.resumes:
+                self.reduction.load(states[i], data, at + i * self.gap * stride, inside[i] & (not fresh))
+            else:
+                self.reduction.load(earlier[i], data, at + i * self.gap * stride, inside[i] & (not fresh))
+                self.reduction.clear(states[i])
+
+        for col in unroll(0, self.width, self.chunk_cols):
+            self.step(states, values, params, int32(first.col + col), col >> 1, inside, channel)
+
+        barriers.sync_warp()
+        for i in unroll(2):
+            for distance in unroll(self.reduction.lanes, 3):  # which makes one state of a row's four
+                self.reduction.merge_lanes(states[i], distance)
+            if not self.reduction.resumes:
+                self.reduction.merge(states[i], earlier[i])
+            if inside[i] & (lane < self.reduction.lanes):
+                self.reduction.store(states[i], data, at + i * self.gap * stride)
+
+    @device
+    def step(
+        self, states: Any, values: Any, params: ReducerParams, col: int, at: int, inside: Any, channel: int
+    ) -> None:
+        """Both rows take the chunk that starts at `values[at]`."""
+        weights = self.reduction.weights(params.weights, col, params.last_col, channel)
+        for i in unroll(2):
+            own = tuple(values[at + (4 * (j >> 1) + PAIR * i + (j & 1))] for j in unroll(self.reduction.length))
+            self.reduction.step(states[i], Chunk(own, col, inside[i], weights))

@@ -1,0 +1,73 @@
+"""A product that is reduced along its rows leaves partials, which a second launch merges.
+
+The partials take memory for each row and run, and there are only as many runs in a row as it takes to fill the chip.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..collective.interface import Config, Reduces
+from ..core.chip import Chip
+from ..core.cost import Steps
+from ..core.launch import Workspace
+from ..core.problem import BATCH_AXES, Operand, Problem
+from ..core.tracing import least, most, where
+from ..epilogue.reductions import reduction_for
+from ..kernels.auxiliary import stored_rows
+from ..kernels.auxiliary.merge import MergePartials
+from ..kernels.sliced.fallback import WIDEST
+from .gemm import Gemm, stored_in_workspace
+
+PARTIALS, PRODUCT = "partials", "product to reduce"
+WAVES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # of runs, among which the fastest is taken
+# As lengths of K: the epilogue of a tile; and the start of a run, for each entry that a ranking must first fill.
+TILE_ENDS, RUN_START = 128, 256
+SIDE_BY_SIDE = 8  # runs that share their rows in L2, if it cannot hold the rows of a whole wave
+
+
+def reduced_in_kernel(problem: Problem, whole: Problem, config: Config, reduces: Reduces, chip: Chip) -> Steps:
+    """`problem` is what the passes over the operands have made of `whole`."""
+    width = math.lcm(reduces.width, WIDEST) if problem.pieces else reduces.width  # whose fallback takes the same runs
+    problem, workspace = _with_partials(problem, reduces._replace(width=width), chip)
+    return Gemm(problem, config, workspace), MergePartials(replace(whole, reduction=problem.reduction))
+
+
+def reduced_from_workspace(problem: Problem, lower: Callable[[Problem], Steps], chip: Chip) -> Steps:
+    """The product is stored with its epilogue, and a launch of its own reduces all its rows as those of one matrix."""
+    product, reserve = stored_in_workspace(replace(problem, reduction=None), PRODUCT)
+    storing = lower(product.transposed if product.swapped else product)
+    rows = problem.without_epilogue(replace(product.out, batch_strides=(0,) * BATCH_AXES))
+    rows = replace(rows, batch=(1,) * BATCH_AXES, m=problem.batch_count * problem.m, k=0, reduction=problem.reduction)
+    reduces = Reduces(stored_rows.HEIGHT, stored_rows.WIDTH, 1, stored_rows.RESIDENT * chip.sm_count)
+    rows, workspace = _with_partials(rows, reduces, chip)
+    merge = MergePartials(replace(problem, reduction=rows.reduction))
+    return reserve, *storing, stored_rows.ReduceStoredRows(rows, workspace), merge
+
+
+def _with_partials(problem: Problem, reduces: Reduces, chip: Chip) -> tuple[Problem, Workspace]:
+    """The partials of one run and sharer lie together, in the order of the rows of the whole batch."""
+    assert problem.reduction
+    reduction, run_length = reduction_for(problem), reduces.width * _tiles_in_run(problem, reduces, chip)
+    words = problem.reduction.channels * reduction.lanes * reduction.size
+    part = problem.batch_count * problem.m * words
+    partials = replace(Operand.row_major(PARTIALS, reduction.word, problem.batch, problem.m, words), col_stride=part)
+    size = part * reduces.sharers * most(-(-problem.n // run_length), 1) * reduction.word.itemsize
+    lowered = problem.reduction._replace(partials=partials, run_length=run_length, sharers=reduces.sharers)
+    return replace(problem, reduction=lowered), Workspace(PARTIALS, size)
+
+
+def _tiles_in_run(problem: Problem, reduces: Reduces, chip: Chip) -> int:
+    """Long runs start less often, and short ones fill their last wave better. It takes no branch on a size."""
+    assert problem.reduction
+    down = most(problem.batch_count * -(-problem.m // reduces.height), 1)
+    across = most(-(-problem.n // reduces.width), 1)
+    wave_bytes = reduces.slots * reduces.height * problem.k * problem.a.dtype.itemsize
+    fewest = where(2 * wave_bytes > chip.l2_bytes, SIDE_BY_SIDE, 1)
+    start = RUN_START * (problem.reduction.entries if reduction_for(problem).resumes else 0.25)
+    best, shortest = across, math.inf
+    for waves in WAVES:
+        tiles = -(-across // least(most(waves * reduces.slots // down, fewest), across))
+        time = -(-down * -(-across // tiles) // reduces.slots) * (tiles * (problem.k + TILE_ENDS) + start)
+        best, shortest = where(time < shortest, tiles, best), least(time, shortest)
+    return best

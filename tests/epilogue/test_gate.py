@@ -1,0 +1,113 @@
+"""`gate=` on every kernel, in one launch or in two."""
+
+import numpy as np
+import pytest
+from fusion_cases import by_place, check_fused, halved, powers
+from support import BF16, C64, E4M3, F16, F32, F64, I8, chip_for, fenced, integers, operands, poison
+
+from numbagemm.kernels import fp64, register_tile, simt, sm75, sm80, sm90, sm100
+from numbagemm.lowering.gemm import Gemm
+from numbagemm.planning import selection
+
+# A Config or a kernel's name, the operands' type and layout, the result's type, and the launches that multiply.
+WAYS = {
+    "wgmma": (sm90.CONFIGS[1], BF16, "NT", BF16, 1),
+    "mma": (sm80.CONFIGS[-1], F16, "NN", F16, 1),
+    "wgmma fp8": (sm90.CONFIGS[0], E4M3, "NT", BF16, 1),
+    "tcgen05 pair": (sm100.CONFIGS[1], BF16, "NN", F32, 1),
+    "simt": (simt.Config(32), F32, "TN", F32, 2),
+    "wgmma N-major": (sm90.Config(128, 96, 4, (2, 2)), F16, "TN", F32, 1),
+    "wgmma narrow": (sm90.Config(64, 224, 5), BF16, "NNT", BF16, 1),
+    "wgmma int8": (sm90.Config(192, 64, 4), I8, "NN", F32, 1),
+    "wgmma ping-pong": (sm90.PING_PONG_CONFIGS[1], BF16, "NT", F16, 1),
+    "wgmma hybrid": (sm90.HYBRID, BF16, "NT", BF16, 1),
+    "wgmma swapped": (sm90.SWAPPED_CONFIGS[-1], BF16, "NT", BF16, 2),
+    "wgmma pieces": (sm90.PIECES_CONFIGS[-1], F32, "NN", F32, 2),
+    "tcgen05": (sm100.CONFIGS[3], E4M3, "NT", E4M3, 1),
+    "mma int8": (sm80.CONFIGS[0], I8, "NT", I8, 1),
+    "mma fp8": (sm80.PROMOTING_CONFIGS[0], E4M3, "NT", F32, 1),
+    "mma_turing": (sm75.CONFIGS[-1], F16, "TT", F32, 1),
+    "register_tile": (register_tile.CONFIGS[0], BF16, "NT", BF16, 1),
+    "dmma": (fp64.CONFIGS[1], F64, "NN", F64, 1),
+    "dmma complex": (simt.Config(16), C64, "NN", C64, 2),
+    "sliced": ("sliced", F16, "NT", F16, 2),
+    "gemv": ("gemv", F64, "NN", F64, 2),
+}
+GROUPED = [x for x in WAYS if x.split()[-1] not in ("ping-pong", "hybrid", "swapped", "dmma", "sliced", "gemv")]
+
+
+def ways(names, usual):
+    return [pytest.param(x, marks=[chip_for(x)] + [pytest.mark.wide] * (i >= usual)) for i, x in enumerate(names)]
+
+
+@pytest.fixture
+def products(monkeypatch, planned_afresh, device):
+    """The launches that multiply, of the last product that was planned."""
+    met, lowered = [], selection.within_bound
+
+    def noting(*arguments):
+        result = lowered(*arguments)
+        met[:] = [step for step in result.steps if type(step) is Gemm]
+        return result
+
+    monkeypatch.setattr(selection, "within_bound", noting)
+    return met
+
+
+def taken(way, m, n, k, stacks=((), ())):
+    how, dtype, layout, out_dtype, _ = WAYS[way]
+    a, b, out = operands(m, n, k, dtype, out_dtype, layout, stacks)
+    gate = fenced(integers(b.shape, dtype, 7), layout[1])
+    return a, b, out, {"kernel" if isinstance(how, str) else "config": how, "gate": gate}
+
+
+@pytest.mark.parametrize("way", ways(WAYS, 5))
+def test_a_gate_on_every_kernel(way, products):
+    for m, n in (150, 272), (3, 16):
+        a, b, out, options = taken(way, m, n, 144)
+        check_fused(a, b, out, epilogue=halved, alpha=0.5, **options)
+        assert len(products) == WAYS[way][-1]
+
+
+@pytest.mark.parametrize("way", ways([x for x in WAYS if "complex" not in x], 1))
+def test_the_rest_of_the_epilogue_around_a_gate(way, products):
+    m, n = 70, 41
+    a, b, out, options = taken(way, m, n, 48, ((2,), ()))
+    options |= {"scale_a": fenced(powers((2, m, 1))), "scale_b": fenced(powers((1, n))), "scale_gate": 0.25}
+    extras = fenced(integers((m,), F32, 4), "S"), fenced(integers((1, n), F32, 5)), 3
+    options |= {"epilogue": by_place, "epilogue_args": extras, "scale_out": 0.125, "amax": fenced(poison((1,), F32))}
+    check_fused(a, b, out, **options)
+
+
+@pytest.mark.parametrize("way", ways(GROUPED, 2))
+def test_groups_with_a_gate(way, products):
+    a, b, _, options = taken(way, 200, 80, 64, ((), (4,)))
+    out = fenced(poison((200, 80), WAYS[way][3]))
+    check_fused(a, b, out, np.array([3, 20, 20, 170, 190]), epilogue=halved, **options)
+    assert len(products) == WAYS[way][-1]
+
+
+@pytest.mark.parametrize("way", ways(["wgmma fp8", "mma fp8", "wgmma int8"], 1))
+@pytest.mark.parametrize("columns", [3, pytest.param(300, marks=pytest.mark.wide)])
+def test_each_weight_has_block_scales_of_its_own(way, columns, products):
+    a, b, out, options = taken(way, 40, 300, 256)
+    options |= {"scale_a": fenced(powers((40, 2))), "scale_b": fenced(powers((2, columns), seed=1))}
+    check_fused(a, b, out, scale_gate=fenced(powers((2, columns), seed=2)), epilogue="relu", **options)
+    check_fused(a, b, out, epilogue="relu", **options)
+    assert len(products) == 1
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("order", ["T", pytest.param("N", marks=pytest.mark.wide)])
+def test_halves_of_one_array_take_one_launch_and_no_copy(order, products):
+    a, both, _ = operands(40, 2 * 96, 64, layout="N" + order)
+    check_fused(a, both[:, 96:], fenced(poison((40, 96), BF16)), gate=both[:, :96], epilogue="silu")
+    assert [(x.problem.b.name, x.problem.gate.b.name) for x in products] == [("b", "gate")]
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("unlike", [{"order": "T"}, {"shift": 1}])
+def test_weights_that_lie_differently_take_two_launches(unlike, products):
+    a, b, out = operands(40, 96, 64)
+    check_fused(a, b, out, gate=fenced(integers(b.shape, BF16, 7), **unlike), config=sm90.CONFIGS[-1])
+    assert len(products) == 2
