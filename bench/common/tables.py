@@ -433,7 +433,39 @@ def _lu(row: Row) -> Row:
     return {"Updates by": row["name"], "Updates, ms": f"{row['seconds'] * 1e3:.1f}"} | residuals
 
 
+def _reduced(row: Row) -> Row:
+    """Against the fastest rival."""
+    rival = min(row["times"].keys() - {OURS}, key=lambda name: seconds(row, name=name))
+    ratios = {x: seconds(row, x, name=rival) / seconds(row, x, name=OURS) for x in row["times"][OURS]}
+    return {
+        "Task": row["name"],
+        "Type": row["dtype"],
+        "MxNxK": shape(row),
+        "ms": f"{seconds(row, name=OURS) * 1e3:.3g}",
+        "TFLOP/s": tflops(row, OURS),
+        "Rival": rival,
+        "Its ms": f"{seconds(row, name=rival) * 1e3:.3g}",
+        "Speed": f"{ratios['burst']:.2f}",
+        "Sustained": f"{ratios['sustained']:.2f}" if "sustained" in ratios else "",
+    }
+
+
+def _cross_entropy(row: Row) -> Row:
+    return {
+        "By": row["name"],
+        "Forward, ms": f"{row['forward']['burst'] * 1e3:.1f}",
+        "TFLOP/s": f"{row['flop'] / row['forward']['burst'] / 1e12:.0f}",
+        "With backward, ms": f"{row['both']['burst'] * 1e3:.1f}",
+        "Sustained": f"{row['both']['sustained'] * 1e3:.1f}",
+        "Memory, GB": f"{row['bytes'] / 1e9:.2f}",
+        **{f"Error of {name}": f"{error:.1e}" for name, error in row["errors"].items()},
+    }
+
+
 RECORDS = {
+    "reductions": _reduced,
+    "gates": _reduced,
+    "cross-entropy": _cross_entropy,
     "residues": _by_residues,
     "rejected": _by_residues,
     "LU": _lu,

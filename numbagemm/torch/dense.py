@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -39,13 +40,17 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, activation
     tensors = operand("input", input), operand("weight", weight), None if bias is None else operand("bias", bias)
     if activation is None:
         return _linear(*tensors, None)
-    if not isinstance(activation, str) or activation not in ACTIVATIONS:
-        raise ValueError(f"activation={activation!r} is unknown; use {', '.join(map(repr, ACTIVATIONS))} or None")
+    check_activation(activation)
     if not input.is_floating_point():
         raise TypeError(f"input is {input.dtype}, and activation={activation!r} is for real floats; leave it out")
     if is_tracked(tensors):
         return ACTIVATIONS[activation](_linear(*tensors, None))
     return _linear(*tensors, activation)
+
+
+def check_activation(activation: Any) -> None:
+    if activation is not None and (not isinstance(activation, str) or activation not in ACTIVATIONS):
+        raise ValueError(f"activation={activation!r} is unknown; use {', '.join(map(repr, ACTIVATIONS))} or None")
 
 
 def _run_matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -57,11 +62,11 @@ def _run_linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: 
     form = "linear", activation
     if (result := repeat(form, (input, weight) if bias is None else (input, weight, bias))) is not None:
         return result
-    _check_linear(input, weight, bias)
+    check_linear(input, weight, bias)
     return multiply(form, input, weight, c=bias, c_is_bias=True, transpose_b=True, activation=activation)
 
 
-def _check_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+def check_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     if weight.ndim != 2 or not input.ndim or input.shape[-1] != weight.shape[1]:
         shapes = f"input has shape {tuple(input.shape)} and weight has shape {tuple(weight.shape)}"
         raise ValueError(f"{shapes}; pass (..., K) and (N, K)")
@@ -79,8 +84,8 @@ def _like_product(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty(shape, dtype=result_type(a, b, None))
 
 
-def _like_linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
-    _check_linear(input, weight, bias)
+def like_linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
+    check_linear(input, weight, bias)
     return _like_product(input, weight.mT)
 
 
@@ -103,7 +108,7 @@ def _matmul_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (input, weight, *bias), needs = ctx.saved_tensors, ctx.needs_input_grad
     if ctx.activation:  # `linear` did not foresee backward, as under `vmap` or in an exported program
-        grad = _through(ACTIVATIONS[ctx.activation], _linear(input, weight, *bias, None), grad)
+        (grad,) = through(ACTIVATIONS[ctx.activation], [_linear(input, weight, *bias, None)], grad)
     grad = unbroadcast(grad)
     rows = _rows(grad)
     return *projected(
@@ -114,11 +119,12 @@ def _linear_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     ), None
 
 
-def _through(activation: Any, x: Tensor, grad: Tensor) -> Tensor:
-    """The gradient of an activation's input `x`."""
+def through(function: Any, inputs: Sequence[Tensor], grad: Tensor) -> tuple[Tensor, ...]:
+    """The gradients of a function's inputs, from that of its result."""
     differentiable = torch.is_grad_enabled()
     with torch.enable_grad():
-        return torch.autograd.grad(activation(x.requires_grad_()), x, grad, create_graph=differentiable)[0]
+        inputs = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs]
+        return torch.autograd.grad(function(*inputs), inputs, grad, create_graph=differentiable)
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -134,7 +140,7 @@ _linear = define(
     "linear",
     "(Tensor input, Tensor weight, Tensor? bias, str? activation=None) -> Tensor",
     _run_linear,
-    _like_linear,
+    like_linear,
     _linear_backward,
     _save_linear,
 )

@@ -22,16 +22,23 @@ class Chunk(NamedTuple):
     weights: tuple[Any, ...]
 
 
+class ResultRow(NamedTuple):
+    data: Any
+    start: int
+    stride: int  # from one entry to the next
+
+
 class Results(NamedTuple):
-    """Where the results of one row go. The entries of each lie a stride apart."""
+    """Where the results of one row go: each is a ResultRow, or () if the op does not give it."""
 
     values: Any
-    values_at: int
-    values_stride: int
     indices: Any
-    indices_at: int
-    indices_stride: int
     entries: int
+
+
+@device
+def put(row: ResultRow, entry: int, value: Any) -> None:
+    row.data[row.start + entry * row.stride] = value
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ...core.dtypes import FLOAT32, INT32, INT64, DType
 from ...isa import barriers
 from ...jit import device, int32, registers, reinterpret, unroll
 from ...tiles.kinds import ALL_LANES
-from .base import QUAD, Chunk, Reduction, Results, column
+from .base import QUAD, Chunk, Reduction, Results, column, put
 
 NO_INDEX = -1
 
@@ -109,9 +109,9 @@ class Ranking(Reduction):
             rank = lane * self.entries + i
             if rank < results.entries:
                 if self.gives_values:
-                    results.values[results.values_at + rank * results.values_stride] = self.value(state[2 * i])
+                    put(results.values, rank, self.value(state[2 * i]))
                 if self.gives_indices:
-                    results.indices[results.indices_at + rank * results.indices_stride] = state[2 * i + 1]
+                    put(results.indices, rank, state[2 * i + 1])
 
 
 @device

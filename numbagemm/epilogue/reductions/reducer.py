@@ -89,10 +89,16 @@ class Reducer:
             return
         values = registers(self.width // 2, self.number)
         first = Tile(row, int32(strip.col + 2 * (barriers.lane() & QUAD - 1)), strip.batch, strip.stop)
-        if strip.row + 2 * self.gap <= strip.stop and strip.col + self.width <= params.last_col + 1:
+        is_ragged = strip.col + self.width > params.last_col + 1
+        if not self.epilogue.needs_coordinates:  # noqa: SIM114  (it is folded)
+            self.apply_epilogue(acc, values, params, first, False)
+        elif not is_ragged and strip.row + 2 * self.gap <= strip.stop:
             self.apply_epilogue(acc, values, params, first, False)
         else:
             self.apply_epilogue(acc, values, params, first, True)
+        if is_ragged:
+            for col in unroll(0, self.width, self.chunk_cols):
+                self.pad_chunk(values, col >> 1, int32(params.last_col - first.col - col))
 
         run, within = divide(strip.col, params.run_length)
         strips = divide(within, int32(self.width))[0]  # before this one, in its run
@@ -112,7 +118,7 @@ class Reducer:
             if not (self.epilogue.reads_much or padded) or cuda.any_sync(ALL_LANES, first.col + col <= params.last_col):
                 self.apply_to_chunk(acc, values, state, params, first, padded, col)
             else:
-                self.pad_chunk(values, col)
+                self.pad_chunk(values, col >> 1, int32(-1))
         self.epilogue.end(params.epilogue, state)
 
     @device
@@ -130,12 +136,14 @@ class Reducer:
         fragment = pair((acc[PAIR * i], acc[PAIR * i + 1]), first, row, col, params.last_col, padded)
         result = self.epilogue.step(fragment, params.epilogue, state)
         for j in unroll(PAIR):
-            values[PAIR * i + j] = self.number(result.values[j]) if result.inside[j] else self.reduction.neutral
+            values[PAIR * i + j] = self.number(result.values[j])
 
     @device
-    def pad_chunk(self, values: Any, col: int) -> None:
+    def pad_chunk(self, values: Any, at: int, last: int) -> None:
+        """Make neutral the values from `at` on whose columns lie more than `last` past that of the first."""
         for i in unroll(self.chunk_cols // 2):
-            values[(col >> 1) + i] = self.reduction.neutral
+            if last < BLOCK * (i >> 2) + (i & 1):
+                values[at + i] = self.reduction.neutral
 
     @device
     def reduce_channel(

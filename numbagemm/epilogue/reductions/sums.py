@@ -9,7 +9,7 @@ from ...isa import special
 from ...jit import device, float32, unroll
 from ...tensors.arithmetic import two_sum
 from ...tensors.terms import Term
-from .base import Chunk, Reduction, Results, column, wide_column
+from .base import Chunk, Reduction, Results, column, put, wide_column
 
 LOG2_E = math.log2(math.e)
 NO_BATCH = 0
@@ -40,7 +40,7 @@ class Sum(Reduction):
     @device
     def finish(self, state: Any, results: Results, lane: int) -> None:
         total, lost = state[0], state[1]
-        results.values[results.values_at] = total + lost if lost - lost == 0 else total  # an infinity spoils `lost`
+        put(results.values, 0, total + lost if lost - lost == 0 else total)  # an infinity spoils `lost`
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class LogSumExp(Reduction):
 
     @device
     def finish(self, state: Any, results: Results, lane: int) -> None:
-        results.values[results.values_at] = self.offset(state[0]) + math.log(state[1])
+        put(results.values, 0, self.offset(state[0]) + math.log(state[1]))
 
     @device
     def offset(self, largest: Any) -> Any:

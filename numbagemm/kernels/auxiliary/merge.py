@@ -12,7 +12,7 @@ from ...core.launch import Launch, Pointer, Workspace
 from ...core.problem import Problem, RowReduction
 from ...core.tracing import as_int32, as_int64, bit_floor, least, most
 from ...epilogue.reductions import reduction_for
-from ...epilogue.reductions.base import Reduction, Results
+from ...epilogue.reductions.base import Reduction, ResultRow, Results
 from ...jit import device, int32, int64, registers, unroll
 from ...tensors.indexing import divide
 from ...tensors.strided import Strided, index, strided
@@ -91,18 +91,18 @@ class Merge:
         row, channel = divmod(item, index(params.channels)) if params.channels > 1 else (item, int64(0))
         matrix, row = divide(int32(row), params.panel.m)
         place = int32(matrix + params.panel.origin[0]), int32(row + params.panel.origin[1]), channel
-        values = self.entry(params.values, params.batch, place) if self.gives_values else ((), 0, 0)
-        indices = self.entry(params.indices, params.batch, place) if self.gives_indices else ((), 0, 0)
-        return Results(*values, *indices, params.entries)
+        values = self.row_of(params.values, params.batch, place) if self.gives_values else ()
+        indices = self.row_of(params.indices, params.batch, place) if self.gives_indices else ()
+        return Results(values, indices, params.entries)
 
     @device
-    def entry(self, array: Strided, batch: Any, place: Any) -> tuple[Any, int, int]:
+    def row_of(self, array: Strided, batch: Any, place: Any) -> ResultRow:
         matrix, row, channel = place
         at = row * array.row_stride + channel * array.col_stride
         for axis in unroll(self.batch_axes - 1, -1, -1):
             matrix, coordinate = divide(matrix, batch[axis])
             at += coordinate * array.batch_strides[axis]
-        return array.data, at, array.col_stride
+        return ResultRow(array.data, at, array.col_stride)
 
 
 class MergePartials(NamedTuple):
