@@ -28,8 +28,9 @@ class Reduces(NamedTuple):
 
     height: int  # of a cluster tile
     width: int
-    sharers: int  # the warps side by side in a tile
+    sharers: int  # the warps side by side in it
     slots: int  # the cluster tiles that run at once
+    warps: int = 8  # of an SM, that reduce
 
 
 class Needs(NamedTuple):

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from numba import cuda
-
 from ..core.problem import Problem
 from ..core.tracing import as_int32
-from ..jit import device, int32, uint32
+from ..jit import device, int32
 from ..tensors.indexing import Tile, divide
 from .tile_scheduler import TileScheduler, Tiling
 
@@ -25,29 +23,34 @@ class RunTile(NamedTuple):
 
 
 class RunScheduler(TileScheduler):
-    """Deals out runs as its base does tiles, and so counts runs as cluster tiles. A cluster's blocks lie downwards."""
+    """Deals out runs as its base does tiles, and so counts runs as cluster tiles."""
 
     keeps_rows = True
+
+    @property
+    def stride(self) -> int:
+        """The columns of a cluster tile."""
+        return self.tile_n * self.cluster_n
 
     def tiling(self, problem: Problem, sm_count: int, width: int = 0) -> Tiling:
         assert problem.reduction
         length = problem.reduction.run_length
-        tiling = super().tiling(replace(problem, n=self.tile_n * -(-problem.n // length)), sm_count)
+        tiling = super().tiling(replace(problem, n=self.stride * -(-problem.n // length)), sm_count)
         return tiling._replace(runs=Runs(as_int32(length), as_int32(problem.n)))
 
     @device
     def numbered(self, tiling: Tiling, number: int) -> Any:
         tile = self.tile(tiling, min(number, int32(tiling.cluster_tiles - 1)), int32(0))
-        col = int32(divide(tile.col, int32(self.tile_n))[0] * tiling.runs.length)
+        col = int32(divide(tile.col, int32(self.stride))[0] * tiling.runs.length)
         stop = int32(col + min(tiling.runs.length, int32(tiling.runs.n - col)))
         return RunTile(number, Tile(tile.row, col, tile.batch, tile.stop), stop, int32(0))
 
     @device
     def after(self, tiling: Tiling, cluster_tile: Any) -> Any:
         run, (row, col, batch, rows), stop, done = cluster_tile
-        if int32(col + self.tile_n) < stop:
-            return RunTile(run, Tile(row, int32(col + self.tile_n), batch, rows), stop, int32(done + 1))
-        return self.numbered(tiling, int32(run + uint32(cuda.gridDim.x) // uint32(self.cluster)))
+        if int32(col + self.stride) < stop:
+            return RunTile(run, Tile(row, int32(col + self.stride), batch, rows), stop, int32(done + 1))
+        return self.numbered(tiling, int32(run + self.clusters(tiling)))
 
     @device
     def exists(self, tiling: Tiling, cluster_tile: Any) -> bool:
@@ -55,4 +58,5 @@ class RunScheduler(TileScheduler):
 
     @device
     def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
-        return Tile(int32(cluster_tile.tile.row + rank * self.tile_m), *cluster_tile.tile[1:])
+        (row, col, batch, stop), (across, down) = cluster_tile.tile, divide(self.seat(rank), int32(self.cluster_m))
+        return Tile(int32(row + down * self.tile_m), int32(col + across * self.tile_n), batch, stop)

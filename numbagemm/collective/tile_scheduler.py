@@ -75,11 +75,25 @@ class TileScheduler:
 
     @device
     def first(self, tiling: Tiling) -> Any:
-        return self.numbered(tiling, int32(uint32(cuda.blockIdx.x) // uint32(self.cluster)))
+        return self.numbered(tiling, self.first_number(tiling))
 
     @device
     def after(self, tiling: Tiling, cluster_tile: Any) -> Any:
-        return self.skip(tiling, cluster_tile, int32(uint32(cuda.gridDim.x) // uint32(self.cluster)))
+        return self.skip(tiling, cluster_tile, self.clusters(tiling))
+
+    @device
+    def first_number(self, tiling: Tiling) -> int:
+        return int32(uint32(cuda.blockIdx.x) // uint32(self.cluster))
+
+    @device
+    def clusters(self, tiling: Tiling) -> int:
+        """That the cluster tiles are dealt out to."""
+        return int32(uint32(cuda.gridDim.x) // uint32(self.cluster))
+
+    @device
+    def seat(self, rank: int) -> int:
+        """Which tile of a cluster tile falls to the block of this rank."""
+        return rank
 
     @device
     def numbered(self, tiling: Tiling, number: int) -> Any:
@@ -97,7 +111,7 @@ class TileScheduler:
     @device
     def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
         """The tile of this cluster tile that falls to the block of this rank."""
-        return self.tile(tiling, cluster_tile, rank)
+        return self.tile(tiling, cluster_tile, self.seat(rank))
 
     @device
     def k_range(self, tiling: Tiling, cluster_tile: Any, tile: Tile, steps: int) -> tuple[int, int]:

@@ -109,7 +109,7 @@ class RowReduction(NamedTuple):
     origin: tuple[int, int, int] = (0, 0, 0)  # of a panel: its first matrix, row and column
     partials: Operand | None = None  # with a column for each run and sharer
     run_length: int = 0  # the columns that one block reduces
-    sharers: int = 1  # the warps side by side in a tile
+    sharers: int = 1  # the warps side by side in a cluster tile
 
     @property
     def channels(self) -> int:

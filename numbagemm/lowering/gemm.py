@@ -18,10 +18,12 @@ class Gemm(NamedTuple):
     problem: Problem
     config: Config
     workspace: Workspace | None = None
+    reducing: float = 0  # the nanoseconds of a reduction in the kernel, which the Config's estimate leaves out
 
     def estimate(self, chip: Chip) -> Estimate:
         problem = self.problem  # a gate is as much work as that many more columns
-        return self.config.estimate(replace(problem, gate=None, n=2 * problem.n) if problem.gate else problem, chip)
+        estimate = self.config.estimate(replace(problem, gate=None, n=2 * problem.n) if problem.gate else problem, chip)
+        return estimate._replace(nanoseconds=estimate.nanoseconds + self.reducing) if problem.reduction else estimate
 
     def launch(self, chip: Chip) -> Launch:
         launch = replace(self.config.launch(self.problem, chip), output=self.problem.out.name)

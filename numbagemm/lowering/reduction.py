@@ -10,6 +10,7 @@ from dataclasses import replace
 from ..collective.interface import Config, Reduces
 from ..core.chip import Chip
 from ..core.cost import Steps
+from ..core.dtypes import FLOAT64
 from ..core.launch import Workspace
 from ..core.problem import BATCH_AXES, Operand, Problem
 from ..core.tracing import least, most, where
@@ -23,6 +24,9 @@ PARTIALS, PRODUCT = "partials", "product to reduce"
 WAVES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # of runs, among which the fastest is taken
 # As lengths of K: the epilogue of a tile; and the start of a run, for each entry that a ranking must first fill.
 TILE_ENDS, RUN_START = 128, 256
+# A warp's nanoseconds for an element, without and with a function, on an H100. They are mostly latency, which the SM's
+# other warps hide, up to so many.
+ELEMENT, DOUBLES, MOST_WARPS = (0.4, 1.7), 4, 16
 SIDE_BY_SIDE = 8  # runs that share their rows in L2, if it cannot hold the rows of a whole wave
 
 
@@ -30,7 +34,9 @@ def reduced_in_kernel(problem: Problem, whole: Problem, config: Config, reduces:
     """`problem` is what the passes over the operands have made of `whole`."""
     width = math.lcm(reduces.width, WIDEST) if problem.pieces else reduces.width  # whose fallback takes the same runs
     problem, workspace = _with_partials(problem, reduces._replace(width=width), chip)
-    return Gemm(problem, config, workspace), MergePartials(replace(whole, reduction=problem.reduction))
+    each = ELEMENT[problem.epilogue.is_heavy] * (DOUBLES if problem.accumulator == FLOAT64 else 1)
+    reducing = each * problem.batch_count * problem.m * problem.n / (chip.sm_count * min(reduces.warps, MOST_WARPS))
+    return Gemm(problem, config, workspace, reducing), MergePartials(replace(whole, reduction=problem.reduction))
 
 
 def reduced_from_workspace(problem: Problem, lower: Callable[[Problem], Steps], chip: Chip) -> Steps:
@@ -39,7 +45,7 @@ def reduced_from_workspace(problem: Problem, lower: Callable[[Problem], Steps], 
     storing = lower(product.transposed if product.swapped else product)
     rows = problem.without_epilogue(replace(product.out, batch_strides=(0,) * BATCH_AXES))
     rows = replace(rows, batch=(1,) * BATCH_AXES, m=problem.batch_count * problem.m, k=0, reduction=problem.reduction)
-    reduces = Reduces(stored_rows.HEIGHT, stored_rows.WIDTH, 1, stored_rows.RESIDENT * chip.sm_count)
+    reduces = Reduces(stored_rows.HEIGHT, stored_rows.WIDTH, 1, stored_rows.RESIDENT * chip.sm_count, MOST_WARPS)
     rows, workspace = _with_partials(rows, reduces, chip)
     merge = MergePartials(replace(problem, reduction=rows.reduction))
     return reserve, *storing, stored_rows.ReduceStoredRows(rows, workspace), merge
@@ -64,7 +70,7 @@ def _tiles_in_run(problem: Problem, reduces: Reduces, chip: Chip) -> int:
     across = most(-(-problem.n // reduces.width), 1)
     wave_bytes = reduces.slots * reduces.height * problem.k * problem.a.dtype.itemsize
     fewest = where(2 * wave_bytes > chip.l2_bytes, SIDE_BY_SIDE, 1)
-    start = RUN_START * (problem.reduction.entries if reduction_for(problem).resumes else 0.25)
+    start = RUN_START * (problem.reduction.entries if reduction_for(problem).ranks else 0.25)
     best, shortest = across, math.inf
     for waves in WAVES:
         tiles = -(-across // least(most(waves * reduces.slots // down, fewest), across))

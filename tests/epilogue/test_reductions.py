@@ -26,6 +26,8 @@ WAYS = {
     "wgmma fast fp8": (sm90.Config(128, 256, 4), E4M3, {"precision": "fast"}),
     "wgmma pieces": (sm90.PIECES_CONFIGS[0], F32),
     "wgmma tf32": (sm90.Config(192, 48, 3), F32, {"precision": "fast"}),
+    "wgmma hybrid": (sm90.Config(128, 128, 4, (2, 2), hybrid=True), BF16),
+    "wgmma pieces, across": (sm90.Config(64, 32, 6, (1, 4)), F32),
     "wgmma, stored": (sm90.SWAPPED_CONFIGS[-1], F16),
     "tcgen05 int8": (sm100.Config(128, 256, 64, 4), I8),
     "tcgen05 pieces": (sm100.Config(128, 64, 64, 8), F32),

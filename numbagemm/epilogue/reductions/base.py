@@ -18,7 +18,7 @@ class Chunk(NamedTuple):
 
     values: tuple[Any, ...]
     col: int
-    inside: bool  # whether the row is no padding
+    counts: bool  # else it is padding, or has nothing that a ranking would keep
     weights: tuple[Any, ...]
 
 
@@ -53,8 +53,7 @@ class Reduction:
     length: int  # of a chunk
 
     lanes: ClassVar[int] = 1
-    # Whether a tile starts from the state that the tiles to its left have made. Else it merges with that as it ends.
-    resumes: ClassVar[bool] = False
+    ranks: ClassVar[bool] = False  # whether it is a Ranking
 
     @property
     def word(self) -> DType:
@@ -80,6 +79,14 @@ class Reduction:
 
     def finish(self, state: Any, results: Results, lane: int) -> None:
         """Store what the state's lane `lane` has of the results."""
+        raise NotImplementedError
+
+    def limit(self, partials: Any, at: int, exists: bool) -> Any:
+        """Of a Ranking: the worst key that a stored state keeps."""
+        raise NotImplementedError
+
+    def may_beat(self, values: Any, key: Any) -> bool:
+        """Of a Ranking: whether one of a chunk's values may be better than this key."""
         raise NotImplementedError
 
     @device

@@ -32,7 +32,7 @@ class Ranking(Reduction):
     gives_values: bool
     gives_indices: bool
 
-    resumes = True
+    ranks = True
 
     @property
     def word(self) -> DType:
@@ -84,12 +84,16 @@ class Ranking(Reduction):
         return self.word.type(bits ^ self.word.type(bits >> 8 * self.word.itemsize - 1) & self.no_key)
 
     @device
-    def may_beat(self, chunk: Chunk, key: Any) -> bool:
-        """Whether an element may be better than this key. It may if either is NaN."""
+    def limit(self, partials: Any, at: int, exists: bool) -> Any:
+        return partials[at + (self.lanes * self.size - 2)] if exists else self.no_key
+
+    @device
+    def may_beat(self, values: Any, key: Any) -> bool:
+        """It may if either is NaN."""
         limit, may = self.value(key), key == self.no_key
         for i in unroll(self.length):
-            may |= not (chunk.values[i] <= limit if self.largest else chunk.values[i] >= limit)
-        return may & chunk.inside
+            may |= not (values[i] <= limit if self.largest else values[i] >= limit)
+        return may
 
     @device
     def clear(self, state: Any) -> None:
@@ -124,7 +128,7 @@ class Best(Ranking):
 
     @device
     def step(self, state: Any, chunk: Chunk) -> None:
-        if self.may_beat(chunk, state[0]):
+        if chunk.counts:
             key, place = state[0], int32(NO_INDEX)
             for i in unroll(self.length):
                 own = self.key(chunk.values[i])
@@ -151,11 +155,10 @@ class TopK(Ranking):
 
     @device
     def step(self, state: Any, chunk: Chunk) -> None:
-        worst = cuda.shfl_sync(ALL_LANES, state[self.size - 2], barriers.lane() | QUAD - 1)
-        if cuda.any_sync(ALL_LANES, self.may_beat(chunk, worst)):
+        if cuda.any_sync(ALL_LANES, chunk.counts):
             candidates = registers(2 * self.length, self.word.type)
             for i in unroll(self.length):
-                candidates[2 * i] = self.key(chunk.values[i]) if chunk.inside else self.no_key
+                candidates[2 * i] = self.key(chunk.values[i]) if chunk.counts else self.no_key
                 candidates[2 * i + 1] = column(chunk.col, i)
             self.of_chunk.insert_all(state, candidates)
 

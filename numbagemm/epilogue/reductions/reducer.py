@@ -24,6 +24,7 @@ from . import reduction_for
 from .base import QUAD, Chunk, Reduction
 
 WIDEST_CHUNK = 64  # columns
+EVEN = 0x5555_5555_5555_5555  # bits
 
 
 class ReducerParams(NamedTuple):
@@ -33,6 +34,14 @@ class ReducerParams(NamedTuple):
     channels: int
     weights: Any
     epilogue: tuple[Any, ...]
+
+
+class Partials(NamedTuple):
+    """Those of a thread's two rows."""
+
+    at: tuple[int, ...]
+    inside: tuple[bool, bool]  # whether each row is no padding
+    exist: bool  # as they do after the first tile of a run
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class Reducer:
     epilogue: Epilogue
     reduction: Reduction
     width: int
-    sharers: int  # the strips side by side in a tile, each with partials of its own
+    sharers: int  # the strips side by side in a cluster tile, each with partials of its own
     has_channels: bool
     gap: int = BLOCK
 
@@ -68,6 +77,10 @@ class Reducer:
         return QUAD * self.reduction.length
 
     @property
+    def chunks(self) -> int:
+        return self.width // self.chunk_cols
+
+    @property
     def number(self) -> Any:
         return self.reduction.number.type
 
@@ -87,7 +100,8 @@ class Reducer:
         """`row` is the first of this thread's two."""
         if strip.row >= strip.stop:
             return
-        values = registers(self.width // 2, self.number)
+        values, partials = registers(self.width // 2, self.number), self.partials(params, strip, row)
+        limits = self.limits(params, partials) if self.reduction.ranks else ()  # which load during the epilogue
         first = Tile(row, int32(strip.col + 2 * (barriers.lane() & QUAD - 1)), strip.batch, strip.stop)
         is_ragged = strip.col + self.width > params.last_col + 1
         if not self.epilogue.needs_coordinates:  # noqa: SIM114  (it is folded)
@@ -100,14 +114,11 @@ class Reducer:
             for col in unroll(0, self.width, self.chunk_cols):
                 self.pad_chunk(values, col >> 1, int32(params.last_col - first.col - col))
 
-        run, within = divide(strip.col, params.run_length)
-        strips = divide(within, int32(self.width))[0]  # before this one, in its run
-        partial = run * self.sharers + divide(strips, int32(self.sharers))[1]
-        at = matrix_start(params.partials, strip.batch) + index(partial) * params.partials.col_stride
-        for channel in range(params.channels if self.has_channels else 1):
-            self.reduce_channel(
-                values, params, first, at + channel * self.reduction.size, strips < self.sharers, channel
-            )
+        if self.reduction.ranks:
+            self.rank(values, params, partials, first.col, limits)
+        else:
+            for channel in range(params.channels if self.has_channels else 1):
+                self.update(values, params, partials, first.col, channel, -1)
 
     @device
     def apply_epilogue(self, acc: Any, values: Any, params: ReducerParams, first: Tile, padded: bool) -> None:
@@ -146,41 +157,65 @@ class Reducer:
                 values[at + i] = self.reduction.neutral
 
     @device
-    def reduce_channel(
-        self, values: Any, params: ReducerParams, first: Tile, at: int, fresh: bool, channel: int
-    ) -> None:
-        """`at` is where the partial of row 0 lies. It is `fresh` in the first tile of a run."""
+    def partials(self, params: ReducerParams, strip: Tile, row: int) -> Partials:
+        run, within = divide(strip.col, params.run_length)
+        earlier, sharer = divide(divide(within, int32(self.width))[0], int32(self.sharers))  # tiles of the run
+        array, inside = params.partials, (row < strip.stop, int32(row + self.gap) < strip.stop)
+        at = matrix_start(array, strip.batch) + index(int32(run * self.sharers + sharer)) * array.col_stride
+        return Partials(
+            tuple(at + (index(row) + i * self.gap) * array.row_stride for i in unroll(2)), inside, earlier > 0
+        )
+
+    @device
+    def limits(self, params: ReducerParams, partials: Partials) -> Any:
+        """What an element of each row must beat, to be worth ranking."""
+        return tuple(
+            self.reduction.limit(params.partials.data, partials.at[i], partials.inside[i] & partials.exist)
+            for i in unroll(2)
+        )
+
+    @device
+    def rank(self, values: Any, params: ReducerParams, partials: Partials, col: int, limits: Any) -> None:
+        """Most strips have nothing that beats the limits, and then leave the partials alone."""
+        hits = 0
+        for i in unroll(2 * self.chunks):
+            hits |= self.reduction.may_beat(self.chunk(values, i // 2, i % 2), limits[i % 2]) << i
+        hits &= (EVEN if partials.inside[0] else 0) | (~EVEN if partials.inside[1] else 0)
+        if cuda.any_sync(ALL_LANES, hits != 0):
+            self.update(values, params, partials, col, 0, hits)
+
+    @device
+    def update(self, values: Any, params: ReducerParams, partials: Partials, col: int, channel: int, hits: int) -> None:
+        """Take the values into the partials. `hits` has a bit for each chunk of each row that may change its state."""
         states = tuple(registers(self.reduction.size, self.reduction.word.type) for _ in unroll(2))
         earlier = tuple(registers(self.reduction.size, self.reduction.word.type) for _ in unroll(2))
-        lane, data, stride = barriers.lane() & QUAD - 1, params.partials.data, params.partials.row_stride
-        at += index(first.row) * stride + (lane & self.reduction.lanes - 1) * self.reduction.size
-        inside = first.row < first.stop, int32(first.row + self.gap) < first.stop
-        barriers.sync_warp()  # one lane stores what four may load
+        lane, data = barriers.lane() & QUAD - 1, params.partials.data
+        own = (channel + (lane & self.reduction.lanes - 1)) * self.reduction.size
         for i in unroll(2):
-            if self.reduction.resumes:
-                self.reduction.load(states[i], data, at + i * self.gap * stride, inside[i] & (not fresh))
-            else:
-                self.reduction.load(earlier[i], data, at + i * self.gap * stride, inside[i] & (not fresh))
+            if self.reduction.ranks:
+                self.reduction.load(states[i], data, partials.at[i] + own, partials.inside[i] & partials.exist)
+            else:  # a tile's small sums are made apart, and lose less
+                self.reduction.load(earlier[i], data, partials.at[i] + own, partials.inside[i] & partials.exist)
                 self.reduction.clear(states[i])
 
-        for col in unroll(0, self.width, self.chunk_cols):
-            self.step(states, values, params, int32(first.col + col), col >> 1, inside, channel)
+        for chunk in unroll(self.chunks):
+            first = int32(col + chunk * self.chunk_cols)
+            weights = self.reduction.weights(params.weights, first, params.last_col, channel)
+            for i in unroll(2):
+                counts = hits & 1 << 2 * chunk + i != 0
+                self.reduction.step(states[i], Chunk(self.chunk(values, chunk, i), first, counts, weights))
 
-        barriers.sync_warp()
+        barriers.sync_warp()  # one lane stores what four have loaded
         for i in unroll(2):
             for distance in unroll(self.reduction.lanes, 3):  # which makes one state of a row's four
                 self.reduction.merge_lanes(states[i], distance)
-            if not self.reduction.resumes:
+            if not self.reduction.ranks:
                 self.reduction.merge(states[i], earlier[i])
-            if inside[i] & (lane < self.reduction.lanes):
-                self.reduction.store(states[i], data, at + i * self.gap * stride)
+            if partials.inside[i] & (lane < self.reduction.lanes):
+                self.reduction.store(states[i], data, partials.at[i] + own)
+        barriers.sync_warp()
 
     @device
-    def step(
-        self, states: Any, values: Any, params: ReducerParams, col: int, at: int, inside: Any, channel: int
-    ) -> None:
-        """Both rows take the chunk that starts at `values[at]`."""
-        weights = self.reduction.weights(params.weights, col, params.last_col, channel)
-        for i in unroll(2):
-            own = tuple(values[at + (4 * (j >> 1) + PAIR * i + (j & 1))] for j in unroll(self.reduction.length))
-            self.reduction.step(states[i], Chunk(own, col, inside[i], weights))
+    def chunk(self, values: Any, chunk: int, row: int) -> tuple[Any, ...]:
+        first = chunk * (self.chunk_cols // 2) + PAIR * row
+        return tuple(values[first + (4 * (i >> 1) + (i & 1))] for i in unroll(self.reduction.length))

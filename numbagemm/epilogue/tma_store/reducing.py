@@ -17,7 +17,8 @@ class ReducingStore(Unstaged):
 
     @classmethod
     def of(cls, problem: Problem, width: int) -> Self:
-        reducer = Reducer.of(problem, width)
+        assert problem.reduction
+        reducer = Reducer.of(problem, width * problem.reduction.sharers)
         return cls(width, problem.out.dtype, reducer.epilogue, by_tma=False, buffers=0, reducer=reducer)
 
     def parameters(self, problem: Problem, width: int = 0) -> StoreParams:

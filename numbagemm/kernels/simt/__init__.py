@@ -16,6 +16,7 @@ from ...core.problem import Operand, Problem
 from ...core.tracing import least, most, typed, where
 from ...epilogue.fusion import Epilogue
 from ...epilogue.reductions.reducer import Reducer
+from ...epilogue.tma_store import STRIP_ROWS
 from ...jit import int32, int64
 from ...tensors.codecs import codec
 from ...tensors.strided import strided
@@ -73,10 +74,9 @@ class Config:
         needs = Needs(operands, "if faster" if splits else "never")
         if not (problem.symmetric or problem.reduction) or tiling_refusal(problem, chip):
             return needs
-        slots = self.grid(problem, chip).slots[0]
-        return needs._replace(
-            triangles=True, reduces=Reduces(self.tile, self.tile, -(-self.tile // WIDEST_STRIP), slots)
-        )
+        slots, sharers = self.grid(problem, chip).slots[0], -(-self.tile // WIDEST_STRIP)
+        warps = slots // chip.sm_count * sharers * self.tile // STRIP_ROWS
+        return needs._replace(triangles=True, reduces=Reduces(self.tile, self.tile, sharers, slots, warps))
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         slots = tuple(chip.sm_count * _resident(problem, block) for block in self.blocks(problem, chip))

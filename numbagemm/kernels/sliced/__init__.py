@@ -19,7 +19,9 @@ from ...core.dtypes import COMPLEX128, DOUBLES, FLOAT32, SINGLES
 from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tracing import least, most, where
+from ...epilogue.tma_store import STRIP_ROWS
 from ...tensors.order import are_aligned, orders
+from ...tiles.kinds import WARP
 from ..fp64 import chip_refusal
 from .builder import build, parameters
 from .config import SlicedConfig
@@ -50,8 +52,9 @@ class Config(SlicedConfig):
         needs = Needs(operands, "never" if self.split else "if faster", problem.in_halves, triangles=True)
         if not problem.reduction or self.split > 1:
             return needs
-        slots = chip.sm_count * resident(problem, self, chip, self.stages)
-        return needs._replace(reduces=Reduces(self.tile_m, self.tile_n, 1, slots))
+        blocks = resident(problem, self, chip, self.stages)
+        warps = blocks * min(self.threads // WARP, self.tile_m // STRIP_ROWS)
+        return needs._replace(reduces=Reduces(self.tile_m, self.tile_n, 1, blocks * chip.sm_count, warps))
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
         problem = _oriented(problem)

@@ -28,6 +28,7 @@ SAVED_POWER = 0.025  # the share of the time that hybrid clusters save at the po
 HYBRID_K = 1024  # below which a function in the epilogue needs the SMs that hybrid clusters leave idle
 # To compile a kernel, each column of each of its mainloops, and a reduction. An elastic tile has a loop for each width.
 KERNEL_SECONDS, COLUMN_SECONDS, REDUCTION_SECONDS = 0.9, 0.0028, 0.4
+MOST_SHARERS = 4  # of a reduction, for which the fallback of pieces has strips
 SWAPPED = tma_mainloop.OPERANDS._replace(swap=True)
 
 
@@ -63,9 +64,11 @@ class Config(HopperConfig):
         if problem.gate:
             half = self.tile_n // 2
             return needs._replace(gates=not (half % self.width_step or half * stored_bytes(problem) % min(SWIZZLES)))
-        if problem.reduction and not (self.hybrid or self.ping_pong or self.cluster[1] > 1):
-            clusters = slots(self, 1, chip) // self.blocks
-            return needs._replace(reduces=Reduces(self.tile_m * self.blocks, self.tile_n, 1, clusters))
+        if problem.reduction and not self.ping_pong and self.cluster[1] <= MOST_SHARERS:
+            (down, across), clusters = self.cluster, slots(self, 1, chip) // self.blocks
+            return needs._replace(
+                reduces=Reduces(self.tile_m * down, self.tile_n * across, across, clusters, self.warps)
+            )
         return needs
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
@@ -141,8 +144,9 @@ PROMOTING_CONFIGS = (
 )
 RESIDUE_CONFIGS = (Config(128, 256, 4, DOWN), HYBRID, Config(64, 128, 8))
 PIECES_CONFIGS = (Config(128, 128, 6, DOWN), Config(128, 128, 6), Config(128, 64, 8), Config(64, 64, 12))
-REDUCING_CONFIGS = (CONFIGS[1], CONFIGS[0], Config(128, 128, 6), Config(128, 64, 8), Config(64, 256, 4))
-GATED_CONFIGS = (*REDUCING_CONFIGS[:4], HYBRID, Config(64, 256, 5), Config(64, 224, 5), Config(64, 128, 8), CONFIGS[-1])
+FUSING_CONFIGS = (*CONFIGS[:2], HYBRID, Config(128, 128, 6), Config(128, 64, 8))  # for a reduction, or a gate
+REDUCING_CONFIGS = (*FUSING_CONFIGS, Config(192, 192, 4, DOWN), Config(64, 256, 4))
+GATED_CONFIGS = (*FUSING_CONFIGS, Config(64, 256, 5), Config(64, 224, 5), Config(64, 128, 8), CONFIGS[-1])
 SPLIT_PIECES_CONFIGS = (Config(128, 128, 6, partials=True), Config(64, 64, 12, partials=True))
 
 
@@ -156,7 +160,7 @@ def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     if problem.needs_pieces:
         return PIECES_CONFIGS if problem.fuses_reduction else PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
     if problem.fuses_reduction:
-        return REDUCING_CONFIGS
+        return [x for x in REDUCING_CONFIGS if chip.overlaps_grids or not x.hybrid]
     if problem.fuses_gate:
         return [x for x in GATED_CONFIGS if x.needs(problem, chip).gates and (chip.overlaps_grids or not x.hybrid)]
     configs = PROMOTING_CONFIGS if problem.promotes else HEAVY_CONFIGS if problem.epilogue.is_heavy else PLAIN_CONFIGS

@@ -16,7 +16,7 @@ from ...jit import float32, int32
 from ...tensors.terms import block_factors
 from .config import ACROSS, DOWN, SHARED_BYTES, HopperConfig, can_narrow
 from .elastic import any_of
-from .hybrid import GridDependency, HybridScheduler
+from .hybrid import GridDependency, HybridRunScheduler, HybridScheduler
 from .kernel import Hopper, spare_registers
 from .mainloop import WARPGROUP_WARPS, Mainloop, Strips, bands_of
 from .overlap import Overlapping
@@ -67,7 +67,8 @@ def build(problem: Problem, config: HopperConfig, joins: bool = False) -> Hopper
 def _scheduler(problem: Problem, config: HopperConfig) -> TileScheduler:
     depth, width = DEPTH_BYTES // problem.a.dtype.itemsize, config.tile_n // (2 if problem.gate else 1)
     plain = scheduler_for(problem, config.tile_m, width, config.cluster, k_granule(problem), depth)
-    kind = ClusterSplitKScheduler if config.split > 1 else HybridScheduler if config.hybrid else type(plain)
+    hybrid = HybridRunScheduler if problem.reduction else HybridScheduler
+    kind = ClusterSplitKScheduler if config.split > 1 else hybrid if config.hybrid else type(plain)
     return replace(kind(**vars(plain)), elastic=config.elastic and can_narrow(problem))
 
 

@@ -5,14 +5,15 @@ list of cluster tiles, in which as many of the companion's blocks as make a larg
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numba import cuda
 
+from ...collective.run_scheduler import RunScheduler
 from ...collective.tile_scheduler import TileScheduler, Tiling
 from ...isa import clusters
 from ...jit import device, int32
-from ...tensors.indexing import Tile, divide
+from ...tensors.indexing import divide
 
 
 class WaveShare(NamedTuple):
@@ -24,16 +25,20 @@ class WaveShare(NamedTuple):
 
 class HybridScheduler(TileScheduler):
     @device
-    def first(self, tiling: Tiling) -> Any:
+    def first_number(self, tiling: Tiling) -> int:
         return int32(tiling.shares.first + divide(cuda.blockIdx.x, int32(self.cluster))[0])
 
     @device
-    def after(self, tiling: Tiling, cluster_tile: Any) -> Any:
-        return int32(cluster_tile + tiling.shares.total)
+    def clusters(self, tiling: Tiling) -> int:
+        return tiling.shares.total
 
     @device
-    def locate(self, tiling: Tiling, cluster_tile: Any, rank: int) -> Tile:
-        return self.tile(tiling, cluster_tile, int32(cuda.blockIdx.x & self.cluster - 1))
+    def seat(self, rank: int) -> int:
+        return int32(cuda.blockIdx.x & self.cluster - 1)
+
+
+class HybridRunScheduler(HybridScheduler, RunScheduler):
+    pass
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,11 @@ class Hopper(TmaMainloop):
         return waits and store.dtype.itemsize <= 2 and self.pipeline.stages >= self.bands * (1 + self.b.elastic)
 
     @property
+    def keeps_a(self) -> bool:
+        """Whether `a` may stay resident. If it is multicast, its loads are what keeps the cluster's blocks in step."""
+        return self.scheduler.keeps_rows and self.a.sharers == 1
+
+    @property
     def strips(self) -> Strips:
         return Strips(self.scheduler)
 
@@ -119,7 +124,7 @@ class Hopper(TmaMainloop):
                 self.dependency.before_loads()
                 waited = True
             for step in range(first, int32(first + steps)):
-                has_a = self.is_resident(params, cluster_tile, step) if self.scheduler.keeps_rows else False
+                has_a = self.is_resident(params, cluster_tile, step) if self.keeps_a else False
                 full = self.pipeline.producer_acquire(shared, state, int32((0 if has_a else a.landing) + b.landing))
                 self.load_stage(shared + state.stage * stage_bytes, full, a, b, step, origin, rank, has_a)
                 state = advanced(state, stages)
