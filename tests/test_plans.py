@@ -39,6 +39,14 @@ def test_a_plan_comes_back_whole_with_no_device_or_compiler(monkeypatch):
         copy(A.astype(F32), B.astype(F32))
 
 
+def test_a_gate_and_its_scale_travel():
+    gate = integers(B.shape, F16, 3)
+    plan = pickle.loads(pickle.dumps(ng.plan(A, B, gate=gate, scale_b=2.0, scale_gate=0.5, out_dtype=F32)))
+    assert_equal(plan(A, B, gate=gate, scale_b=4.0), 2 * wide(A @ gate) * wide(A @ B))
+    with pytest.raises(TypeError, match="gate must be passed to both"):
+        plan(A, B)
+
+
 def test_an_epilogue_travels_with_the_values_that_were_planned(monkeypatch):
     settings, table = types.ModuleType("settings"), np.arange(40, dtype=F32)
     settings.gain = 2

@@ -66,6 +66,8 @@ def _reduced(product: Product, reducing: Reducing) -> Product:
 
 
 class _ReducingCall(MatmulCall):
+    adds_in_place = False
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         if "indices" in self.views and self.overlap("out", "indices"):

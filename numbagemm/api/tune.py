@@ -48,12 +48,13 @@ class Tuning:
 def tune(function: Callable[..., Any], /, *args: Any, **options: Any) -> Tuning:
     """Time `function(*args, **options)` with each Config, on the GPU. Tuning writes only to a workspace.
 
-    `function` is `matmul`, `grouped_matmul` or an operator of `spectral`. To use the fastest Config, pass on the
-    result's `config`.
+    `function` is `matmul`, `grouped_matmul`, `matmul_reduce` or an operator of `spectral`. To use the fastest Config,
+    pass on the result's `config`.
     """
     if not callable(function) or function not in CALL_MAKERS or function in (quantize, einsum, tensordot):
         raise TypeError(
-            f"function={function!r} has no Configs; pass `matmul`, `grouped_matmul` or an operator of `spectral`"
+            f"function={function!r} has no Configs; pass `matmul`, `grouped_matmul`, `matmul_reduce` or an operator "
+            "of `spectral`"
         )
     return timed(CALL_MAKERS[function](*args, **options), "tuning")
 

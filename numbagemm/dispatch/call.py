@@ -236,13 +236,14 @@ class Call(Staging, ABC):
         for other in self.other_streams:
             self.device.order(other, self.stream)
         inputs, workspace = self._inputs()
-        inputs.pop("out", None)
+        inputs = {name: view for name, view in inputs.items() if name not in self.results}
         fault, workspace[FAULT.name] = self._blank(dense((), FAULT.dtype))  # which nobody reads
         rotation = [inputs.copy() for _ in range(sets)]
         for turn, views in enumerate(rotation):
             for name in inputs.keys() if turn else inputs.keys() & self._updated:
                 views[name], workspace[name, turn] = memory.duplicate(self.device, inputs[name], self.stream)
-            views["out"], workspace["out", turn] = self._blank(self.result)
+            for name, layout in self.results.items():
+                views[name], workspace[name, turn] = self._blank(layout)
             views[FAULT.name] = fault
 
         def launches(job: Job) -> list[Bound]:

@@ -62,6 +62,7 @@ class Signature(NamedTuple):
             whole=self.whole,
             k_offsets=self.layouts.get("k_offsets"),
             gate=gate,
+            conj_gate=options.conjugates[1],
             scale_gate=(scale_gate, self.layouts[scale_gate]) if gate and scale_gate in self.layouts else None,
         )
 

@@ -23,6 +23,7 @@ class Staging:
     stream: int
 
     conjugable: Collection[str] = ()  # the arrays that kernels can conjugate as they read them
+    adds_in_place = True  # whether each element of `c` is read only by the thread that then writes it in `out`
 
     def __init__(self, given: Mapping[str, Any], unread: Collection[str], updated: Collection[str]) -> None:
         """The arrays that are `unread` are only checked.
@@ -69,7 +70,7 @@ class Staging:
         """Each array that is written, with each other one; and whether the two may have one address."""
         for i, written in enumerate(self._changed):
             for name in (name for name in self.views if name not in self._changed[: i + 1]):
-                yield written, name, _is_in_place(name, self.layouts[name], written, self.layouts[written])
+                yield written, name, self._is_in_place(name, self.layouts[name], written, self.layouts[written])
 
     def overlap(self, first: str, second: str) -> bool:
         """Whether two arrays share memory."""
@@ -119,9 +120,13 @@ class Staging:
             return ON_HOST
         for output in OUTPUTS:
             out = name not in OUTPUTS and self.views.get(output)
-            if out and out.device != HOST and not _is_in_place(name, view, output, out) and view.overlaps(out):
+            if out and out.device != HOST and not self._is_in_place(name, view, output, out) and view.overlaps(out):
                 return f"overlaps {output}"
         return MISALIGNED if _is_misaligned(view) else None
+
+    def _is_in_place(self, name: str, view: View, output: str, out: View) -> bool:
+        """Whether this is a `c` that is `out` itself, and may be."""
+        return self.adds_in_place and (name, output) == ("c", "out") and view[:4] == out[:4] and 0 not in out.strides
 
     def _blank(self, layout: View) -> tuple[View, Allocation]:
         """New memory with this layout. The layout's address counts only if it is on a device."""
@@ -147,11 +152,6 @@ class Staging:
     def _rearranging(self, source: View, out: View) -> list[Bound]:
         launches = LaunchList.of(rearrange.launch(source, out)).launches
         return [self.device.load(x).bind({"source": source, "out": out}, {}, self.stream) for x in launches]
-
-
-def _is_in_place(name: str, view: View, output: str, out: View) -> bool:
-    """Each element of `c` is read once, by the thread that then writes it. So `c` may be `out` itself."""
-    return (name, output) == ("c", "out") and view[:4] == out[:4] and 0 not in out.strides
 
 
 def _is_misaligned(view: View) -> bool:

@@ -26,14 +26,15 @@ WAVES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # of runs, among which the fastest i
 TILE_ENDS, RUN_START = 128, 256
 # A warp's nanoseconds for an element, without and with a function, on an H100. They are mostly latency, which the SM's
 # other warps hide, up to so many.
-ELEMENT, DOUBLES, MOST_WARPS = (0.4, 1.7), 4, 16
-SIDE_BY_SIDE = 8  # runs that share their rows in L2, if it cannot hold the rows of a whole wave
+ELEMENT, DOUBLES, MOST_WARPS = (0.4, 1.7), 4, 12
+# L2 cannot hold a whole wave's rows of `a` if they have more bytes than this. Runs side by side then share their rows.
+LONG_ROW, SIDE_BY_SIDE = 1024, 8
 
 
 def reduced_in_kernel(problem: Problem, whole: Problem, config: Config, reduces: Reduces, chip: Chip) -> Steps:
     """`problem` is what the passes over the operands have made of `whole`."""
     width = math.lcm(reduces.width, WIDEST) if problem.pieces else reduces.width  # whose fallback takes the same runs
-    problem, workspace = _with_partials(problem, reduces._replace(width=width), chip)
+    problem, workspace = _with_partials(problem, reduces._replace(width=width))
     each = ELEMENT[problem.epilogue.is_heavy] * (DOUBLES if problem.accumulator == FLOAT64 else 1)
     reducing = each * problem.batch_count * problem.m * problem.n / (chip.sm_count * min(reduces.warps, MOST_WARPS))
     return Gemm(problem, config, workspace, reducing), MergePartials(replace(whole, reduction=problem.reduction))
@@ -46,16 +47,16 @@ def reduced_from_workspace(problem: Problem, lower: Callable[[Problem], Steps], 
     rows = problem.without_epilogue(replace(product.out, batch_strides=(0,) * BATCH_AXES))
     rows = replace(rows, batch=(1,) * BATCH_AXES, m=problem.batch_count * problem.m, k=0, reduction=problem.reduction)
     reduces = Reduces(stored_rows.HEIGHT, stored_rows.WIDTH, 1, stored_rows.RESIDENT * chip.sm_count, MOST_WARPS)
-    rows, workspace = _with_partials(rows, reduces, chip)
+    rows, workspace = _with_partials(rows, reduces)
     merge = MergePartials(replace(problem, reduction=rows.reduction))
     return reserve, *storing, stored_rows.ReduceStoredRows(rows, workspace), merge
 
 
-def _with_partials(problem: Problem, reduces: Reduces, chip: Chip) -> tuple[Problem, Workspace]:
+def _with_partials(problem: Problem, reduces: Reduces) -> tuple[Problem, Workspace]:
     """The partials of one run and sharer lie together, in the order of the rows of the whole batch."""
     assert problem.reduction
-    reduction, run_length = reduction_for(problem), reduces.width * _tiles_in_run(problem, reduces, chip)
-    words = problem.reduction.channels * reduction.lanes * reduction.size
+    reduction, run_length = reduction_for(problem), reduces.width * _tiles_in_run(problem, reduces)
+    words = problem.reduction.channels * reduction.words
     part = problem.batch_count * problem.m * words
     partials = replace(Operand.row_major(PARTIALS, reduction.word, problem.batch, problem.m, words), col_stride=part)
     size = part * reduces.sharers * most(-(-problem.n // run_length), 1) * reduction.word.itemsize
@@ -63,17 +64,19 @@ def _with_partials(problem: Problem, reduces: Reduces, chip: Chip) -> tuple[Prob
     return replace(problem, reduction=lowered), Workspace(PARTIALS, size)
 
 
-def _tiles_in_run(problem: Problem, reduces: Reduces, chip: Chip) -> int:
+def _tiles_in_run(problem: Problem, reduces: Reduces) -> int:
     """Long runs start less often, and short ones fill their last wave better. It takes no branch on a size."""
     assert problem.reduction
     down = most(problem.batch_count * -(-problem.m // reduces.height), 1)
     across = most(-(-problem.n // reduces.width), 1)
-    wave_bytes = reduces.slots * reduces.height * problem.k * problem.a.dtype.itemsize
-    fewest = where(2 * wave_bytes > chip.l2_bytes, SIDE_BY_SIDE, 1)
-    start = RUN_START * (problem.reduction.entries if reduction_for(problem).ranks else 0.25)
+    reduction, row_bytes = reduction_for(problem), problem.k * problem.a.dtype.itemsize
+    partial_bytes = reduces.sharers * problem.reduction.channels * reduction.words * reduction.word.itemsize
+    affordable = least(row_bytes // most(partial_bytes, 1), SIDE_BY_SIDE)  # in no more memory than `a`
+    fewest = where(row_bytes > LONG_ROW, affordable, 1)
+    start = RUN_START * (problem.reduction.entries if reduction.ranks else 0.25)
     best, shortest = across, math.inf
     for waves in WAVES:
-        tiles = -(-across // least(most(waves * reduces.slots // down, fewest), across))
+        tiles = -(-across // least(most(most(waves * reduces.slots // down, fewest), 1), across))
         time = -(-down * -(-across // tiles) // reduces.slots) * (tiles * (problem.k + TILE_ENDS) + start)
         best, shortest = where(time < shortest, tiles, best), least(time, shortest)
     return best

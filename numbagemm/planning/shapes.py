@@ -26,6 +26,7 @@ class Fused(NamedTuple):
     k_offsets: View | None = None
     gate: View | None = None
     scale_gate: tuple[str, View] | None = None  # and its name, as it may be `scale_b`
+    conj_gate: bool = False
 
 
 @cached(1024)
@@ -93,7 +94,7 @@ def describe(
 
     extents, kept = merged(batch, list(strides.values()))
     operands = {name: operand(name, view, strides[name], kept) for name, view in views.items() if view}
-    for name, conjugate in zip(("a", "b", "gate"), (*conjugates, conjugates[1]), strict=True):
+    for name, conjugate in zip(("a", "b", "gate"), (*conjugates, terms.conj_gate), strict=True):
         if conjugate and name in operands and operands[name].dtype.kind == "c":
             operands[name] = replace(operands[name], conjugated=True)
     scales = {name: Scale(operands.pop(name), span) for name, span in spans.items()}

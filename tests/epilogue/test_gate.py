@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from fusion_cases import by_place, check_fused, halved, powers
-from support import BF16, C64, E4M3, F16, F32, F64, I8, chip_for, fenced, integers, operands, poison
+from support import BF16, C64, E4M3, F16, F32, F64, I8, assert_equal, chip_for, fenced, integers, operands, poison, wide
 
+import numbagemm as ng
 from numbagemm.kernels import fp64, register_tile, simt, sm75, sm80, sm90, sm100
 from numbagemm.lowering.gemm import Gemm
 from numbagemm.planning import selection
@@ -29,7 +30,7 @@ WAYS = {
     "mma_turing": (sm75.CONFIGS[-1], F16, "TT", F32, 1),
     "register_tile": (register_tile.CONFIGS[0], BF16, "NT", BF16, 1),
     "dmma": (fp64.CONFIGS[1], F64, "NN", F64, 1),
-    "dmma complex": (simt.Config(16), C64, "NN", C64, 2),
+    "simt complex": (simt.Config(16), C64, "NN", C64, 2),
     "sliced": ("sliced", F16, "NT", F16, 2),
     "gemv": ("gemv", F64, "NN", F64, 2),
 }
@@ -111,3 +112,38 @@ def test_weights_that_lie_differently_take_two_launches(unlike, products):
     a, b, out = operands(40, 96, 64)
     check_fused(a, b, out, gate=fenced(integers(b.shape, BF16, 7), **unlike), config=sm90.CONFIGS[-1])
     assert len(products) == 2
+
+
+@pytest.mark.usefixtures("device")
+def test_vectors_integers_and_no_k():
+    for shapes, dtype in (((24,), (24, 9)), F32), (((9, 24), (24,)), I8), (((2, 3, 0), (0, 4)), F32):
+        a, b, gate = (integers(shapes[i > 0], dtype, i) for i in range(3))
+        result = ng.matmul(a, b, gate=gate)
+        assert result.dtype == F32
+        assert_equal(result, (wide(a) @ gate) * (wide(a) @ b))
+
+
+@pytest.mark.wide
+@pytest.mark.usefixtures("device")
+def test_scales_that_leave_the_range_together():
+    a, b, out = operands(8, 16, 16, BF16, F64)
+    gate = integers(b.shape, BF16, 7)
+    scales = {"scale_a": 2.0**-100, "scale_b": 2.0**90, "scale_gate": 2.0**-60}
+    check_fused(a, b, out, gate=gate, **scales)
+    check_fused(a, b, out, gate=gate, **scales | {"scale_b": 2.0**-60})
+
+
+def test_bad_arguments():
+    a, b, out = operands(4, 6, 8, F32)
+    for options, error, message in [
+        ({"gate": b[:, :5]}, ValueError, r"gate has shape \(8, 5\), and b has shape \(8, 6\)"),
+        ({"gate": b.astype(F16)}, TypeError, "gate is float16, and b is float32"),
+        ({"gate": 2.0}, TypeError, "gate is a float"),
+        ({"gate": b, "bias": b[0]}, TypeError, "bias could belong to either product of a gate"),
+        ({"gate": b, "beta": 1}, TypeError, "c, with beta=1, could belong to either"),
+        ({"scale_gate": 2.0}, TypeError, "scale_gate has nothing to scale; pass `gate`"),
+        ({"gate": b, "scale_gate": b}, ValueError, r"scale_gate has shape \(8, 6\), and gate is \(8, 6\)"),
+    ]:
+        with pytest.raises(error, match=message):
+            ng.matmul(a, b, out, **options)
+    assert np.isnan(out).all()

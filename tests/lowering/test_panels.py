@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fusion_cases import by_place, check_fused, each_option, powers
+from fusion_cases import by_place, check_fused, each_option, gated_model, model, powers
 from recording import Phantom, recording
+from reduction_cases import check_reduce, with_special_values
 from support import (
     B200,
     BF16,
@@ -93,6 +94,37 @@ def allocated(workspaces):
 
 def on(kernel):
     return {"config": SMALL} if kernel == "wgmma" else {"kernel": kernel}
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    ("op", "axis"), some(itertools.product(["smallest", "sum", "argmax", "logsumexp"], [-2, -1]), 0, 3)
+)
+@pytest.mark.parametrize("kernel", some(["wgmma", "gemv"], 0))
+def test_the_partials_of_a_reduction_pass_from_panel_to_panel(op, axis, kernel, cut):
+    """The tile is wider than a panel, so its padding has the columns of the next."""
+    cut(batch=(1, 1, 1), m=128, n=128)
+    (a, b, _), c = operands(200, 270, 24, F16, stacks=((2,), ())), with_special_values(200, 270)
+    extras = fenced(integers((200,), F32, 4)), fenced(integers((1, 270), F32, 5)), 3
+    options = {"c": c, "epilogue": by_place, "epilogue_args": extras}
+    with np.errstate(invalid="ignore"):
+        product = model(a, b, (2, 200, 270), **options)
+    if op == "sum":
+        options["weights"] = fenced(integers((product.shape[axis], 2), F32, 6))
+    options |= {"config": sm90.Config(64, 192, 4)} if kernel == "wgmma" else {"kernel": kernel}
+    check_reduce(a, b, op, axis, product, **options)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("reduced", some([False, True], 0))
+def test_a_gate_is_cut_with_b(reduced, cut):
+    cut(m=128, n=128)
+    a, b, out = operands(200, 272, 24, F16, F32)
+    options = {"gate": fenced(integers(b.shape, F16, 7)), "scale_gate": fenced(powers((1, 272))), "config": SMALL}
+    if reduced:
+        check_reduce(a, b, "argmin", -2, gated_model(a, b, out.shape, **options), **options)
+    else:
+        check_fused(a, b, out, **options)
 
 
 @pytest.mark.hopper

@@ -74,3 +74,10 @@ def test_compiled_operators(backend):
     compiled = torch.compile(network(matmul, linear), fullgraph=True, backend=backend)
     inputs = tensors((4, 3), (4, 5), (4,), dtype=torch.complex64)
     assert_same(compiled, network(torch.matmul, torch.nn.functional.linear), inputs)
+
+
+@pytest.mark.wide
+def test_a_gate_has_its_own_lazy_conjugate():
+    x, w, g = (each.detach() for each in tensors((3, 4), (4, 5), (2, 4, 5), dtype=torch.complex64))
+    for b, gate in (w.conj(), g[1]), (w, g[1].conj()):
+        assert ng.matmul(x, b, gate=gate, conj_b=True).equal((x @ gate.conj()) * (x @ b.conj()))

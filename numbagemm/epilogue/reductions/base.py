@@ -65,6 +65,11 @@ class Reduction:
         return 2
 
     @property
+    def words(self) -> int:
+        """Of a whole state."""
+        return self.lanes * self.size
+
+    @property
     def neutral(self) -> Any:
         raise NotImplementedError
 

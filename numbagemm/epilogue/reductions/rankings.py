@@ -85,7 +85,7 @@ class Ranking(Reduction):
 
     @device
     def limit(self, partials: Any, at: int, exists: bool) -> Any:
-        return partials[at + (self.lanes * self.size - 2)] if exists else self.no_key
+        return partials[at + (self.words - 2)] if exists else self.no_key
 
     @device
     def may_beat(self, values: Any, key: Any) -> bool:
@@ -157,8 +157,9 @@ class TopK(Ranking):
     def step(self, state: Any, chunk: Chunk) -> None:
         if cuda.any_sync(ALL_LANES, chunk.counts):
             candidates = registers(2 * self.length, self.word.type)
+            floor = self.word.type(~self.no_key if chunk.counts else self.no_key)
             for i in unroll(self.length):
-                candidates[2 * i] = self.key(chunk.values[i]) if chunk.counts else self.no_key
+                candidates[2 * i] = max(self.key(chunk.values[i]), floor)
                 candidates[2 * i + 1] = column(chunk.col, i)
             self.of_chunk.insert_all(state, candidates)
 

@@ -24,7 +24,7 @@ from . import reduction_for
 from .base import QUAD, Chunk, Reduction
 
 WIDEST_CHUNK = 64  # columns
-EVEN = 0x5555_5555_5555_5555  # bits
+EVEN = 0x5555_5555  # bits
 
 
 class ReducerParams(NamedTuple):
@@ -118,7 +118,7 @@ class Reducer:
             self.rank(values, params, partials, first.col, limits)
         else:
             for channel in range(params.channels if self.has_channels else 1):
-                self.update(values, params, partials, first.col, channel, -1)
+                self.update(values, params, partials, first.col, channel, uint32(EVEN * 3))
 
     @device
     def apply_epilogue(self, acc: Any, values: Any, params: ReducerParams, first: Tile, padded: bool) -> None:
@@ -177,10 +177,10 @@ class Reducer:
     @device
     def rank(self, values: Any, params: ReducerParams, partials: Partials, col: int, limits: Any) -> None:
         """Most strips have nothing that beats the limits, and then leave the partials alone."""
-        hits = 0
+        hits = uint32(0)
         for i in unroll(2 * self.chunks):
-            hits |= self.reduction.may_beat(self.chunk(values, i // 2, i % 2), limits[i % 2]) << i
-        hits &= (EVEN if partials.inside[0] else 0) | (~EVEN if partials.inside[1] else 0)
+            hits = uint32(hits | self.reduction.may_beat(self.chunk(values, i // 2, i % 2), limits[i % 2]) << i)
+        hits = uint32(hits & (EVEN * partials.inside[0] | (EVEN << 1) * partials.inside[1]))
         if cuda.any_sync(ALL_LANES, hits != 0):
             self.update(values, params, partials, col, 0, hits)
 

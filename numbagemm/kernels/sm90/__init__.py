@@ -145,7 +145,7 @@ PROMOTING_CONFIGS = (
 RESIDUE_CONFIGS = (Config(128, 256, 4, DOWN), HYBRID, Config(64, 128, 8))
 PIECES_CONFIGS = (Config(128, 128, 6, DOWN), Config(128, 128, 6), Config(128, 64, 8), Config(64, 64, 12))
 FUSING_CONFIGS = (*CONFIGS[:2], HYBRID, Config(128, 128, 6), Config(128, 64, 8))  # for a reduction, or a gate
-REDUCING_CONFIGS = (*FUSING_CONFIGS, Config(192, 192, 4, DOWN), Config(64, 256, 4))
+REDUCING_CONFIGS = (*FUSING_CONFIGS, Config(192, 192, 4), Config(64, 256, 4))
 GATED_CONFIGS = (*FUSING_CONFIGS, Config(64, 256, 5), Config(64, 224, 5), Config(64, 128, 8), CONFIGS[-1])
 SPLIT_PIECES_CONFIGS = (Config(128, 128, 6, partials=True), Config(64, 64, 12, partials=True))
 
@@ -159,12 +159,12 @@ def _refusal(problem: Problem, chip: Chip) -> str | None:
 def _candidates(problem: Problem, chip: Chip) -> Sequence[Config]:
     if problem.needs_pieces:
         return PIECES_CONFIGS if problem.fuses_reduction else PIECES_CONFIGS + SPLIT_PIECES_CONFIGS
-    if problem.fuses_reduction:
-        return [x for x in REDUCING_CONFIGS if chip.overlaps_grids or not x.hybrid]
-    if problem.fuses_gate:
-        return [x for x in GATED_CONFIGS if x.needs(problem, chip).gates and (chip.overlaps_grids or not x.hybrid)]
     configs = PROMOTING_CONFIGS if problem.promotes else HEAVY_CONFIGS if problem.epilogue.is_heavy else PLAIN_CONFIGS
     configs = RESIDUE_CONFIGS if problem.in_doubles else configs
+    if problem.fuses_reduction:  # with a short K, the blocks of a cluster would wait for each other's reductions
+        configs = tuple(x for x in REDUCING_CONFIGS if not x.multicasts or problem.k >= HYBRID_K)
+    elif problem.fuses_gate:
+        configs = tuple(x for x in GATED_CONFIGS if x.needs(problem, chip).gates)
     if chip.overlaps_grids and not (problem.epilogue.is_heavy and problem.k < HYBRID_K):
         return configs
     return [config for config in configs if not config.hybrid]
