@@ -44,10 +44,7 @@ def nearest(dtype: Any, m: int, n: int, k: int, count: int | None = None, **opti
     """The nearest of `n` points to each of `m`, or the `count` nearest."""
     x, y = normal((m, k), dtype), normal((n, k), dtype)
     norms = y.float().square().sum(1)
-    (cx, cy, cnorms), narrow = (
-        map(cupy.from_dlpack, (x, y, norms)) if dtype != torch.bfloat16 else [0] * 3,
-        norms.to(dtype),
-    )
+    (cx, cy, cnorms), narrow = map(cupy.from_dlpack, (x, y, norms)), norms.to(dtype)
 
     def with_pytorch() -> Any:
         products = (torch.addmm(narrow, x[rows], y.mT, alpha=-2) for rows in chunks(x, n))
@@ -69,8 +66,8 @@ def gaussian(dot: float, at: Any, halves: Any) -> float:
     return math.exp(dot - halves[at.row] - halves[at.col])
 
 
-def kernel_times_vector(dtype: Any, m: int, n: int, k: int, **options: Any) -> Task:
-    x, v = normal((n, k), dtype) / k**0.5, normal((n,), dtype)
+def kernel_times_vector(dtype: Any, m: int, n: int, k: int, vectors: tuple[int, ...] = (), **options: Any) -> Task:
+    x, v = normal((n, k), dtype) / k**0.5, normal((n, *vectors), dtype)
     halves = x.square().sum(1) / 2
     cx, cv, ch = map(cupy.from_dlpack, (x, v, halves))
 
@@ -135,6 +132,7 @@ PARTS = {
         Case("32 nearest", partial(nearest, count=32), "float16", (100_000, 4096, 128)),
         *(Case("Gaussian kernel", kernel_times_vector, "float64", (50_000, 50_000, k)) for k in (3, 32)),
         Case("Gaussian kernel", kernel_times_vector, "float32", (50_000, 50_000, 3)),
+        Case("The same, 16 vectors", partial(kernel_times_vector, vectors=(16,)), "float32", (50_000, 50_000, 3)),
     ],
     "gates": [
         *(Case("SwiGLU", swiglu, "bfloat16", (m, 14336, 4096)) for m in (8192, 512, 16)),

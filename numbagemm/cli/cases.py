@@ -14,6 +14,7 @@ import numpy as np
 
 from ..api.emulate import emulate
 from ..api.matmul import grouped_matmul, matmul
+from ..api.matmul_reduce import matmul_reduce
 from ..api.transfer import to_device, to_host
 from ..core import dtypes
 from ..core.chip import Chip
@@ -44,12 +45,15 @@ class Case(NamedTuple):
     precision: Literal["full", "fast"] = "full"
     # In float32, "uneven" numbers need all their pieces and their sums promotion, and "huge" ones the fallback.
     numbers: Literal["small", "uneven", "huge"] = "small"
+    ending: Literal["stored", "gated", "reduced"] = "stored"  # the gate is `b` upside down, and the reduction a sum
 
     def outcome(self, arch: str | None = None) -> str:
         """Run the product, emulated on `arch` or else on the current device. Returns "ok", or what failed."""
         a, b, bias = self._numbers()
         stored = dtypes.INT32 if self.dtype == dtypes.INT8 else self.dtype
         exact = (a @ b + bias).astype(dtypes.FLOAT32) if self.fused else (a @ b).astype(stored)
+        if self.ending != "stored":
+            exact = ((a @ b[::-1]) * (a @ b) if self.ending == "gated" else (a @ b).sum(-1)).astype(dtypes.FLOAT32)
         if self.precision == "fast":
             a, b = a * NEARLY_ONE, b * NEARLY_ONE
         with emulate(arch) if arch else contextlib.nullcontext():
@@ -94,10 +98,14 @@ class Case(NamedTuple):
             options["bias"] = to_device(bias.astype(dtypes.FLOAT32))
         if self.grouped:
             b, options["offsets"] = np.stack([b] * (len(offsets) - 1)), to_device(np.array(offsets))
+        if self.ending == "gated":
+            options["gate"] = to_device(stored(b[::-1], b_order))
+        multiply: Any = grouped_matmul if self.grouped else matmul
+        multiply = functools.partial(matmul_reduce, op="sum") if self.ending == "reduced" else multiply
         a = stored(a, a_order)
         a, spoilt, b = map(to_device, (a, _spoilt(a), stored(b, b_order)))
         for left in [a, *[spoilt, a] * self.repeats]:
-            (grouped_matmul if self.grouped else matmul)(left, b, **options)
+            multiply(left, b, **options)
         return to_host(options["out"])
 
 
@@ -137,6 +145,7 @@ def trial(kernel: str, chip: Chip) -> list[Case]:
         case(dtypes.COMPLEX64, config=in_pieces[0], shape=(side // 2, side // 2, DEPTH)),
         case(dtypes.FLOAT64, config=configs[1], shape=(side // 4, side // 4, DEPTH)),
         case(dtypes.BFLOAT16, config=configs[1], grouped=True, shape=(side, 136, DEPTH)),
+        *(case(dtypes.FLOAT16, config=x, ending=ending) for x in configs[:2] for ending in ("gated", "reduced")),
     ]
     return [case for case in cases if not refusal(kernel, case.dtype, chip)]
 

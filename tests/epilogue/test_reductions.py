@@ -37,6 +37,7 @@ WAYS = {
     "mma tf32": (sm80.Config(64, 48, 64, (4, 1), 4), F32, {"precision": "fast"}),
     "mma_turing": (sm75.CONFIGS[1], F16),
     "register_tile": (register_tile.CONFIGS[0], BF16),
+    "mma, many chunks": (sm80.Config(64, 136, 32, (4, 1), 3), BF16),
     "sliced halves": (sliced.HALF_CONFIGS[1], F16),
     "simt 32": (simt.Config(32), F32),
     "simt 16": (simt.Config(16), F64),
@@ -147,6 +148,13 @@ def test_int8_is_compared_beyond_the_integers_of_float32():
     a[0, 0], b[0] = 1, np.arange(40) % 17
     check_reduce(fenced(a), fenced(b, "T"), "argmax")
     check_reduce(fenced(a), fenced(b, "T"), "largest")
+
+
+@pytest.mark.hopper
+def test_a_logsumexp_of_huge_numbers():
+    a, b, options = taken("wgmma int8", 40, 64)
+    product = wide(np.float32(1.1e20) * (wide(a) @ wide(b)).astype(F32))
+    check_reduce(a, b, "logsumexp", product=product, alpha=1.1e20, out_dtype=F32, **options)
 
 
 @pytest.mark.hopper

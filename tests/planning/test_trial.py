@@ -99,6 +99,7 @@ def test_the_trial_takes_every_config_and_each_type_that_the_chip_has():
     b200, b300 = (cases.trial("tcgen05", B200._replace(capability=(10, minor))) for minor in (0, 3))
     assert {case.config for case in b200} == {None, *sm100.CONFIGS, *sm100.NARROW_CONFIGS, *sm100.SWAPPED_CONFIGS}
     assert {case.dtype for case in b200} == {F16, BF16, E4M3, E5M2, I8, F32, C64, F64}
+    assert {case.ending for case in b200} == {"stored", "gated", "reduced"}
     assert b300 == [case for case in b200 if case.dtype not in (I8, F64)]
 
 

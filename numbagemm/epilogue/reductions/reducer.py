@@ -24,7 +24,8 @@ from . import reduction_for
 from .base import QUAD, Chunk, Reduction
 
 WIDEST_CHUNK = 64  # columns
-EVEN = 0x5555_5555  # bits
+# A strip's *hits* have a bit for each chunk of each row, the rows in turn. Past 32, chunks share a bit.
+FIRST_ROWS_HITS, ALL_HITS = 0x5555_5555, 0xFFFF_FFFF
 
 
 class ReducerParams(NamedTuple):
@@ -118,7 +119,7 @@ class Reducer:
             self.rank(values, params, partials, first.col, limits)
         else:
             for channel in range(params.channels if self.has_channels else 1):
-                self.update(values, params, partials, first.col, channel, uint32(EVEN * 3))
+                self.update(values, params, partials, first.col, channel, ALL_HITS)
 
     @device
     def apply_epilogue(self, acc: Any, values: Any, params: ReducerParams, first: Tile, padded: bool) -> None:
@@ -179,14 +180,14 @@ class Reducer:
         """Most strips have nothing that beats the limits, and then leave the partials alone."""
         hits = uint32(0)
         for i in unroll(2 * self.chunks):
-            hits = uint32(hits | self.reduction.may_beat(self.chunk(values, i // 2, i % 2), limits[i % 2]) << i)
-        hits = uint32(hits & (EVEN * partials.inside[0] | (EVEN << 1) * partials.inside[1]))
+            hits = uint32(hits | self.reduction.may_beat(self.chunk(values, i // 2, i % 2), limits[i % 2]) << i % 32)
+        hits = uint32(hits & (FIRST_ROWS_HITS * partials.inside[0] | (FIRST_ROWS_HITS << 1) * partials.inside[1]))
         if cuda.any_sync(ALL_LANES, hits != 0):
             self.update(values, params, partials, col, 0, hits)
 
     @device
     def update(self, values: Any, params: ReducerParams, partials: Partials, col: int, channel: int, hits: int) -> None:
-        """Take the values into the partials. `hits` has a bit for each chunk of each row that may change its state."""
+        """Take the values into the partials. Only the chunks among the `hits` may change a state."""
         states = tuple(registers(self.reduction.size, self.reduction.word.type) for _ in unroll(2))
         earlier = tuple(registers(self.reduction.size, self.reduction.word.type) for _ in unroll(2))
         lane, data = barriers.lane() & QUAD - 1, params.partials.data
@@ -202,7 +203,7 @@ class Reducer:
             first = int32(col + chunk * self.chunk_cols)
             weights = self.reduction.weights(params.weights, first, params.last_col, channel)
             for i in unroll(2):
-                counts = hits & 1 << 2 * chunk + i != 0
+                counts = hits & 1 << (2 * chunk + i) % 32 != 0
                 self.reduction.step(states[i], Chunk(self.chunk(values, chunk, i), first, counts, weights))
 
         barriers.sync_warp()  # one lane stores what four have loaded

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from numba.cuda import libdevice
+
 from ...core.dtypes import FLOAT32
 from ...isa import special
 from ...jit import device, float32, unroll
@@ -72,6 +74,11 @@ class LogSumExp(Reduction):
     def neutral(self) -> Any:
         return self.number.type(-math.inf)
 
+    @property
+    def add(self) -> Any:
+        """An addition that is never fused with the product that made an element, which would then exceed itself."""
+        return libdevice.fadd_rn if self.number == FLOAT32 else libdevice.dadd_rn
+
     @device
     def clear(self, state: Any) -> None:
         state[0], state[1] = self.neutral, 0
@@ -83,7 +90,7 @@ class LogSumExp(Reduction):
             largest = max(largest, chunk.values[i])
         offset = self.offset(largest)
         for i in unroll(self.length):
-            total += self.exp(chunk.values[i] - offset)
+            total += self.exp(self.add(chunk.values[i], -offset))
         state[0], state[1] = largest, state[1] * self.exp(state[0] - offset) + total
 
     @device
