@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..collective.interface import Config, Reduces
+from ..collective.interface import Config, OperandNeeds, Reduces
 from ..core.chip import Chip
 from ..core.cost import Steps
 from ..core.dtypes import FLOAT64
@@ -17,7 +17,10 @@ from ..core.tracing import least, most, where
 from ..epilogue.reductions import reduction_for
 from ..kernels.auxiliary import stored_rows
 from ..kernels.auxiliary.merge import MergePartials
+from ..kernels.auxiliary.repack import Convert
 from ..kernels.sliced.fallback import WIDEST
+from ..tensors.codecs import codec
+from .copies import Lines, copied
 from .gemm import Gemm, stored_in_workspace
 
 PARTIALS, PRODUCT = "partials", "product to reduce"
@@ -33,11 +36,12 @@ LONG_ROW, SIDE_BY_SIDE = 1024, 8
 
 def reduced_in_kernel(problem: Problem, whole: Problem, config: Config, reduces: Reduces, chip: Chip) -> Steps:
     """`problem` is what the passes over the operands have made of `whole`."""
+    problem, copy = _with_weights_by_columns(problem, chip)
     width = math.lcm(reduces.width, WIDEST) if problem.pieces else reduces.width  # whose fallback takes the same runs
     problem, workspace = _with_partials(problem, reduces._replace(width=width))
     each = ELEMENT[problem.epilogue.is_heavy] * (DOUBLES if problem.accumulator == FLOAT64 else 1)
     reducing = each * problem.batch_count * problem.m * problem.n / (chip.sm_count * min(reduces.warps, MOST_WARPS))
-    return Gemm(problem, config, workspace, reducing), MergePartials(replace(whole, reduction=problem.reduction))
+    return *copy, Gemm(problem, config, workspace, reducing), MergePartials(replace(whole, reduction=problem.reduction))
 
 
 def reduced_from_workspace(problem: Problem, lower: Callable[[Problem], Steps], chip: Chip) -> Steps:
@@ -50,6 +54,19 @@ def reduced_from_workspace(problem: Problem, lower: Callable[[Problem], Steps], 
     rows, workspace = _with_partials(rows, reduces)
     merge = MergePartials(replace(problem, reduction=rows.reduction))
     return reserve, *storing, stored_rows.ReduceStoredRows(rows, workspace), merge
+
+
+def _with_weights_by_columns(problem: Problem, chip: Chip) -> tuple[Problem, Steps]:
+    """The kernel reads one column of the weights at a time. If that has gaps, each load takes L1 four times as long."""
+    if not ((reduction := problem.reduction) and (weights := reduction.weights)):
+        return problem, ()
+    if reduction.entries < 2 or weights.row_stride == 1 or not problem.n:
+        return problem, ()
+    columns, number = replace(weights.transposed, batch_strides=(0,) * BATCH_AXES), reduction_for(problem).number
+    lines = Lines(columns, (1,) * BATCH_AXES, reduction.entries, problem.n)
+    program = Convert(number, codec(weights.dtype), number)
+    copy, step = copied(lines, program, OperandNeeds(pdl=chip.has_clusters), "to be column-major", number, problem.n)
+    return replace(problem, reduction=reduction._replace(weights=replace(copy.transposed, batch_strides=()))), (step,)
 
 
 def _with_partials(problem: Problem, reduces: Reduces) -> tuple[Problem, Workspace]:

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from fusion_cases import check_fused
 from reduction_cases import OPS, check_reduce, expected
 from support import (
     BF16,
@@ -34,6 +35,7 @@ from numbagemm.dispatch.options import checked_options
 from numbagemm.kernels.registry import ON_TRIAL
 from numbagemm.planning.reductions import Reducing
 from numbagemm.planning.selection import choose
+from numbagemm.runtime import compiler
 from numbagemm.runtime.emulated import ARCHITECTURES
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -134,6 +136,25 @@ def test_the_default_of_each_architecture(arch, dtype):
     product = wide(a) @ wide(b)
     np.testing.assert_array_equal([values, indices], expected(product, "largest", k=3))
     np.testing.assert_allclose(total, expected(product, "logsumexp", -2)[0], rtol=1e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_86"])
+@pytest.mark.parametrize("dtype", [F16, I8, F32, F64], ids=str)
+def test_the_defaults_of_older_gpus_from_their_ptx(arch, dtype, as_older_chip):
+    as_older_chip(arch)
+    a, b, out = operands(300, 2000, 48, dtype, F64 if dtype == F64 else F32, "NT")
+    for op in "largest", "argmin", "logsumexp":
+        check_reduce(a, b, op)
+    check_fused(a, b, out, gate=fenced(integers(b.shape, dtype, 7), "T"), epilogue="relu")
+
+
+@pytest.mark.parametrize("chip", some(CHIPS, 4), ids=lambda chip: chip.name)
+def test_the_kernels_assemble_with_no_serialised_product(chip):
+    for dtype, op, k in (F16, "smallest", 10), (F32, "argmin", None), (BF16, "logsumexp", None):
+        for launch in choose(described((8192, 4096), (50_000, 4096), dtype, op, k=k)[0], chip).launches.launches:
+            cubin, log = compiler.link(launch, chip, "cubin")
+            assert cubin and "Performance Loss" not in log
 
 
 @pytest.mark.gpu

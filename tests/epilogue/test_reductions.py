@@ -84,10 +84,10 @@ def test_every_op_on_every_kernel(way, op):
 
 
 @pytest.mark.usefixtures("runs_of_any_length")
-@pytest.mark.parametrize(("way", "columns"), cases([(), (1,), (3,), (16,)], 2))
+@pytest.mark.parametrize(("way", "columns"), cases([(), (16,), (3,), (1,)], 2))
 def test_weights_of_any_width_and_order(way, columns):
     a, b, options = taken(way, 37, 530)
-    weights = fenced(integers((530, *columns), F32), "T" if columns == (3,) else "N")
+    weights = fenced(integers((530, *columns), BF16 if columns == (16,) else F32), "T" if columns == (3,) else "N")
     weights[-1] = np.inf  # which padding must not meet
     check_reduce(a, b, "sum", weights=weights, **options)
 
