@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from fusion_cases import check_fused
 from numba import cuda
+from reduction_cases import check_reduce
 from spectral_cases import EINSUM, assert_close, maker, results, run
 from support import BF16, C128, E4M3, F16, F32, I8, I32, check, check_einsum, integers, operands, problem_of, wide
 
@@ -37,6 +39,14 @@ def test_each_kernel_is_right_and_assembles(kernel, dtype, out_dtype):
         chip = devices.current().chip
     for launch in choose(problem_of(a, b, out), chip, kernel, None).launches.launches:
         assert "Performance Loss" not in compiler.link(launch, chip, "cubin")[1]
+
+
+def test_a_reduction_and_a_gate():
+    a, b, out = operands(*SHAPE, F16, F32, "NT")
+    with ng.emulate():
+        check_reduce(a, b, "smallest", kernel="wgmma")
+        check_reduce(a, b, "logsumexp", kernel="mma")
+        check_fused(a, b, out, gate=b, kernel="mma")
 
 
 def test_quantize():

@@ -148,8 +148,7 @@ def _specialists(problem: Problem, chip: Chip) -> Iterator[Offer]:
 
 def competes(kernel: Kernel, problem: Problem, chip: Chip) -> bool:
     """Whether the kernel is a specialist in such products."""
-    whole = as_offered(problem)
-    return bool(kernel.competes and kernel.competes(whole, chip) and not kernel.refusal(whole, chip))
+    return bool(kernel.competes and kernel.competes(as_offered(problem), chip) and not refusal(kernel, problem, chip))
 
 
 def _ways(kernel: Kernel, problem: Problem, chip: Chip) -> tuple[Offer, list[tuple[Config, Problem, Steps]]]:

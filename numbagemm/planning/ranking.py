@@ -11,10 +11,12 @@ from ..core.problem import Problem
 from ..core.tracing import bit_floor, least, most
 from ..lowering.conversion import with_one_type
 from ..lowering.folding import folded
+from ..lowering.gemm import stored_in_workspace
 from ..lowering.orientation import stores_transposed
 from ..lowering.passes import lower
 
 ROWS_IN_OCTAVE, COARSEST_ROWS = 8, 64  # the second divides the height of every large tile
+MOST_STORED = 2**30  # bytes, for `gemv` and `stack`. More could need panels, whose shapes they may not serve.
 
 
 class Option(NamedTuple):
@@ -29,6 +31,12 @@ def as_offered(problem: Problem) -> Problem:
 
 def refusal(kernel: Kernel, problem: Problem, chip: Chip) -> str | None:
     """Why the kernel cannot serve the problem, whichever passes come first."""
+    if (problem.gate or problem.reduction) and not kernel.suits_any_size:
+        stored, (workspace,) = stored_in_workspace(replace(problem, gate=None, reduction=None), "product")
+        if workspace.size > MOST_STORED:
+            return f"it would first store the product, which takes more than {MOST_STORED // 2**30} GiB"
+        if reason := kernel.refusal(as_offered(stored), chip):
+            return reason
     return kernel.refusal(as_offered(problem), chip)
 
 

@@ -73,8 +73,10 @@ def _why(problem: Problem, chip: Chip, kernel: str, options: list[Option]) -> st
         work = f"K in {parts} parts and {work}"
     if moduli := gemm.problem.moduli:
         work = f"{work}, as int8 residues of {len(moduli)} moduli"
+    elif strip and problem.gate:
+        work = f"{work}, after the gate's product"
     elif strip:
-        work += f", after a strip of the rest with K in {strip[0].problem.k_parts} part(s)"
+        work = f"{work}, after a strip of the rest with K in {strip[0].problem.k_parts} part(s)"
     why = f"of {len(options)} Config(s) it should finish first"
     if small_batch_config(KERNELS[kernel], with_one_type(problem), chip):
         why = "the matrices are small, and it has a Config for those"

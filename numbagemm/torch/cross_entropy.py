@@ -125,7 +125,7 @@ def _run_gradients(
         if needs_weight:
             multiply(of_logits, input, of_weight[part], transpose_a=True)
         if needs_bias:
-            of_bias[part] = of_logits.sum(0)
+            multiply(input.new_ones(len(input)), of_logits, of_bias[part])  # PyTorch's sum takes more memory
         del of_logits  # so that the next part takes its memory
     return of_input.to(input.dtype), of_weight, of_bias
 

@@ -126,6 +126,14 @@ def test_memory_grows_with_the_sides_on_every_gpu(chip):
                 assert room(launches.workspaces) <= 4 * side * depth * dtype.itemsize + 20 * result.span[1]
 
 
+def test_a_specialist_refuses_what_it_could_not_store():
+    for a, b, why in ((128, 67352, 8), (321, 8), "more than 1 GiB"), ((1, 2000), (3000, 1, 2000), "up to 36000 bytes"):
+        problem = described(a, b, F64, "max")[0]
+        assert choose(problem, H100).kernel != "stack"
+        with pytest.raises(ValueError, match=why):
+            choose(problem, H100, "stack")
+
+
 @pytest.mark.parametrize("arch", some(ARCHITECTURES, 0))
 @pytest.mark.parametrize("dtype", some([F16, I8, F32, F64], 0), ids=str)
 def test_the_default_of_each_architecture(arch, dtype):

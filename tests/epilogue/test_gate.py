@@ -112,6 +112,7 @@ def test_weights_that_lie_differently_take_two_launches(unlike, products):
     a, b, out = operands(40, 96, 64)
     check_fused(a, b, out, gate=fenced(integers(b.shape, BF16, 7), **unlike), config=sm90.CONFIGS[-1])
     assert len(products) == 2
+    assert "after the gate's product" in str(ng.plan(a, b, gate=np.asfortranarray(b), kernel="wgmma"))
 
 
 @pytest.mark.usefixtures("device")

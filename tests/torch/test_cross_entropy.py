@@ -72,7 +72,7 @@ def test_float32_with_a_frozen_tensor_and_masked_classes(frozen, launches):
     tensors[3].data[250:] = -torch.inf
     found, expected = outcome(linear_cross_entropy, tensors), outcome(theirs, widened(tensors))
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-6, check_dtype=False)
-    assert len(launches) == 2 + 2 * (3 if frozen == 3 else 2)
+    assert len(launches) == 2 + 2 * 3
 
 
 def test_ignored_targets_and_no_rows():

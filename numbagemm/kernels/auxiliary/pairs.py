@@ -25,7 +25,8 @@ def paired(launches: Iterable[Launch]) -> list[Launch]:
     """No pass copies an operand twice with the same kernel, so two such copies never depend on each other."""
     joined: list[Launch] = []
     for launch in launches:
-        if joined and joined[-1].program == launch.program and type(params := launch.arguments[0]) is RepackParams:
+        params = next(iter(launch.arguments), None)
+        if type(params) is RepackParams and joined and joined[-1].program == launch.program:
             first = joined.pop()
             second = params._replace(target=replace(params.target, written=True), first_block=as_int32(first.blocks))
             arguments, blocks = (*first.arguments, second), first.blocks + launch.blocks
