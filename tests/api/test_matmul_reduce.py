@@ -216,3 +216,8 @@ def test_bad_arguments():
         ng.matmul_reduce(A, B[:, 0], "sum", -2)
     with pytest.raises(ValueError, match="over 1073741824 lines along an axis; split the call"):
         described((2**30 + 1, 8), (4, 8), F16, "sum")
+
+
+@pytest.mark.parametrize("op", some(["argmin", "largest"], 0))
+def test_a_long_stack_of_small_matrices_on_stack(op):
+    check_reduce(*operands(6, 9, 5, F32, stacks=((50,), (50,)))[:2], op, -2, kernel="stack")

@@ -148,3 +148,10 @@ def test_bad_arguments():
         with pytest.raises(error, match=message):
             ng.matmul(a, b, out, **options)
     assert np.isnan(out).all()
+
+
+@pytest.mark.wide
+@pytest.mark.usefixtures("device")
+def test_a_long_stack_of_small_matrices_on_stack():
+    a, b, out = operands(6, 9, 5, F16, stacks=((50,), (50,)))
+    check_fused(a, b, out, gate=fenced(integers(b.shape, F16, 7)), epilogue="relu", kernel="stack")

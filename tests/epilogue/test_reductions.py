@@ -151,6 +151,15 @@ def test_int8_is_compared_beyond_the_integers_of_float32():
 
 
 @pytest.mark.hopper
+@pytest.mark.parametrize("op", ["smallest", pytest.param("argmax", marks=pytest.mark.wide)])
+def test_the_two_zeros_tie(op):
+    a, b, options = taken("wgmma int8", 9, 40)
+    a[...] = 0
+    signs = fenced(np.where(integers((1, 40), F32) < 0, -1, 1).astype(F32))
+    check_reduce(a, b, op, scale_b=signs, out_dtype=F32, **options)
+
+
+@pytest.mark.hopper
 def test_a_logsumexp_of_huge_numbers():
     a, b, options = taken("wgmma int8", 40, 64)
     product = wide(np.float32(1.1e20) * (wide(a) @ wide(b)).astype(F32))

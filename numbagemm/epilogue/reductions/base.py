@@ -100,8 +100,8 @@ class Reduction:
         return ()
 
     @device
-    def shift(self, state: Any, first_col: int, cols: int) -> None:
-        """Make the state of a panel with so many columns into one of the whole row."""
+    def shift(self, state: Any, first_col: int) -> None:
+        """Make the state of a panel that starts in this column into one of the whole row."""
 
     @device
     def load(self, state: Any, partials: Any, at: int, wanted: bool) -> None:

@@ -101,11 +101,9 @@ class Ranking(Reduction):
             state[i], state[i + 1] = self.no_key, NO_INDEX
 
     @device
-    def shift(self, state: Any, first_col: int, cols: int) -> None:
-        for i in unroll(0, self.size, 2):
-            is_element = (state[i + 1] != NO_INDEX) & (state[i + 1] < cols)
-            state[i] = state[i] if is_element else self.no_key
-            state[i + 1] = state[i + 1] + first_col if is_element else NO_INDEX
+    def shift(self, state: Any, first_col: int) -> None:
+        for i in unroll(1, self.size, 2):
+            state[i] += first_col
 
     @device
     def finish(self, state: Any, results: Results, lane: int) -> None:

@@ -27,7 +27,6 @@ class Panel(NamedTuple):
 
     origin: tuple[int, ...]  # its first matrix, row and column
     m: int
-    n: int
     is_last: int
     carried: Any
 
@@ -72,7 +71,7 @@ class Merge:
             part = int32(first + sharer)
             wanted = inside & (part < params.parts)
             self.reduction.load(other, params.partials.data, at + part * params.partials.col_stride, wanted)
-            self.reduction.shift(other, params.panel.origin[2], params.panel.n)
+            self.reduction.shift(other, params.panel.origin[2])
             self.reduction.merge(state, other)
         distance = int32(self.reduction.lanes)
         while distance < lanes:
@@ -140,7 +139,7 @@ class MergePartials(NamedTuple):
         assert whole.partials
         sharers = least(bit_floor(most(self.parts // 2, 1)), WARP // reduction.lanes)
         carried = Pointer(CARRIED if self.workspace else whole.partials.name, reduction.word, written=True)
-        sizes = map(as_int32, (problem.m, problem.n, whole.origin[2] + problem.n == whole.length))
+        sizes = map(as_int32, (problem.m, whole.origin[2] + problem.n == whole.length))
         params = MergeParams._make(
             (
                 strided(whole.partials),
