@@ -7,11 +7,11 @@ from ..core import dtypes
 from ..core.checks import integer
 from ..core.problem import SCALE_BLOCK
 from ..core.tracing import least, most
-from ..core.views import View, dense
+from ..core.views import dense
 from ..dispatch.call import CALL_MAKERS, Call
 from ..dispatch.dispatcher import dispatch
 from ..kernels.auxiliary.quantize import SHARE, Quantizing
-from ..planning.shapes import checked_type, element_strides, merged, operand
+from ..planning.shapes import checked_type, element_strides, merged, operand, result_layout
 from ..runtime.libraries.native import untraced
 
 MOST = 2**31 - 2**16
@@ -64,13 +64,13 @@ class Quantization(Call):
         batch, shape = view.shape[:-2], view.shape[-2:]
         block = block if block is None else _checked_block(block, shape)
         counts = (*batch, *map(_count, shape, block)) if block else (1,) * len(view.shape)
-        scales = self._given("scales", dense(counts, dtypes.FLOAT32))
+        scales = result_layout("out[1]", self.layouts.get("scales"), dense(counts, dtypes.FLOAT32))
         self.by_products, self.cleared = {"scales": scales}, ["scales"] if 0 in view.shape else []
 
         # The kernel goes along rows, so it takes the transposes of column-major matrices.
         by_columns = shape[0] > 1 and shape[1] > 1 and bool(abs(view.strides[-2]) < abs(view.strides[-1]))
         values = dense(view.transposed.shape, narrow).transposed if by_columns else dense(view.shape, narrow)
-        self.result = values = self._given("out", values)
+        self.result = values = result_layout("out[0]", self.layouts.get("out"), values)
         if by_columns:
             view, values, scales, block = view.transposed, values.transposed, scales.transposed, block and block[::-1]
         views = {"x": view, "out": values, "scales": scales}
@@ -83,17 +83,6 @@ class Quantization(Call):
             raise ValueError(f"x has shape {view.shape}, with over {MOST} blocks, or one that long; take it in parts")
         first, second, third = (operand(name, each, strides[name], kept) for name, each in views.items())
         self.job = Quantizing(first, second, third, extents, (view.shape[-2], view.shape[-1]), cast(Any, block))
-
-    def _given(self, name: str, wanted: View) -> View:
-        """The layout of the array that was passed for this result, or else the `wanted` one."""
-        if not (view := self.layouts.get(name)):
-            return wanted
-        label = "out[0]" if name == "out" else "out[1]"
-        if checked_type(label, view) != wanted.dtype:
-            raise TypeError(f"{label} is {view.dtype}; pass an array of {wanted.dtype}")
-        if view.shape != wanted.shape:
-            raise ValueError(f"{label} has shape {view.shape}; pass an array of shape {wanted.shape}")
-        return view
 
     def admit(self) -> None:
         if not self.device.chip.runs_ptx:

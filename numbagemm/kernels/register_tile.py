@@ -6,8 +6,9 @@ from typing import ClassVar
 from .. import tiles
 from ..collective.interface import Kernel, Needs
 from ..collective.mma_sync.config import Blocking, is_small_batch, unpromoted_refusal, with_repacking
-from ..collective.mma_sync.frame import Frame, MmaParams
+from ..collective.mma_sync.frame import Frame
 from ..collective.mma_sync.matrix import unaligned_operands
+from ..collective.mma_sync.params import MmaParams
 from ..collective.requirements import require
 from ..core.chip import Chip
 from ..core.cost import Estimate, TileRates, tile_estimate

@@ -11,7 +11,8 @@ from numba import cuda
 from ..collective.interface import Kernel
 from ..collective.mma_sync.config import unpromoted_refusal, with_repacking
 from ..collective.mma_sync.cost import Buffering, Costs
-from ..collective.mma_sync.frame import Frame, MmaParams
+from ..collective.mma_sync.frame import Frame
+from ..collective.mma_sync.params import MmaParams
 from ..collective.mma_sync.scheduled import Scheduled, with_narrow
 from ..collective.mma_sync.stages import Stages, shared_bytes
 from ..core.chip import Chip

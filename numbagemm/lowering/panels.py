@@ -261,12 +261,12 @@ class Panels:
 
         matrix = sum(at * math.prod(whole.batch[axis + 1 :]) for axis, at in enumerate(start[:ROWS]))
         results: dict[str, Any] = {x: moved(y, ROWS, COLS) for x in ("out", "c", "bias") if (y := getattr(whole, x))}
-        across, origin = ROWS if whole.swapped else COLS, (matrix, start[ROWS], start[COLS])
+        down, across = (COLS, ROWS) if whole.swapped else (ROWS, COLS)  # as the caller has them
         if gate := whole.gate:
             results["gate"] = Gate(moved(gate.b, K, across), scale(gate.scale, across))
         if reduction := whole.reduction:
             weights = reduction.weights and _from_row(reduction.weights, start[COLS])
-            results["reduction"] = reduction._replace(weights=weights, origin=origin)
+            results["reduction"] = reduction._replace(weights=weights, origin=(matrix, start[ROWS], start[COLS]))
         return replace(
             whole,
             batch=tuple(batch[-BATCH_AXES:]),
@@ -281,7 +281,7 @@ class Panels:
             k_offsets=whole.k_offsets and ShiftOffsets.result(whole.k_offsets),
             zeroes_gaps=False,
             symmetric=whole.symmetric and start[ROWS] == start[COLS],
-            origin=(matrix, start[ROWS + COLS - across], start[across]) if whole.epilogue.takes_place else (),
+            origin=(matrix, start[down], start[across]) if whole.epilogue.takes_place else (),
             **results,
         )
 

@@ -9,7 +9,7 @@ from ..core import checks, dtypes
 from ..core.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, DType
 from ..core.problem import Operand, Problem, RowReduction
 from ..core.views import View, dense
-from .shapes import checked_type, element_strides
+from .shapes import checked_type, element_strides, result_layout
 
 TOP_K, INDICES = ("largest", "smallest"), ("argmax", "argmin")
 OPS = ("sum", "max", "min", "logsumexp", *INDICES, *TOP_K)
@@ -50,7 +50,9 @@ def product_type(a: View, b: View, transpose_a: bool, out_dtype: DType | None, f
     return INT32 if product == INT8 and k <= DEEPEST_INT8 else FLOAT64
 
 
-def reduced(problem: Problem, shape: tuple[int, ...], reducing: Reducing, layouts: Mapping[str, View]) -> Any:
+def reduced(
+    problem: Problem, shape: tuple[int, ...], reducing: Reducing, layouts: Mapping[str, View]
+) -> tuple[Problem, View]:
     """From the Problem of a product of this `shape`: one that reduces it along its rows, and the layout of `out`."""
     op, axis, k = reducing
     core = [name for name in "ab" if len(layouts[name].shape) > 1]  # the operands that give the product an axis
@@ -70,24 +72,32 @@ def reduced(problem: Problem, shape: tuple[int, ...], reducing: Reducing, layout
     weights = layouts.get("weights")
     entries = _channels(weights, length, axis) if weights else (k,) if k else ()
     order = -1 if k and axis == -2 else 1  # the best k take the place of their axis
-    result_shape = (*batch, *(*kept, *entries)[::order])
     is_wide = problem.accumulator != FLOAT32 or (weights and weights.dtype == FLOAT64)
-    names = {"indices": "out"} if op in INDICES else {"values": "out"} | ({"indices": "indices"} if k else {})
-    views, operands = {}, {}
-    for role, name in names.items():
-        dtype = INT64 if role == "indices" else FLOAT64 if is_wide else FLOAT32
-        views[name] = view = _given(name, role, bool(k), layouts.get(name), dense(result_shape, dtype))
-        strides = element_strides(view, view.shape)
-        inner = strides[len(batch) :][::order]
-        row_stride, col_stride = inner[0] if kept else 0, inner[-1] if entries else 0
-        operands[role] = Operand(name, view.dtype, tuple(strides[: len(batch)]) or (0,), row_stride, col_stride)
+    results = _results(reducing, (*batch, *(*kept, *entries)[::order]), FLOAT64 if is_wide else FLOAT32, layouts)
 
+    def as_rows(name: str) -> Operand:
+        """The result with a row for each of the product's, and a column for each entry."""
+        strides = element_strides(results[name], results[name].shape)
+        outer, inner = tuple(strides[: len(batch)]) or (0,), strides[len(batch) :][::order]
+        return Operand(name, results[name].dtype, outer, inner[0] if kept else 0, inner[-1] if entries else 0)
+
+    values, indices = (None, as_rows("out")) if op in INDICES else (as_rows("out"), as_rows("indices") if k else None)
     steps = (*element_strides(weights, weights.shape), 0) if weights else ()
     factors = weights and Operand("weights", weights.dtype, (), steps[0], steps[1])
-    count, results = (*entries, 1)[0], (operands.get("values"), operands.get("indices"))
-    reduction = RowReduction(op, count, length, batch or (1,), *results, factors)
+    reduction = RowReduction(op, entries[0] if entries else 1, length, batch or (1,), values, indices, factors)
     out = Operand("out", problem.accumulator, (0,) * len(problem.batch), 0, 1)
-    return replace(problem, out=out, reduction=reduction, symmetric=False), views["out"]
+    return replace(problem, out=out, reduction=reduction), results["out"]
+
+
+def _results(reducing: Reducing, shape: tuple[int, ...], dtype: DType, given: Mapping[str, View]) -> dict[str, View]:
+    """Their layouts by name. `dtype` is that of new values."""
+    if reducing.op in INDICES:
+        return {"out": result_layout("out", given.get("out"), dense(shape, INT64))}
+    label, floats = "out[0]" if reducing.k else "out", (FLOAT32, FLOAT64)
+    values = {"out": result_layout(label, given.get("out"), dense(shape, dtype), floats)}
+    if not reducing.k:
+        return values
+    return values | {"indices": result_layout("out[1]", given.get("indices"), dense(shape, INT64))}
 
 
 def _channels(weights: View, length: int, axis: int) -> tuple[int, ...]:
@@ -103,18 +113,3 @@ def _channels(weights: View, length: int, axis: int) -> tuple[int, ...]:
             f"pass shape ({length},), or ({length}, columns) with up to {MOST_WEIGHTS} columns"
         )
     return weights.shape[1:]
-
-
-def _given(name: str, role: str, is_pair: bool, view: View | None, wanted: View) -> View:
-    """The layout of the array that was passed for this result, or else the `wanted` one."""
-    if not view:
-        return wanted
-    label, types = (
-        f"out[{int(role == 'indices')}]" if is_pair else name,
-        (INT64,) if role == "indices" else (FLOAT32, FLOAT64),
-    )
-    if checked_type(label, view) not in types:
-        raise TypeError(f"{label} is {view.dtype}; pass an array of {' or '.join(map(str, types))}")
-    if view.shape != wanted.shape:
-        raise ValueError(f"{label} has shape {view.shape}; pass an array of shape {wanted.shape}")
-    return view

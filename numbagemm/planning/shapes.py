@@ -151,6 +151,17 @@ def checked_type(name: str, view: View) -> dtypes.DType:
     return dtype
 
 
+def result_layout(label: str, given: View | None, wanted: View, types: tuple[dtypes.DType, ...] = ()) -> View:
+    """The array that was `given` for a result, of the `wanted` type or else one of `types`; or the `wanted` one."""
+    if not given:
+        return wanted
+    if checked_type(label, given) not in (types := types or (wanted.dtype,)):
+        raise TypeError(f"{label} is {given.dtype}; pass an array of {' or '.join(map(str, types))}")
+    if given.shape != wanted.shape:
+        raise ValueError(f"{label} has shape {given.shape}; pass an array of shape {wanted.shape}")
+    return given
+
+
 def _result_type(given: dict[str, View | None], out_dtype: Any, terms: Fused) -> dtypes.DType:
     types = {name: checked_type(name, view) for name, view in given.items() if view}
     a, b = types["a"], types["b"]

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from fusion_cases import check_fused
+from fusion_cases import by_place, check_fused, model
 from reduction_cases import OPS, check_reduce, expected
 from support import (
     BF16,
@@ -32,6 +32,7 @@ from numbagemm.core.launch import room
 from numbagemm.core.views import dense
 from numbagemm.dispatch.matmul_call import Signature
 from numbagemm.dispatch.options import checked_options
+from numbagemm.kernels import sm80
 from numbagemm.kernels.registry import ON_TRIAL
 from numbagemm.planning.reductions import Reducing
 from numbagemm.planning.selection import choose
@@ -84,6 +85,16 @@ def test_wider_results_on_request():
 def test_vectors_and_stacks_of_many_axes(a, b):
     a, b = fenced(integers(a, F32, 1)), fenced(integers(b, F32, 2))
     check_reduce(a, b, "smallest", order="S")
+
+
+@pytest.mark.parametrize("axis", some([-1, -2], 1))
+def test_a_stack_that_folds(axis, runs):
+    stack, one = integers((3, 40, 8), F16, 1), integers((8, 50), F16, 2)
+    a, b = (stack, one) if axis == -1 else (one.T, stack.mT)
+    m, n = a.shape[-2], b.shape[-1]
+    fused = {"epilogue": by_place, "epilogue_args": (integers((m,), F32, 4), integers((1, n), F32, 5), 3)}
+    check_reduce(a, b, "largest", axis, model(a, b, (3, m, n), **fused), config=sm80.CONFIGS[-1], **fused)
+    assert "folds" in runs[-1].job.choice(runs[-1].device.chip).why
 
 
 @pytest.mark.parametrize("op", some(OPS, 0, 3, 5))

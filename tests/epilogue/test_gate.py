@@ -115,6 +115,13 @@ def test_weights_that_lie_differently_take_two_launches(unlike, products):
     assert "after the gate's product" in str(ng.plan(a, b, gate=np.asfortranarray(b), kernel="wgmma"))
 
 
+@pytest.mark.hopper
+def test_a_stack_of_tokens_folds(products):
+    a, (b, gate) = integers((3, 40, 16), BF16, 1), (integers((16, 48), BF16, seed) for seed in (2, 3))
+    check_fused(a, b, poison((3, 40, 48), BF16), gate=gate, config=sm90.CONFIGS[-1])
+    assert [x.problem.m for x in products] == [120]
+
+
 @pytest.mark.usefixtures("device")
 def test_vectors_integers_and_no_k():
     for shapes, dtype in (((24,), (24, 9)), F32), (((9, 24), (24,)), I8), (((2, 3, 0), (0, 4)), F32):

@@ -1,14 +1,14 @@
 """What lies around the mainloop of a kernel that is built from `tiles`: its tile, its arrays and its epilogue."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba import cuda
 
 from ... import tiles
 from ...core.chip import Chip
 from ...core.dtypes import FLOAT16, FLOAT32, INT8, INT32, PTX_BYTES, DType
-from ...core.launch import Launch, Wrapper
+from ...core.launch import Launch
 from ...core.problem import Operand, Problem
 from ...core.tracing import as_int32
 from ...epilogue.byte_store import QUAD, ByteStore
@@ -16,7 +16,6 @@ from ...epilogue.direct_store import DirectStore
 from ...epilogue.fusion import PAIR, Epilogue
 from ...epilogue.reductions.reducer import Reducer
 from ...epilogue.tma_store import STRIP_ROWS
-from ...isa import moves
 from ...jit import device, float32, int32, registers, reinterpret, uint32, unroll
 from ...jit.generics import Lowering, generic
 from ...tensors.codecs import codec
@@ -27,31 +26,13 @@ from ...tensors.terms import block_scales
 from ...tiles.kinds import BLOCK, TYPES
 from ...tiles.products import Bytes, Tf32
 from ..group_scheduler import scheduler_for
-from ..tile_scheduler import Persistent, TileScheduler, Tiling
+from ..tile_scheduler import Persistent, TileScheduler
 from .config import Blocking
 from .matrix import Matrix, operands
+from .params import MmaParams
+from .wrappers import GateFirst, Guarded, OneTile
 
 TF32 = "tf32"
-
-
-class MmaParams(NamedTuple):
-    a: Strided
-    b: Strided
-    out: Strided
-    n: int
-    k: int
-    tiling: Tiling
-    epilogue: Any  # its arguments, or the ReducerParams
-    block_scales: tuple[Any, ...]
-    handle: Any = ()  # the scheduler's, of a tile in a run
-    stash: Any = ()  # a Stash, if there is a gate
-
-
-class Stash(NamedTuple):
-    """Where a thread keeps its accumulators of the gate, while the block makes the product with `b`."""
-
-    words: Any
-    is_filled: int
 
 
 @dataclass(frozen=True)
@@ -261,46 +242,6 @@ def place(params: MmaParams, tile: Tile, row: int, col: int) -> tuple[int, int]:
     """
     row, col = min(int32(tile.row + row), int32(tile.stop - 1)), min(int32(tile.col + col), int32(params.n - 1))
     return index(row), index(col)
-
-
-@dataclass(frozen=True)
-class Guarded(Wrapper):
-    """Wraps a program whose grid may have room for more tiles than there are."""
-
-    frame: Frame
-
-    @property
-    def threads(self) -> int:
-        return self.frame.threads * self.frame.config.tiles_in_block
-
-    @device
-    def main(self, params: MmaParams) -> None:
-        if self.frame.scheduler.exists(params.tiling, self.frame.cluster_tile(params)):
-            self.program.main(params)
-
-
-class OneTile(Wrapper):
-    @device
-    def compute(self, params: MmaParams, handle: Any) -> None:
-        self.program.main(MmaParams(*params[:-2], handle, params.stash))
-
-
-@dataclass(frozen=True)
-class GateFirst(Wrapper):
-    """Runs a program twice on one tile: with the gate, which a launch passes as the `stash`, and then with `b`."""
-
-    frame: Frame
-
-    @device
-    def main(self, params: MmaParams) -> None:
-        words, turn = registers(self.frame.config.acc._kind.words, self.frame.config.acc._kind.word), int32(0)
-        words[moves.opaque(0)] = 0  # which puts them in local memory, as the mainloop needs the registers
-        while turn < 2:
-            b, scales = (params.b, params.block_scales[1]) if turn else (params.stash, params.block_scales[2])
-            others = params.out, params.n, params.k, params.tiling, params.epilogue
-            self.program.main(MmaParams(params.a, b, *others, (params.block_scales[0], scales), (), Stash(words, turn)))
-            cuda.syncthreads()
-            turn = moves.opaque(turn + 1)
 
 
 def _strided(x: Operand, rows: int, cols: int) -> Strided:

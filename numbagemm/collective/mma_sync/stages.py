@@ -10,8 +10,9 @@ from ...jit import device, int32
 from ...tensors.indexing import Tile
 from ..requirements import require
 from .config import Blocking
-from .frame import Frame, MmaParams
+from .frame import Frame
 from .matrix import Matrix
+from .params import MmaParams
 
 
 def shared_bytes(config: Blocking, stages: int) -> int:

@@ -60,10 +60,8 @@ class Merge:
         within, thread = divide(int32(cuda.threadIdx.x), lanes)
         item = index(cuda.blockIdx.x) * divide(int32(THREADS), lanes)[0] + within  # a channel of a row
         sharer, lane = divide(thread, int32(self.reduction.lanes))
-        inside, at = (
-            item < index(params.rows) * params.channels,
-            item * self.reduction.words + lane * self.reduction.size,
-        )
+        inside = item < index(params.rows) * params.channels
+        at = item * self.reduction.words + lane * self.reduction.size
 
         state, other = tuple(registers(self.reduction.size, self.reduction.word.type) for _ in unroll(2))
         self.reduction.load(state, params.panel.carried, at, inside & (sharer == 0) & (params.panel.origin[2] > 0))

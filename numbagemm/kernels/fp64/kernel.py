@@ -1,7 +1,7 @@
 """The float64 mainloop, on the cp.async pipeline of the sm80 kernel."""
 
 from ... import tiles
-from ...collective.mma_sync.frame import MmaParams
+from ...collective.mma_sync.params import MmaParams
 from ...jit import device, int32, unroll
 from ..sm80.kernel import Ampere
 

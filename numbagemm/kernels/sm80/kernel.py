@@ -11,7 +11,8 @@ from typing import Any, Self
 from numba import cuda
 
 from ... import tiles
-from ...collective.mma_sync.frame import Frame, MmaParams
+from ...collective.mma_sync.frame import Frame
+from ...collective.mma_sync.params import MmaParams
 from ...collective.mma_sync.stages import Staged, Stages
 from ...jit import device, int32, unroll
 from ...tiles.kinds import BLOCK, VECTOR_BYTES

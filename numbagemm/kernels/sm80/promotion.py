@@ -5,7 +5,8 @@ from typing import Any
 
 from ... import tiles
 from ...collective import pieces
-from ...collective.mma_sync.frame import MmaParams, place
+from ...collective.mma_sync.frame import place
+from ...collective.mma_sync.params import MmaParams
 from ...collective.mma_sync.stages import Stages
 from ...collective.pieces import PIECES, PRODUCTS, UNSCALE
 from ...core.problem import SCALE_BLOCK

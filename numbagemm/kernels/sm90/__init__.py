@@ -66,9 +66,8 @@ class Config(HopperConfig):
             return needs._replace(gates=not (half % self.width_step or half * stored_bytes(problem) % min(SWIZZLES)))
         if problem.reduction and not self.ping_pong and self.cluster[1] <= MOST_SHARERS:
             (down, across), clusters = self.cluster, slots(self, 1, chip) // self.blocks
-            return needs._replace(
-                reduces=Reduces(self.tile_m * down, self.tile_n * across, across, clusters, self.warps)
-            )
+            reduces = Reduces(self.tile_m * down, self.tile_n * across, across, clusters, self.warps)
+            return needs._replace(reduces=reduces)
         return needs
 
     def grid(self, problem: Problem, chip: Chip) -> Grid:
