@@ -10,16 +10,18 @@ from ..jit import device, int32, int64, registers, reinterpret, uint32, unroll
 from ..tensors.indexing import Tile
 from ..tensors.packing import Packer
 from ..tensors.strided import Strided, matrix_start
-from ..tiles.kinds import ALL_LANES
+from ..tiles.kinds import ALL_LANES, QUAD
 from .direct_store import DirectStore
 
-QUAD = 4  # the lanes that share a row, and the runs that they exchange at once
 LOW_HALVES, HIGH_HALVES = 0x5410, 0x7632  # of two words, for `permute`
 
 
 @dataclass(frozen=True)
 class ByteStore(DirectStore):
-    """For a result whose rows are made of aligned vectors, and a layout with a multiple of QUAD runs in a row."""
+    """The lanes of a row exchange QUAD runs at once.
+
+    For a result whose rows are made of aligned vectors, and a layout with a multiple of QUAD runs in a row.
+    """
 
     packer: Packer
 

@@ -7,10 +7,8 @@ from numba import cuda
 
 from ..core.problem import Problem
 from ..jit import device, unroll
-from ..tiles.kinds import ALL_LANES
+from ..tiles.kinds import ALL_LANES, QUAD
 from .operation import Fragment, Operation, Site
-
-ROW_LANES = 4  # that hold one row of an 8 x 8 block of an accumulator
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class ComplexFromReals(Operation):
     @device
     def step(self, fragment: Fragment, arguments: Any, state: Any) -> Fragment:
         upper, batch, row, cols, inside = fragment
-        lower = tuple(cuda.shfl_xor_sync(ALL_LANES, upper[i], ROW_LANES) for i in unroll(2))
+        lower = tuple(cuda.shfl_xor_sync(ALL_LANES, upper[i], QUAD) for i in unroll(2))
         real = upper[0] - lower[1] if self.conj_a == self.conj_b else upper[0] + lower[1]
         imaginary = (-upper[1] if self.conj_b else upper[1]) + (-lower[0] if self.conj_a else lower[0])
         value = self.number(complex(real, imaginary))

@@ -31,10 +31,12 @@ def on_both_weights(rewrite: Pass) -> Pass:
 def lie_alike(problem: Problem) -> bool:
     """Whether the code that a mainloop has for `b` and its block scales also serves the gate."""
     assert problem.gate
+    if not _alike(problem.b, problem.gate.b):
+        return False
     first, second = (x if x and x.blocked else None for x in (problem.scale_b, problem.gate.scale))
     if first and second:
-        return first.span == second.span and _alike(first.array, second.array) and _alike(problem.b, problem.gate.b)
-    return first is second and _alike(problem.b, problem.gate.b)
+        return first.span == second.span and _alike(first.array, second.array)
+    return first is second
 
 
 def in_two_products(problem: Problem, lower: Callable[[Problem], Steps]) -> Steps:

@@ -16,11 +16,10 @@ from numba import cuda
 
 from ..jit import device, int32, unroll
 from ..tensors.indexing import divide
-from ..tiles.kinds import ALL_LANES, BLOCK, WARP, thread_among
+from ..tiles.kinds import ALL_LANES, BLOCK, QUAD, WARP, thread_among
 from ..tiles.products import m16n8k4
 from .fields import Field, gap
 
-QUAD = 4  # lanes that share a line
 IN_FLIGHT = 8  # loads that a thread starts before it multiplies
 
 

@@ -12,6 +12,7 @@ from ..jit.generics import Kind, Mismatch, Plain
 
 WARP, ALL_LANES = 32, 0xFFFFFFFF
 BLOCK = 8  # rows and columns of the squares that tensor cores and ldmatrix work on
+QUAD = 4  # the lanes that hold one row of such a square
 VECTOR_BYTES = 16
 TYPES = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 Wanted = TypeVar("Wanted")

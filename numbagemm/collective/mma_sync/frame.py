@@ -11,7 +11,7 @@ from ...core.dtypes import FLOAT16, FLOAT32, INT8, INT32, PTX_BYTES, DType
 from ...core.launch import Launch
 from ...core.problem import Operand, Problem
 from ...core.tracing import as_int32
-from ...epilogue.byte_store import QUAD, ByteStore
+from ...epilogue.byte_store import ByteStore
 from ...epilogue.direct_store import DirectStore
 from ...epilogue.fusion import PAIR, Epilogue
 from ...epilogue.reductions.reducer import Reducer
@@ -23,7 +23,7 @@ from ...tensors.indexing import Tile, divide
 from ...tensors.packing import Packer
 from ...tensors.strided import Strided, index, strided
 from ...tensors.terms import block_scales
-from ...tiles.kinds import BLOCK, TYPES
+from ...tiles.kinds import BLOCK, QUAD, TYPES
 from ...tiles.products import Bytes, Tf32
 from ..group_scheduler import scheduler_for
 from ..tile_scheduler import Persistent, TileScheduler

@@ -3,7 +3,8 @@
 from ...core.dtypes import FLOAT64
 from ...core.problem import Problem
 from ...tensors.terms import Term
-from .base import QUAD, Reduction
+from ...tiles.kinds import QUAD
+from .base import Reduction
 from .rankings import Best, TopK
 from .sums import LogSumExp, Sum, WeightedSum
 

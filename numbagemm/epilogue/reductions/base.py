@@ -10,8 +10,6 @@ from ...jit import device, int32, registers, unroll
 from ...tensors.strided import index
 from ...tiles.kinds import ALL_LANES
 
-QUAD = 4  # the lanes that hold one row of a tensor core's accumulator
-
 
 class Chunk(NamedTuple):
     """One lane's elements in some columns of a row: two neighbours out of every eight, from `col` on."""

@@ -14,8 +14,8 @@ from numba import cuda
 from ...core.dtypes import FLOAT32, INT32, INT64, DType
 from ...isa import barriers
 from ...jit import device, int32, registers, reinterpret, unroll
-from ...tiles.kinds import ALL_LANES
-from .base import QUAD, Chunk, Reduction, Results, column, put
+from ...tiles.kinds import ALL_LANES, QUAD
+from .base import Chunk, Reduction, Results, column, put
 
 NO_INDEX = -1
 

@@ -18,10 +18,11 @@ from ...jit import device, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile, divide
 from ...tensors.strided import Strided, index, matrix_start, strided
 from ...tensors.terms import argument
-from ...tiles.kinds import ALL_LANES, BLOCK
+from ...tiles.kinds import ALL_LANES, BLOCK, QUAD
 from ..fusion import PAIR, Epilogue, pair
 from . import reduction_for
-from .base import QUAD, Chunk, Reduction
+from .base import Chunk, Reduction
+from .sums import WeightedSum
 
 WIDEST_CHUNK = 64  # columns
 # A strip's *hits* have a bit for each chunk of each row, the rows in turn. Past 32, chunks share a bit.
@@ -56,15 +57,18 @@ class Reducer:
     reduction: Reduction
     width: int
     sharers: int  # the strips side by side in a cluster tile, each with partials of its own
-    has_channels: bool
     gap: int = BLOCK
 
     @classmethod
     def of(cls, problem: Problem, tile_n: int) -> Self:
         assert problem.reduction
-        sharers, has_channels = problem.reduction.sharers, problem.reduction.weights is not None
+        sharers = problem.reduction.sharers
         reduction = reduction_for(problem, math.gcd(tile_n // sharers, WIDEST_CHUNK) // QUAD)
-        return cls(Epilogue.of(problem, PAIR), reduction, tile_n // sharers, sharers, has_channels)
+        return cls(Epilogue.of(problem, PAIR), reduction, tile_n // sharers, sharers)
+
+    @property
+    def has_channels(self) -> bool:
+        return isinstance(self.reduction, WeightedSum)
 
     def parameters(self, problem: Problem) -> ReducerParams:
         reduction = problem.reduction
