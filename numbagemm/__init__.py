@@ -4,6 +4,7 @@ from .core import packages  # noqa: F401  (it checks what the other modules impo
 
 # isort: split
 from . import spectral, tiles
+from .api import launch  # noqa: F401  (it gives `tiles.kernel` its launch)
 from .api.einsum import einsum, tensordot
 from .api.emulate import emulate
 from .api.matmul import grouped_matmul, matmul

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ..core.launch import LARGEST_GRID
 from ..jit import dispatchers
 from ..runtime import compiler, devices
 from ..runtime.cpu import spanned
 from ..runtime.emulated import ARCHITECTURES, DEFAULT_ARCHITECTURE, Emulated
 from ..runtime.memory import host_view
 
-LARGEST_GRID, LARGEST_BLOCK, MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+LARGEST_BLOCK, MOST_THREADS = (1024, 1024, 64), 1024
 
 ON_ENTRY: list[Callable[[], None]] = []
 """Called inside each `with emulate(...)`, by whatever must then take arrays on the host."""

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ..collective.pieces import PRODUCTS
 from ..core.chip import Chip
+from ..tiles.pieces import PRODUCTS
 from .metrics import floor
 from .workloads import Workload
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ..isa import barriers, clusters, moves
-from ..jit import device, int32, registers, reinterpret, unroll
-from ..tensors.indexing import Tile, divide
+from ..jit import device, divide, int32, registers, reinterpret, unroll
+from ..tensors.indexing import Tile
 from ..tiles.kinds import VECTOR_BYTES
-from .pipeline import BARRIER_BYTES
+from ..tiles.pipeline import BARRIER_BYTES
 from .tile_scheduler import TileScheduler, Tiling
 
 WARP_BYTES = 32 * 4  # an accumulator from each lane

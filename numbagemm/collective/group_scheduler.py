@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from ..core.problem import Problem
 from ..core.tracing import as_int32, least
-from ..jit import device, int32, int64
-from ..tensors.indexing import Tile, divide
+from ..jit import device, divide, int32, int64
+from ..tensors.indexing import Tile
 from ..tensors.strided import strided
 from .run_scheduler import RunScheduler
 from .tile_scheduler import TileScheduler, Tiling

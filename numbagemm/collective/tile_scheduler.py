@@ -9,8 +9,8 @@ from numba import cuda
 from ..core.launch import Wrapper
 from ..core.problem import Problem
 from ..core.tracing import as_int32, least
-from ..jit import device, int32, uint32
-from ..tensors.indexing import Tile, batch_coordinates, divide, even_share
+from ..jit import device, divide, int32, uint32
+from ..tensors.indexing import Tile, batch_coordinates, even_share
 from .triangle import Triangle
 
 

@@ -8,11 +8,11 @@ from ..core.launch import Launch
 from ..core.problem import Problem
 from ..core.tracing import as_int32, least
 from ..epilogue.tma_store import StoreParams, TmaStore
-from ..jit import device, int32, unroll
-from ..tensors.indexing import Tile, divide
+from ..jit import device, divide, int32, unroll
+from ..tensors.indexing import Tile
 from ..tensors.terms import block_scales
+from ..tiles.pipeline import TmaPipeline
 from .interface import OperandNeeds
-from .pipeline import Pipeline
 from .requirements import tensor_core_refusal
 from .tile_scheduler import TileScheduler, Tiling
 from .tma_operands import Fetch, GatedTile, OperandParams, OperandTile
@@ -49,7 +49,7 @@ class TmaMainloop:
     scheduler: TileScheduler
     a: OperandTile
     b: OperandTile
-    pipeline: Pipeline
+    pipeline: TmaPipeline
     store: TmaStore
 
     @property

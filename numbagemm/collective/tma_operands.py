@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Self
 from ..core.dtypes import FLOAT32
 from ..core.problem import Operand, Problem
 from ..core.tracing import as_int32, where
-from ..isa import tcgen05, tma
-from ..isa.descriptors import SHARED_ADDRESS_MASK, matrix_descriptor
-from ..jit import device, int32, uint32, unroll
-from ..tensors.tma import L2_LINE, is_k_major, mapped, widest_swizzle
+from ..isa import tma
+from ..jit import device, int32, uint32
+from ..tensors.tma import L2_LINE, is_k_major, mapped
+from ..tiles.swizzle import Boxes, Described, widest_swizzle
+from ..tiles.tma import BoxLoads
 
 DEPTH_BYTES = 128  # of K in one tile
-SLICE_BYTES = 32  # of K in one tensor-core instruction
 
 
 class OperandParams(NamedTuple):
@@ -71,11 +71,13 @@ class OperandTile:
         """
         sizes = as_int32(length), as_int32(extent) if self.elastic else ()
         if not self.k_major:
-            return OperandParams(mapped(operand.transposed, batch, k, length, (self.piece, self.box_cols)), (), *sizes)
-        piece = extent // self.sharers if self.elastic else self.piece
+            return OperandParams(
+                mapped(operand.transposed, batch, k, length, (self.loads.lines, self.boxes.cols)), (), *sizes
+            )
+        piece = extent // self.sharers if self.elastic else self.loads.lines
         fetch = L2_LINE * where(streams & (operand.row_stride * self.itemsize % L2_LINE == 0), 2, 1)
         whole, edge = (
-            mapped(operand, batch, length, k, (rows, self.box_cols), fetch=fetch, tf32=operand.dtype == FLOAT32)
+            mapped(operand, batch, length, k, (rows, self.boxes.cols), fetch=fetch, tf32=operand.dtype == FLOAT32)
             for rows in (piece, (length - 1) % piece + 1)
         )
         return OperandParams(whole, edge if self.trimmed else (), *sizes)
@@ -84,16 +86,6 @@ class OperandTile:
     def span(self) -> int:
         """The rows or columns of the result that it covers."""
         return self.extent
-
-    @property
-    def piece(self) -> int:
-        """The rows of a box that each block fetches."""
-        return self.box_rows // self.sharers
-
-    @property
-    def first_sharers(self) -> int:
-        """A bit for block 0, and for each that shares its tile."""
-        return sum(1 << i * self.spacing for i in range(self.sharers))
 
     @property
     def depth(self) -> int:
@@ -105,33 +97,28 @@ class OperandTile:
 
     def size_at(self, extent: int) -> int:
         """The bytes of an elastic tile."""
-        return (extent if self.k_major else extent + -extent % self.box_cols) * DEPTH_BYTES
+        return (extent if self.k_major else extent + -extent % self.boxes.cols) * DEPTH_BYTES
 
     @property
     def swizzle(self) -> int:
         return DEPTH_BYTES if self.k_major else widest_swizzle(self.extent * self.itemsize)
 
     @property
-    def box_rows(self) -> int:
-        return self.extent if self.k_major else self.depth
+    def boxes(self) -> Boxes:
+        return Boxes(self.extent if self.k_major else self.depth, self.swizzle, self.itemsize)
 
     @property
-    def box_cols(self) -> int:
-        return self.swizzle // self.itemsize
+    def loads(self) -> BoxLoads:
+        return BoxLoads(self.boxes, self.size // self.boxes.size, self.sharers, self.spacing, self.paired)
 
     @property
-    def box_bytes(self) -> int:
-        return self.box_rows * self.swizzle
-
-    @property
-    def descriptor(self) -> int:
-        leading = 16 if self.k_major else self.box_bytes  # unused if K-major
-        return matrix_descriptor(leading, 8 * self.swizzle, self.swizzle, self.cores)
+    def described(self) -> Described:
+        return Described(self.boxes, self.k_major, self.cores)
 
     @property
     def slice_step(self) -> int:
         """What to add to a descriptor to reach the next instruction's slice of K."""
-        return (SLICE_BYTES if self.k_major else SLICE_BYTES // self.itemsize * self.swizzle) >> 4
+        return self.described.step(1)
 
     @device
     def prefetch_maps(self, source: OperandParams) -> None:
@@ -140,25 +127,20 @@ class OperandTile:
             tma.prefetch_map(source.edge)
 
     @device
-    def share(self, rank: int) -> int:
-        """The block's place among the sharers."""
-        return int32(uint32(rank) // uint32(self.spacing) & self.sharers - 1)
-
-    @device
     def fetch(self, source: OperandParams, start: int, rank: int) -> Fetch:
         """What this block loads of the tile that begins at row or column `start`."""
         extent = source.extent if self.elastic else int32(self.extent)
         inside = int32(max(min(source.length - start, extent), 0) if self.trimmed else extent)
         if self.k_major:
             piece = int32(uint32(extent) // uint32(self.sharers))
-            first = int32(piece * self.share(rank))
+            first = int32(piece * self.loads.share(rank))
             tensor = (source.map if first + piece <= inside else source.edge) if self.trimmed else source.map
             boxes = int32(first < inside if self.trimmed else 1)
             return Fetch(tensor, int32(start + first), boxes, int32(inside * DEPTH_BYTES), int32(first * DEPTH_BYTES))
         else:
-            boxes = int32(uint32(inside + (self.box_cols - 1)) // uint32(self.box_cols))
-            offset = int32(self.share(rank) * (self.box_bytes // self.sharers))
-            return Fetch(source.map, start, boxes, int32(boxes * self.box_bytes), offset)
+            boxes = int32(uint32(inside + (self.boxes.cols - 1)) // uint32(self.boxes.cols))
+            offset = int32(self.loads.share(rank) * (self.boxes.size // self.sharers))
+            return Fetch(source.map, start, boxes, int32(boxes * self.boxes.size), offset)
 
     @device
     def corner(self, fetch: Fetch, k: int, rank: int) -> tuple[int, int]:
@@ -166,23 +148,14 @@ class OperandTile:
         if self.k_major:
             return fetch.start, int32(k)
         else:
-            return int32(k + self.share(rank) * self.piece), fetch.start
+            return int32(k + self.loads.share(rank) * self.loads.lines), fetch.start
 
     @device
     def load(self, target: int, barrier: int, fetch: Fetch, k: int, batch: tuple[int, ...], rank: int) -> None:
         """One thread starts this block's share of the copy."""
-        row, col = self.corner(fetch, k, rank)
-        for box in unroll(self.size // self.box_bytes):
-            to, left = target + fetch.offset + box * self.box_bytes, col + box * self.box_cols
-            if box >= fetch.boxes:
-                pass
-            elif self.sharers > 1:
-                blocks = int32(self.first_sharers) << int32(rank - self.share(rank) * self.spacing)
-                tma.multicast(to, barrier, blocks, fetch.map, left, row, batch[2], batch[1], batch[0])
-            elif self.paired:
-                tcgen05.load_for_pair(to, barrier, fetch.map, left, row, batch[2], batch[1], batch[0])
-            else:
-                tma.load(to, barrier, fetch.map, left, row, batch[2], batch[1], batch[0])
+        self.loads.start(
+            target + fetch.offset, barrier, fetch.map, self.corner(fetch, k, rank), batch, rank, fetch.boxes
+        )
 
     @device
     def prefetch(self, fetch: Fetch, batch: Any, rank: int, step: int, stop: int, stride: int) -> None:
@@ -190,13 +163,13 @@ class OperandTile:
         while step < stop:
             row, col = self.corner(fetch, int32(step * self.depth), rank)
             for box in range(fetch.boxes):
-                tma.prefetch(fetch.map, col + box * self.box_cols, row, batch[2], batch[1], batch[0])
+                tma.prefetch(fetch.map, col + box * self.boxes.cols, row, batch[2], batch[1], batch[0])
             step = int32(step + stride)
 
     @device
     def describe(self, address: int, first: int) -> int:
         """The descriptor of the tile at `address`, from row or column `first`, a multiple of 64, or if K-major of 8."""
-        return self.descriptor | ((address + first * DEPTH_BYTES) & SHARED_ADDRESS_MASK) >> 4
+        return self.described.at(address + first * DEPTH_BYTES)
 
 
 class GatedFetch(NamedTuple):

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from ..core.problem import triangle_tiles
 from ..core.tracing import as_int32
-from ..jit import device, int32
-from ..tensors.indexing import divide
+from ..jit import device, divide, int32
 
 
 class TriangleParams(NamedTuple):

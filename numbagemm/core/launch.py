@@ -12,6 +12,7 @@ from .tensor_map import TensorMap
 from .tracing import Size, pinned
 
 WORKSPACE_ALIGNMENT = 256
+LARGEST_GRID = 2**31 - 1, 65535, 65535
 
 
 class Program(Hashable, Protocol):
@@ -72,6 +73,7 @@ class Mapped:
     name: str
     layout: TensorMap
     offset: int = 0
+    written: bool = False  # as for a Pointer
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,9 @@ class Scalar:
 
     name: str
     dtype: DType
+
+
+GRID = Scalar("grid", np.dtype("V12"))  # three uint32
 
 
 @dataclass(frozen=True)
@@ -101,13 +106,14 @@ class Launch:
     output: str = "out"  # the array or workspace that the launch makes
     companion: "Launch | None" = None  # which makes another part of that at the same time, on other SMs
     joins: bool = False  # whether it is a companion, which starts only once the launch before it has done its waiting
+    has_grid: bool = False  # whether the call's number GRID stands in for `blocks`
 
     @property
     def written(self) -> set[str]:
         """The names of the arrays and workspaces that the launch may write."""
         leaves: list[Any] = []
         map_arguments(leaves.append, self.arguments)
-        return {self.output} | {leaf.name for leaf in leaves if isinstance(leaf, Pointer | Array) and leaf.written}
+        return {self.output} | {x.name for x in leaves if isinstance(x, Pointer | Array | Mapped) and x.written}
 
 
 class Workspace(NamedTuple):

@@ -96,7 +96,7 @@ class Call(Staging, ABC):
         with self.device as device:
             self.admit()
             returning = self._returning(given)
-            loaded = NOTHING if 0 in self.result.shape else self.load()
+            loaded = NOTHING if self.results and 0 in self.result.shape else self.load()
             device.announce()
             waited = self.follow_other_streams()
             results, views, workspace, steps = self._with_room(lambda: self._prepared(loaded, given, stream))
@@ -104,7 +104,7 @@ class Call(Staging, ABC):
 
             if self.stand_ins or self.other_streams or self.keep:
                 self.protect(given, results, waited, done=bool(returning))
-            model = given[self.model]
+            model = given.get(self.model)
             for name in results.keys() - given.keys():
                 results[name] = LIBRARIES[type(model)].finished(results[name], model)
             if FAULT.name in workspace:
@@ -123,7 +123,7 @@ class Call(Staging, ABC):
             faults.check()
         if self.tracked:
             self._record(given, results, numbers)
-        return tuple(results[name] for name in self.results) if self.by_products else results["out"]
+        return results["out"] if len(self.results) == 1 else tuple(results[name] for name in self.results)
 
     def follow_other_streams(self) -> bool:
         """Make the call's stream wait for its arrays' other streams, and tell whether that took an event."""

@@ -52,11 +52,11 @@ def passed(function: Any) -> dict[str, Any]:
 
 
 def is_number(value: Any) -> bool:
-    return _is_numbers_type(value.__class__)
+    return is_numbers_type(value.__class__)
 
 
 @functools.cache
-def _is_numbers_type(kind: type) -> bool:
+def is_numbers_type(kind: type) -> bool:
     return issubclass(kind, numbers.Complex | np.generic)
 
 

@@ -98,7 +98,7 @@ class Route:
             return _refused(status)
         for place, count in self._counted:
             count(arrays[place])
-        return made[0] if made else arrays[self._given[0]]
+        return made[0] if made else arrays[self._given[0]] if self._given else ()
 
     def shortcut(self, sized: Sized, stream: int) -> Shortcut | None:
         """For a caller that tells its own library of writes. None unless the call has one result, and only `stream`."""

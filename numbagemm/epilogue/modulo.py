@@ -6,8 +6,7 @@ import numpy as np
 
 from ..core.problem import Problem
 from ..isa import modular
-from ..jit import device, int32, uint32, uint64, unroll
-from ..tensors.indexing import divide
+from ..jit import device, divide, int32, uint32, uint64, unroll
 from .operation import Fragment, Operation, Site
 
 MOST_MODULI = 16

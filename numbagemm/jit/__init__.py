@@ -6,6 +6,7 @@ import numpy as np
 
 from .bridge.intrinsics import atomic_max, pointer, registers, reinterpret, target_chip
 from .functions import device, unroll
+from .integers import divide
 
 # Casts, which to mypy leave a number a number. Numba widens every sum to 64 bits, so kernels
 # narrow the values that they carry around loops.
@@ -19,6 +20,7 @@ float64: Any = np.float64
 __all__ = [
     "atomic_max",
     "device",
+    "divide",
     "float32",
     "float64",
     "int32",

@@ -8,16 +8,16 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cuda import cgutils, types
-from numba.cuda.core.imputils import lower_getattr
+from numba.cuda.core.imputils import lower_builtin, lower_cast, lower_getattr
 from numba.cuda.datamodel import models
 from numba.cuda.extending import register_model
 from numba.cuda.np.numpy_support import from_dtype
-from numba.cuda.typing.templates import AttributeTemplate, infer_getattr, infer_global
+from numba.cuda.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 
 from .bridge.calls import Codegen, DeviceFunction
 from .bridge.intrinsics import Registers, reserve_registers, reserve_shared
@@ -38,6 +38,8 @@ class Mismatch(TypeError):
 class Kind:
     """The compile-time description of a value. Subclasses are frozen dataclasses, whose `str` names it in errors."""
 
+    advice = ""  # the way out, if such a value is passed where it does not belong
+
     @property
     def words(self) -> int:
         """The number of words in the value, or 0. Device functions see a value made of words as `registers`."""
@@ -46,6 +48,18 @@ class Kind:
     @property
     def word(self) -> Any:
         return np.uint32
+
+    @property
+    def of(self) -> Any:
+        """The device function that gives this Kind to a value with no words."""
+        return _giving(self)
+
+    def converter(self, other: "Kind") -> Any:
+        """The device function of `x` and `out` that makes a value of Kind `other` one of this Kind, or None.
+
+        Numba calls it where a variable may have either.
+        """
+        return None
 
 
 class Declaration:
@@ -96,6 +110,17 @@ class _Kinded(types.Type):
     def key(self) -> tuple[Kind, Any]:
         return self.kind, self.payload
 
+    def unify(self, context: Any, other: Any) -> Any:
+        return self if isinstance(other, _Kinded) and self.kind.converter(other.kind) else None
+
+
+def _convert(context: Any, builder: Any, source: _Kinded, target: _Kinded, value: Any) -> Any:
+    signature, codegen = _typed(Lowering(target.kind.converter(source.kind), target.kind), {"x": source})
+    return codegen(context, builder, signature, [value])
+
+
+lower_cast(_Kinded, _Kinded)(_convert)
+
 
 @register_model(_Kinded)
 class _Model(models.PrimitiveModel):
@@ -138,6 +163,38 @@ def attribute(function: Callable[[Any], Lowering]) -> None:
     lower_getattr(_Kinded, function.__name__)(lower)
 
 
+def method(function: Callable[..., Lowering]) -> None:
+    """Make `function` a method of every value that has a Kind."""
+    served = _device_function(function)
+
+    @functools.cache
+    def resolved(*arguments: Any) -> Any:
+        signature, codegen = served.typed(*arguments)  # type: ignore[misc]
+        lower_builtin(served, *signature.args)(codegen)
+        return signature.replace(pysig=served.signature).as_method()
+
+    class Call(AbstractTemplate):
+        key = served
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            if kws or len(args) != len(served.signature.parameters) - 1:
+                _, *names = served.signature.parameters
+                raise Mismatch(f"{served.__name__} takes ({', '.join(names)}); pass that, by position")
+            return resolved(self.this, *map(types.unliteral, args))
+
+    @infer_getattr
+    class Template(AttributeTemplate):
+        key = _Kinded
+
+        def generic_resolve(self, owner: _Kinded, name: str) -> Any:
+            return types.BoundFunction(Call, owner) if name == function.__name__ else None
+
+
+@functools.cache
+def _giving(kind: Kind) -> DeviceFunction:
+    return _device_function(lambda value: Lowering(None, kind))
+
+
 def _device_function(function: Callable[..., Lowering]) -> DeviceFunction:
     @functools.wraps(function)
     def python(*_: Any, **__: Any) -> None:
@@ -148,10 +205,6 @@ def _device_function(function: Callable[..., Lowering]) -> DeviceFunction:
         flat = [each for argument in arguments for each in (argument if isinstance(argument, tuple) else [argument])]
         lowering = function(*map(_described, flat))
         given = dict(zip(inspect.signature(function).parameters, map(_numba_type, arguments), strict=True))
-        if lowering.function is None:
-            assert lowering.result
-            result = _Kinded(lowering.result, arguments[0].payload)
-            return result(*given.values()), lambda context, builder, signature, values: values[0]
         return _typed(lowering, given)
 
     return DeviceFunction(python, typer, literals=True)
@@ -180,6 +233,9 @@ def _described(argument: Any) -> Kind | Plain | None:
         case types.Array():
             name = f"a {argument.ndim}-D {'' if argument.mutable else 'read-only '}array of {_name(argument.dtype)}"
             return Plain(name, dtype=_name(argument.dtype), ndim=argument.ndim, writable=argument.mutable)
+        case types.Type(bits=types.Array() as bits):  # a Coded array
+            name = str(argument.dtype_name)
+            return replace(_described(bits), name=f"a {bits.ndim}-D array of {name}", dtype=name)  # type: ignore[type-var]
         case types.BaseTuple() if all(isinstance(field, types.Integer) for field in argument):
             literals = tuple(getattr(field, "literal_value", None) for field in argument)
             return Plain(f"{len(argument)} integers", literals)
@@ -223,6 +279,16 @@ def _unwrapped(context: Any, builder: Any, argument: Any, value: Any) -> Any:
 
 def _typed(lowering: Lowering, given: dict[str, Any]) -> tuple[Any, Codegen]:
     function, kind, shared_bytes, complaint = lowering
+    if function is None:
+        assert kind
+        first = next(iter(given.values()))
+
+        def relabel(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            if complaint:
+                raise Mismatch(complaint)
+            return values[0]
+
+        return _Kinded(kind, getattr(first, "payload", first))(*given.values()), relabel
     words = kind.words if kind else 0
     wanted = function.signature.parameters
     extra = {"out": _registers(kind or Kind()), "shared": types.int32}

@@ -47,10 +47,15 @@ class Uncompilable(TypeError):
     Numba lets a TypeError through, and would bury one of its own errors under every function of ours that led to it.
     """
 
-    def __init__(self, function: Any, reason: str, line: int | None = None) -> None:
+    def __init__(self, function: Any, reason: str, line: int | None = None, subject: str = "the epilogue") -> None:
         file, line = function.__code__.co_filename, line or function.__code__.co_firstlineno
         place = f'File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'
-        super().__init__(f"the epilogue cannot be compiled: {reason}\n  {place.rstrip()}")
+        super().__init__(f"{subject} cannot be compiled: {reason}\n  {place.rstrip()}")
+
+    @classmethod
+    def of(cls, function: FunctionType, error: Exception, subject: str = "the epilogue") -> "Uncompilable":
+        """One of Numba's errors, in short."""
+        return cls(function, _reason(error), _line(function, error), subject)
 
 
 class Guests:
@@ -133,21 +138,16 @@ class Guest(DeviceFunction):
         try:
             with as_if_on((7, 5)):
                 return self._compiled(
-                    tuple(self._captures.type_of(x) if has_passed(x) else _numba_type(x) for x in arguments)
+                    tuple(self._captures.type_of(x) if has_passed(x) else numba_type_of(x) for x in arguments)
                 )
         except Uncompilable:
             raise
         except Exception as error:  # Numba's errors have no common base
-            raise Uncompilable(self._function, _reason(error), _line(self._function, error)) from None
+            raise Uncompilable.of(self._function, error) from None
 
     def _compile(self, arguments: tuple[Any, ...]) -> Any:
-        function, result = self._function, None
-        if _is_overloaded(self._original):
-            raise Uncompilable(function, "it has an `@overload`; call a plain function in its place")
-        if self._signatures:
-            if not (declared := _context().resolve_overload(function, self._signatures, arguments, {})):
-                raise Uncompilable(function, f"no signature of it takes {arguments}")
-            arguments, result = declared.args, declared.return_type
+        function = self._function
+        arguments, result = as_declared(function, self._original, self._signatures, arguments)
         compiled = compiled_to_ir(self._captures.given_to(function), (self._captures.type, *arguments), result)
         if compiled.library._linking_files:
             raise Uncompilable(function, "it needs code to be linked, as arithmetic in 16 bits does; use float32")
@@ -155,6 +155,19 @@ class Guest(DeviceFunction):
             raise Uncompilable(function, "it writes to a read-only array; pass a writable one in `epilogue_args`", line)
         self.guests.raises.update(_raises(compiled).values())
         return compiled
+
+
+def as_declared(
+    function: FunctionType, original: Any, signatures: Sequence[Any], arguments: Any, subject: str = "the epilogue"
+) -> tuple[Any, Any]:
+    """The types of the arguments and of the result, or None for that, with which to compile a copy of `original`."""
+    if _is_overloaded(original):
+        raise Uncompilable(function, "it has an `@overload`; call a plain function in its place", subject=subject)
+    if not signatures:
+        return arguments, None
+    if not (declared := _context().resolve_overload(function, signatures, arguments, {})):
+        raise Uncompilable(function, f"no signature of it takes {arguments}", subject=subject)
+    return declared.args, declared.return_type
 
 
 def _as_called(compiled: Any, arguments: tuple[Any, ...]) -> list[Any]:
@@ -189,7 +202,7 @@ def _like_python(builtin: Any) -> DeviceFunction:
     of_several = Subroutine(python, lambda: lambda values: builtin(values))
     of_one = Subroutine(python, lambda: lambda values: builtin(values[0]))
     python.__name__ = builtin.__name__
-    return DeviceFunction(python, lambda values: (of_several if values[1:] else of_one).typer(_numba_type(values)))
+    return DeviceFunction(python, lambda values: (of_several if values[1:] else of_one).typer(numba_type_of(values)))
 
 
 EXTREMES = {"max": _like_python(max), "min": _like_python(min)}
@@ -218,10 +231,10 @@ def _raises(compiled: Any) -> dict[int, Raise]:
     }
 
 
-def _numba_type(argument: Any) -> Any:
+def numba_type_of(argument: Any) -> Any:
     """The Numba type of an argument, which is given as a type or as a parameter's default value."""
     if isinstance(argument, tuple):
-        return types.BaseTuple.from_types(list(map(_numba_type, argument)), type(argument))
+        return types.BaseTuple.from_types(list(map(numba_type_of, argument)), type(argument))
     return types.unliteral(argument) if isinstance(argument, types.Type) else _context().resolve_value_type(argument)
 
 

@@ -2,11 +2,14 @@
 
 import contextlib
 import numbers
+from collections.abc import Iterator
 from typing import Annotated, Any
 
+import numpy as np
 from numba.cuda.core import ir
 from numba.cuda.core.rewrites import Rewrite, register_rewrite
 
+from ..core.dtypes import FP8
 from .bridge.calls import DeviceFunction
 
 Folded = Annotated[Any, "an expression of globals arrives as a literal"]
@@ -39,18 +42,25 @@ def _folded_arguments(function: Any, call: Any) -> list[Any]:
     return []
 
 
+def _constants(function: Any, block: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Each call in the block with a Folded argument that is a constant, that argument, and its value."""
+    for statement in block.find_insts(ir.assign_types):
+        if isinstance(call := statement.value, ir.expr_types) and call.op == "call":
+            for variable in _folded_arguments(function, call):
+                with contextlib.suppress(*NOT_CONSTANT):
+                    yield statement, variable, constant_value(function, variable)
+
+
 @register_rewrite("before-inference")
 class _Folding(Rewrite):
     def match(self, function: Any, block: Any, *_: Any) -> bool:
         self.function, self.block = function, block
-        for statement in block.find_insts(ir.assign_types):
-            if isinstance(call := statement.value, ir.expr_types) and call.op == "call":
-                for variable in _folded_arguments(function, call):
-                    with contextlib.suppress(*NOT_CONSTANT):
-                        literal = isinstance(function.get_definition(variable), ir.const_types)
-                        if not literal and isinstance(value := constant_value(function, variable), numbers.Integral):
-                            self.found = statement, variable, int(value)
-                            return True
+        for statement, variable, value in _constants(function, block):
+            if isinstance(value, numbers.Integral) and not isinstance(
+                function.get_definition(variable), ir.const_types
+            ):
+                self.found = statement, variable, int(value)
+                return True
         return False
 
     def apply(self) -> Any:
@@ -60,4 +70,25 @@ class _Folding(Rewrite):
         self.block.body.insert(self.block.body.index(statement), ir.Assign(constant, literal, variable.loc))
         call.args = [literal if given is variable else given for given in call.args]
         call.kws = [(name, literal if given is variable else given) for name, given in call.kws]
+        return self.block
+
+
+@register_rewrite("before-inference")
+class _Naming(Rewrite):
+    """Turns an FP8 type that is passed as a Folded argument into its name, as Numba cannot type it."""
+
+    def match(self, function: Any, block: Any, *_: Any) -> bool:
+        self.function, self.block = function, block
+        for _statement, variable, value in _constants(function, block):
+            if isinstance(value, type | np.dtype) and value in FP8:
+                self.found = function.get_definition(variable), np.dtype(value).name
+                return True
+        return False
+
+    def apply(self) -> Any:
+        source, name = self.found
+        for statement in (x for block in self.function.blocks.values() for x in block.find_insts(ir.assign_types)):
+            if statement.value is source:
+                statement.value = ir.Const(name, statement.loc)
+                self.function._definitions[statement.target.name] = [statement.value]
         return self.block

@@ -9,23 +9,37 @@ import dis
 import enum
 import functools
 import hashlib
+import inspect
 import itertools
 import marshal
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from inspect import CO_VARARGS
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.dtypes import FLOAT32, NARROW_FLOATS, SUPPORTED
+from .bridge.calls import DeviceFunction
 from .captures import Passed
+from .generics import Declaration
 from .guests import Guest, Guests, class_name
 
 # The contents of these modules never change, and Numba knows them by identity.
 LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "numba", "ml_dtypes")
 LARGEST_CONSTANT = 60_000  # the bytes of one captured array, as a kernel has 64 KiB for all its constants
+
+
+class Subject(NamedTuple):
+    """What a function is to its user."""
+
+    name: str
+    way_in: str  # for an array on a device
+    takes_tiles: bool
+
+
+EPILOGUE = Subject("the epilogue", "in `epilogue_args`", False)
+KERNEL = Subject("the kernel", "as an argument", True)
 
 
 class _Builder(NamedTuple):
@@ -77,7 +91,11 @@ class Snapshot:
 
         The result holds nothing of ours, so it can be pickled, and given to `snapshot` again.
         """
-        return self.rebuild(_Builder(_plain, self.values))
+        return self.wrapped(_plain)
+
+    def wrapped(self, wrap: Callable[[FunctionType, Any, Sequence[Any]], Any]) -> Any:
+        """A copy of the user's function, in which it and each function that it reaches has been through `wrap`."""
+        return self.rebuild(_Builder(wrap, self.values))
 
 
 @dataclass(slots=True)
@@ -118,14 +136,15 @@ class _Code(NamedTuple):
 class _Walk:
     """The state of a walk over a function's captured values."""
 
-    values: list[Any]  # the numbers and arrays so far
+    subject: Subject
+    values: list[Any]  # the numbers, arrays and declarations so far
     attributes: tuple[str, ...] = ()  # the names that the function could use of a module
     within: tuple[Any, ...] = ()  # the functions and modules that led here
 
 
-def snapshot(function: Any) -> Snapshot:
+def snapshot(function: Any, subject: Subject = EPILOGUE) -> Snapshot:
     """Take a Snapshot of a Python function, or of one that Numba has wrapped."""
-    whole = _function(function, walk := _Walk([]))
+    whole = _function(function, walk := _Walk(subject, []))
     return Snapshot(whole.form, tuple(map(_digest, walk.values)), walk.values, whole.rebuild)
 
 
@@ -135,7 +154,8 @@ def _digest(value: Any) -> str:
 
 def _of(value: Any, name: str, walk: _Walk) -> _Part:
     if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"the epilogue captures the masked array `{name.lstrip('.')}`; use its `filled(0)`, or `data`")
+        array = name.lstrip(".")
+        raise TypeError(f"{walk.subject.name} captures the masked array `{array}`; use its `filled(0)`, or `data`")
     if isinstance(value, np.ndarray | np.generic) and value.dtype in NARROW_FLOATS:
         value = value.astype(FLOAT32)
     kind = type(value)
@@ -156,7 +176,9 @@ def _of(value: Any, name: str, walk: _Walk) -> _Part:
             return _variable((str(copy.dtype), copy.ndim), copy, walk)
         return _Part((str(copy.dtype), _digest(copy)), lambda _: copy)
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
-        raise TypeError(f"the epilogue captures the array `{name.lstrip('.')}`; pass it in `epilogue_args`")
+        raise TypeError(f"{walk.subject.name} captures the array `{name.lstrip('.')}`; pass it {walk.subject.way_in}")
+    if walk.subject.takes_tiles and (part := _of_ours(value, walk)):
+        return part
     if isinstance(getattr(value, "py_func", None), FunctionType):
         return _function(value, walk)
     if (home := _home(value)).partition(".")[0] in LIBRARIES:
@@ -171,6 +193,18 @@ def _of(value: Any, name: str, walk: _Walk) -> _Part:
         return _Part(class_name(value), lambda _: value)
     refused = type(kind.__name__, (), {})  # Numba refuses this stand-in, at the line that uses it
     return _Part(kind.__name__, lambda _: refused())
+
+
+def _of_ours(value: Any, walk: _Walk) -> _Part | None:
+    """The _Part for a declaration, module or device function of numbagemm, whose sources the cache's key covers."""
+    if isinstance(value, Declaration):
+        return _variable(type(value).__name__, value, walk)
+    source = inspect.unwrap(value.python) if isinstance(value, DeviceFunction) else value
+    if isinstance(value, DeviceFunction | ModuleType) and _home(source).partition(".")[0] == "numbagemm":
+        if owner := getattr(source, "__self__", None):
+            walk.values.append(owner)
+        return _Part((_home(source), source.__name__, source.__doc__), lambda _: value)
+    return None
 
 
 def _variable(form: Hashable, value: Any, walk: _Walk) -> _Part:
@@ -215,12 +249,14 @@ def _function(given: Any, walk: _Walk) -> _Part:
     signatures = () if getattr(given, "_can_compile", True) else tuple(given.nopython_signatures)
     within = [each for each in walk.within if not isinstance(each, ModuleType)]
     if function in within:
-        raise TypeError(f"the epilogue's {function.__name__} calls itself, which a kernel cannot; use a loop")
+        raise TypeError(f"{walk.subject.name}'s {function.__name__} calls itself, which a kernel cannot; use a loop")
     code, scope = function.__code__, function.__globals__
     if code.co_kwonlyargcount and (
-        code.co_flags & CO_VARARGS or len(function.__kwdefaults__ or ()) < code.co_kwonlyargcount
+        code.co_flags & inspect.CO_VARARGS or len(function.__kwdefaults__ or ()) < code.co_kwonlyargcount
     ):
-        raise TypeError(f"the epilogue's {function.__name__} has a keyword-only parameter; make it an ordinary one")
+        raise TypeError(
+            f"{walk.subject.name}'s {function.__name__} has a keyword-only parameter; make it an ordinary one"
+        )
     facts = _read(code)
     values = {name: scope[name] for name in facts.globals if name in scope}
     # Leading dots keep the names of closure variables and defaults apart from the globals.
@@ -229,7 +265,7 @@ def _function(given: Any, walk: _Walk) -> _Part:
     defaults = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
     places = [place for place, _ in defaults]
     values |= {f"..{place}": value for place, value in defaults}
-    captured = _all(values, _Walk(walk.values, facts.names, (*within, function)))
+    captured = _all(values, _Walk(walk.subject, walk.values, facts.names, (*within, function)))
 
     def rebuild(builder: _Builder) -> Any:
         values = captured.rebuild(builder)

@@ -6,12 +6,12 @@
 from dataclasses import replace
 
 from ..collective.interface import OperandNeeds
-from ..collective.pieces import PIECES, SLICE
 from ..core.cost import Steps
 from ..core.dtypes import BFLOAT16
 from ..core.problem import Originals, Problem
 from ..kernels.auxiliary.repack import Copy, Pieces
 from ..tensors.strided import Rows
+from ..tiles.pieces import PIECES, SLICE
 from .copies import Lines, copied
 
 

@@ -3,7 +3,6 @@
 import math
 
 from ..collective.interface import Config
-from ..collective.pieces import PRODUCTS
 from ..core.chip import Chip
 from ..core.cost import Steps, copied_bytes
 from ..core.dtypes import FLOAT64
@@ -12,6 +11,7 @@ from ..lowering.conversion import with_one_type
 from ..lowering.copies import MOST_GROWTH
 from ..lowering.passes import lower
 from ..lowering.residues import risks_little
+from ..tiles.pieces import PRODUCTS
 from .ranking import as_offered
 
 

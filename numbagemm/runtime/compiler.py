@@ -1,8 +1,10 @@
 """Compiles a Launch to PTX or machine code, with no GPU."""
 
+import contextlib
 import functools
 import json
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -18,12 +20,14 @@ from ..jit.bridge import SIMULATING
 from ..jit.bridge.entry import ArrayOf, Constant, Opaque, PointerTo, compile_kernel
 from ..jit.functions import specialise
 from ..jit.guests import Raise
+from ..jit.hosted import Hosted
 from ..jit.serial import COMPILING, apart
 from ..jit.snapshots import Snapshot
 from . import cache, nvjitlink, pickling
 from .builds import Build, fetch
 from .formats import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES
 
+FASTMATH = ["-ftz=1", "-prec-div=0", "-prec-sqrt=0"]
 Target = Literal["ptx", "cubin"]
 TENSOR_MAP = Opaque(size=TENSOR_MAP_BYTES, alignment=TENSOR_MAP_ALIGNMENT)
 
@@ -121,7 +125,10 @@ def link(launch: Launch, chip: Chip, target: Target) -> tuple[bytes, str]:
     """
     require_compiler()
     objects = apart(lambda: _objects(*identity(launch), chip))
-    return _link(objects, chip, target, f"-kernels-used={entry_name(launch.program)}")
+    only = f"-kernels-used={entry_name(launch.program)}"
+    if hosted := _hosted(launch.program):
+        return _link_users(hosted.name, objects, chip, target, only, *FASTMATH * hosted.fastmath)
+    return _link(objects, chip, target, only)
 
 
 @functools.lru_cache(maxsize=64)
@@ -129,12 +136,25 @@ def users_ptx(kernel: Any, types: tuple[Any, ...], chip: Chip) -> str:
     """The PTX of a user's `@cuda.jit` kernel. Raises if the kernel does not assemble for the chip."""
     with COMPILING:
         codes = dispatchers.compile_all(kernel, types, _cc(chip))
-        objects = [code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(code) for code in codes]
-        try:
-            _link(objects, chip, "cubin")  # only ptxas knows which instructions a chip has
-        except nvjitlink.LinkError as error:
-            raise RuntimeError(f"{kernel.__name__} does not assemble for {chip.arch}: {error}") from None
-        return _link(objects, chip, "ptx", "-lineinfo")[0].decode()
+        return _link_users(kernel.__name__, list(map(_as_object, codes)), chip, "ptx")[0].decode()
+
+
+def _link_users(name: str, objects: Sequence[ObjectCode], chip: Chip, target: Target, *more: str) -> tuple[bytes, str]:
+    """Link a user's kernel, with its lines. Only ptxas knows which instructions a chip has, so it always runs."""
+    try:
+        cubin, log = _link(objects, chip, "cubin", "-lineinfo", *more)
+    except nvjitlink.LinkError as error:
+        if "'wgmma." in str(error):
+            raise RuntimeError(
+                f"{name} uses wgmma, which only Hopper has, and {chip.name} is {chip.arch}; use `tiles.gemm`, or run "
+                'it on an H100 or H200, or inside `numbagemm.emulate("sm_90a")`'
+            ) from None
+        raise RuntimeError(f"{name} does not assemble for {chip.arch}: {error}") from None
+    for loss in dict.fromkeys(
+        re.findall(r"Potential Performance Loss: (.*?)(?: (?:in|for) the function.*)?$", log, re.M)
+    ):
+        warnings.warn(f"{name} will be slow, as ptxas says: {loss}", RuntimeWarning, stacklevel=1)
+    return (cubin, log) if target == "cubin" else _link(objects, chip, "ptx", "-lineinfo", *more)
 
 
 def _link(objects: Sequence[ObjectCode], chip: Chip, target: Target, *more: str) -> tuple[bytes, str]:
@@ -163,8 +183,19 @@ def _parameters(arguments: tuple[Any, ...]) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _objects(program: Any, parameters: Any, resident: int, chip: Chip) -> tuple[ObjectCode, ObjectCode]:
-    main = specialise(program.main.python)
-    body, entry = compile_kernel(entry_name(program), main, parameters, program.threads, resident, _cc(chip))
-    options = ProgramOptions(arch=chip.arch, link_time_optimization=True)
-    return Program(entry, "nvvm", options).compile("ltoir"), ObjectCode.from_ltoir(body)
+def _objects(program: Any, parameters: Any, resident: int, chip: Chip) -> list[ObjectCode]:
+    main, hosted, cc = specialise(program.main.python), _hosted(program), _cc(chip)
+    options = {"fastmath": hosted.fastmath, "has_lines": True} if hosted else {}
+    with dispatchers.as_if_on(cc) if hosted else contextlib.nullcontext():
+        codes, entry = compile_kernel(entry_name(program), main, parameters, program.threads, resident, cc, **options)
+    entry_code = Program(entry, "nvvm", ProgramOptions(arch=chip.arch, link_time_optimization=True)).compile("ltoir")
+    return [entry_code, *map(_as_object, codes)]
+
+
+def _as_object(code: Any) -> ObjectCode:
+    return code if isinstance(code, ObjectCode) else ObjectCode.from_ltoir(code)
+
+
+def _hosted(program: Any) -> Hosted | None:
+    """The user's kernel that a Program runs, if it does."""
+    return getattr(program, "hosted", None)

@@ -160,3 +160,11 @@ class Device(ABC):
         Amid a capture the function keeps nothing, and returns False.
         """
         return lambda _: True
+
+
+def require_shared(dynamic: int, static: int, chip: Chip) -> None:
+    if static + dynamic > chip.shared_bytes:
+        raise ValueError(
+            f"shared_bytes={dynamic} and the kernel's own {static} are more than the {chip.shared_bytes} that a block "
+            f"has on {chip.arch}; ask for less"
+        )

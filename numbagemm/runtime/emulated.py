@@ -12,7 +12,7 @@ from ..core.launch import Launch
 from ..core.notices import progress, warn_once
 from . import compiler, emulated_driver
 from .cpu import Cpu
-from .device import Function
+from .device import Function, require_shared
 from .launcher import Kernel
 from .operators import Operators
 
@@ -72,12 +72,7 @@ class Emulated(Cpu):
         **options: Any,
     ) -> None:
         program = _program(ptx)
-        static = sum(variable.size for variable in program.static_shared)
-        if static + shared_bytes > self.chip.shared_bytes:
-            raise ValueError(
-                f"shared_bytes={shared_bytes} and the kernel's own {static} are more than the "
-                f"{self.chip.shared_bytes} that a block has on {self.chip.arch}; ask for less"
-            )
+        require_shared(shared_bytes, sum(variable.size for variable in program.static_shared), self.chip)
         with progress("emulating") as show:
             options |= {"shared_bytes": shared_bytes, "seed": self.seed, "progress": show}
             if joins:  # all that it reads is ready, so it need not wait

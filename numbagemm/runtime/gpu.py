@@ -15,7 +15,7 @@ from ..core.chip import Chip
 from ..core.launch import Launch
 from . import clock, compiler, drivers, gpcs, gpu_models, lifetimes, pools, streams
 from .context import Context
-from .device import Allocation, Clock, Device, Function
+from .device import Allocation, Clock, Device, Function, require_shared
 from .launcher import Kernel
 from .script import parameters_at
 from .startup import start_driver
@@ -169,6 +169,7 @@ def _loaded(cubin: bytes, launch: Launch, device: Any, chip: Chip) -> Function:
     if launch.shared_bytes:  # another launch of the kernel may take more
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         static = checked(driver.cuKernelGetAttribute(STATIC_SHARED, kernel, device))
+        require_shared(launch.shared_bytes, static, chip)
         checked(driver.cuKernelSetAttribute(limit, chip.shared_bytes - static, kernel, device))
     return Function(int(checked(driver.cuKernelGetFunction(kernel))), parameters_at(chip))
 

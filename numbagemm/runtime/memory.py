@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.tensor_map import TMA_ALIGNMENT
 from ..core.views import HOST, View
 from .device import Allocation, Device
 
@@ -51,7 +52,7 @@ def duplicate_together(
     copies, blocks = {}, []
     for cluster in clusters:
         start, end = min(x.span[0] for x in cluster.values()), max(x.span[1] for x in cluster.values())
-        start -= start % max(x.dtype.alignment for x in cluster.values())
+        start -= start % TMA_ALIGNMENT  # so that each copy is as aligned as its array
         blocks.append(block := device.receive(start, end - start, stream))
         for name, view in cluster.items():
             copies[name] = view._replace(address=block.address + view.address - start, device=device.ordinal)

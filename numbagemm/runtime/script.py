@@ -9,7 +9,7 @@ from cuda.bindings import driver
 
 from ..core.chip import Chip
 from ..core.dtypes import DType
-from ..core.launch import Array, Fixed, Launch, Mapped, Pointer, Scalar, map_arguments
+from ..core.launch import GRID, Array, Fixed, Launch, Mapped, Pointer, Scalar, map_arguments
 from ..core.tensor_map import needs_correction
 from ..core.tracing import Size, as_int64, least, most, where
 from ..core.views import View
@@ -83,6 +83,8 @@ class Script:
         for i, (kind, *values) in enumerate(attributes):
             record.put(at + formats.ATTRIBUTES + i * ATTRIBUTE_BYTES, kind, 0, *values, size=4)
         record.put(at + formats.EXTRA, BUFFER_POINTER, 0, BUFFER_SIZE, 0, 0, size)
+        if launch.has_grid:
+            self._parameter(GRID, at + formats.CONFIG)
         for parameter, start in zip(parameters, starts, strict=True):
             self._parameter(parameter, at + formats.PARAMETERS + start)
 

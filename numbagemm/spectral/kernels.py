@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ..isa import clusters
-from ..jit import device, float64, int32, int64, pointer, target_chip, unroll
-from ..tensors.indexing import divide
+from ..jit import device, divide, float64, int32, int64, pointer, target_chip, unroll
 from ..tiles.kinds import WARP, thread_among
 from .fields import Array, Field, Group, Point, every, from_element, in_cube, in_mesh, one_of, transposed
 from .formulas import Formula

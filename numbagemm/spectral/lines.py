@@ -14,10 +14,9 @@ from typing import Any
 
 from numba import cuda
 
-from ..jit import device, int32, unroll
-from ..tensors.indexing import divide
+from ..jit import device, divide, int32, unroll
 from ..tiles.kinds import ALL_LANES, BLOCK, QUAD, WARP, thread_among
-from ..tiles.products import m16n8k4
+from ..tiles.warp_mma import m16n8k4
 from .fields import Field, gap
 
 IN_FLIGHT = 8  # loads that a thread starts before it multiplies

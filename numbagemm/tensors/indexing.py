@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..jit import device, int32, uint32
+from ..jit import device, divide, int32
 
 
 class Tile(NamedTuple):
@@ -12,13 +12,6 @@ class Tile(NamedTuple):
     col: int
     batch: tuple[int, int, int]
     stop: int  # the first row that is past its matrix, or its group
-
-
-@device
-def divide(dividend: int, divisor: int) -> tuple[int, int]:
-    """`divmod` in 32 unsigned bits. In 64 it is a call to a slow routine."""
-    quotient = int32(uint32(dividend) // uint32(divisor))
-    return quotient, int32(dividend - quotient * divisor)
 
 
 @device

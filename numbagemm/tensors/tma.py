@@ -1,11 +1,10 @@
 """Whether TMA can address an Operand, and the tensor map with which it does."""
 
-import math
 from typing import Any
 
 from ..core.launch import Mapped
 from ..core.problem import Operand
-from ..core.tensor_map import SWIZZLES, TMA_ALIGNMENT, TensorMap, addressing_fault
+from ..core.tensor_map import TMA_ALIGNMENT, TensorMap, addressing_fault
 
 L2_LINE, SECTOR = 128, 32  # bytes. L2 fetches the sectors of a line apart.
 
@@ -42,7 +41,3 @@ def mapped(operand: Operand, batch: tuple[int, ...], rows: int, cols: int, box: 
     shape, strides = _tensor(operand, batch, rows, cols)
     extents = (box[1], box[0]) + (1,) * len(batch)
     return Mapped(operand.name, TensorMap(operand.dtype.itemsize, shape, strides, extents, **how), operand.offset)
-
-
-def widest_swizzle(row_bytes: int) -> int:
-    return math.gcd(row_bytes, max(SWIZZLES))

@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..isa import cp_async
+from ..isa import barriers, cp_async, moves
 from ..jit import device, int32, registers, target_chip, uint32, unroll
 from ..jit.generics import Lowering, Mismatch, generic
 from ..jit.literals import Folded
 from .kinds import VECTOR_BYTES, Tile, integer, require, require_alike, thread_among
 from .memory import Global, Memory, Shared
 from .transfers import Runs, Transfer, require_target
+
+MOST_UNROLLED = 16
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,30 @@ class Copy:
             self.copy_runs(source, target, True)
         else:
             self.copy_runs(source, target, False)
+        if self.target.memory.is_async:
+            barriers.fence_async_proxy()
 
     @device
     def copy_runs(self, source: Any, target: Any, as_vectors: bool) -> None:
+        if self.vectors.runs <= MOST_UNROLLED:
+            self.copy_some(source, target, as_vectors, 0)
+        else:
+            first = int32(0)
+            while first < self.vectors.runs:
+                self.copy_some(source, target, as_vectors, uint32(first))
+                first = moves.opaque(first + self.unrolled)
+
+    @property
+    def unrolled(self) -> int:
+        """The runs that are copied with no loop. The address of each takes a register, as compilers hoist them."""
+        runs = self.vectors.runs
+        return runs if runs <= MOST_UNROLLED else max(n for n in range(1, MOST_UNROLLED // 2 + 1) if runs % n == 0)
+
+    @device
+    def copy_some(self, source: Any, target: Any, as_vectors: bool, first: int) -> None:
         run = registers(self.source.words, self.vectors.word)
-        for i in range(self.vectors.runs):
-            row, col = self.vectors.place(i)
+        for i in range(self.unrolled):
+            row, col = self.vectors.place(int32(first) + i)
             self.source.read(source, row, col, run, as_vectors | self.source.always_vectors)
             self.target.write(target, row, col, run, as_vectors | self.target.always_vectors)
 
@@ -141,6 +161,8 @@ def copy_async(source: Any, target: Any) -> Lowering:
     """Start to copy a global tile to a shared one. `commit`, `wait` and `cuda.syncthreads` must follow."""
     require("tiles.copy_async", "source", source, Global, "a global tile")
     require("tiles.copy_async", "target", target, Shared, "a shared tile")
+    if target.is_async:
+        raise Mismatch(f"tiles.copy_async: target is {target}; fill that with `tiles.tma_load` or `tiles.copy`")
     require_alike("tiles.copy_async", source, target)
     return Lowering(Copy.of(source, target, target).start)
 

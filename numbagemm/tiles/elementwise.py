@@ -1,4 +1,4 @@
-"""Maps, arithmetic and casts of register tiles, which broadcast along axes of length 1."""
+"""Maps and arithmetic on register tiles, which broadcast along axes of length 1."""
 
 import functools
 import operator
@@ -6,13 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..core.dtypes import FLOAT64, INT32
-from ..isa import conversions
+from ..core.dtypes import FLOAT64, INT32, INT64
 from ..jit import device, unroll
 from ..jit.generics import Kind, Lowering, Mismatch, Plain, generic, overloads
 from ..jit.literals import Folded
 from .fragments import Fragments
-from .kinds import integer, is_number, number_type, require
+from .kinds import integer, is_number, require
 
 
 @dataclass(frozen=True)
@@ -63,9 +62,7 @@ class Map:
 
 def _broadcast(name: str, operands: tuple[Any, ...]) -> Fragments:
     """The float32 or float64 tile to which all the operands broadcast."""
-    tiles: list[Fragments] = [
-        require(name, "an operand", x, Fragments, "a register tile") for x in operands if isinstance(x, Kind)
-    ]
+    tiles = [require_elements(name, "an operand", x) for x in operands if isinstance(x, Kind)]
     if not tiles:
         raise Mismatch(f"{name}: no operand is a register tile; pass at least one")
     return functools.reduce(functools.partial(_both, name), tiles).widened
@@ -83,7 +80,7 @@ def _both(name: str, x: Fragments, y: Fragments) -> Fragments:
             f"{name}: {x} is laid out unlike {y}; declare them with one order, `Warps` and reuse, "
             "or store one and load it again"
         )
-    return replace(y if y.dtype == FLOAT64 else x, shape=(tall.shape[0], wide.shape[1]), spreads=spreads)
+    return replace(y if y.dtype.itemsize == 8 else x, shape=(tall.shape[0], wide.shape[1]), spreads=spreads)
 
 
 def mapping(result: Fragments, operands: tuple[Any, ...], function: Any = None) -> Map:
@@ -98,25 +95,26 @@ def require_function(name: str, function: Any) -> None:
 @generic
 def map(function: Any, *operands: Any) -> Lowering:
     """Apply `function` elementwise. It gets one element of each tile, and the whole of every other operand."""
-    require_function("tiles.map", function)
+    return mapped("tiles.map", function, operands)
+
+
+def mapped(name: str, function: Any, operands: tuple[Any, ...], declared: Fragments | None = None) -> Lowering:
+    require_function(name, function)
     if any(isinstance(operand, Plain) and operand.holds_kinds for operand in operands):
-        raise Mismatch("tiles.map: an operand is a tuple of tiles; pass each tile as an operand of its own")
-    result = _broadcast("tiles.map", operands)
-    return Lowering(mapping(result, operands).given, result)
+        raise Mismatch(f"{name}: an operand is a tuple of tiles; pass each tile as an operand of its own")
+    result = _broadcast(name, (declared, *operands))
+    if declared and declared.shape != result.shape:
+        raise Mismatch(
+            f"{name}: the operands broadcast to {result.shape}, and the result is {declared}; give it that shape"
+        )
+    return Lowering(mapping(declared or result, operands).given, declared or result)
 
 
-@device
-def same(x: Any) -> Any:
+def require_elements(function: str, name: str, x: Any, wanted: str = "a register tile") -> Fragments:
+    """`x`, if it is a register tile whose elements can be computed on."""
+    if require(function, name, x, Fragments, wanted).dtype.itemsize == 1:
+        raise Mismatch(f"{function}: {name} is {x}; widen it with `tiles.cast` first, and narrow the result again")
     return x
-
-
-@generic
-def cast(x: Any, dtype: Any) -> Lowering:
-    """A register tile rounded to float16, bfloat16, float32 or float64, to nearest."""
-    require("tiles.cast", "x", x, Fragments, "a register tile")
-    result = replace(x, dtype=number_type("tiles.cast", "dtype", dtype, getattr(dtype, "constant", None)))
-    function = conversions.round_to_odd if (x.dtype.itemsize, result.dtype.itemsize) == (8, 2) else same
-    return Lowering(None if result == x else mapping(result, (x,), function).unary, result)
 
 
 def require_axis(name: str, axis: Any) -> int:
@@ -126,7 +124,7 @@ def require_axis(name: str, axis: Any) -> int:
 
 
 @dataclass(frozen=True)
-class _Indices:
+class Indices:
     vector: Fragments
     axis: int
 
@@ -140,10 +138,10 @@ class _Indices:
 @generic
 def indices(x: Any, axis: Folded) -> Lowering:
     """An int32 tile that broadcasts with `x`: a column of row numbers for axis 0, else a row of column numbers."""
-    require("tiles.indices", "x", x, Fragments, "a register tile")
+    require_elements("tiles.indices", "x", x)
     axis = require_axis("tiles.indices", axis)
     result = replace(x.collapsed(1 - axis), dtype=INT32)
-    return Lowering(_Indices(result.upright, axis ^ x.column_major).fill, result)
+    return Lowering(Indices(result.upright, axis ^ x.column_major).fill, result)
 
 
 @dataclass(frozen=True)
@@ -165,14 +163,14 @@ def _arithmetic(symbol: str, operation: Callable[[Any, Any], Any]) -> Callable[[
                 require(f"`{symbol}`", "an operand", operand, Fragments, "a register tile or a real number")
         result = _broadcast(f"`{symbol}`", (x, y))
         if symbol != "/" and all("int" in str(operand.dtype) for operand in (x, y)):
-            result = replace(result, dtype=INT32)
+            result = replace(result, dtype=INT64 if result.dtype == FLOAT64 else INT32)
         return Lowering(mapping(result, (x, y), _Narrow(operation, result.dtype.type).apply).binary, result)
 
     return lower
 
 
 def _negative(x: Any) -> Lowering:
-    result = x if isinstance(x, Fragments) and x.dtype == INT32 else _broadcast("`-`", (x,))
+    result = x if isinstance(x, Fragments) and x.dtype in (INT32, INT64) else _broadcast("`-`", (x,))
     return Lowering(mapping(result, (x,), operator.neg).unary, result)
 
 

@@ -4,15 +4,18 @@ Each warp has a rectangle of the tile, cut into blocks of 8 x 8. In each block o
 lane l holds a run of two elements: columns 2 * (l % 4) and the next, of row l // 4. That is how
 tensor cores take `a` and hold the accumulator, and its transpose is how they take `b`. Along an axis of
 length 1, every lane and warp holds the same elements.
+
+In an 8-bit tile a block has 16 columns and a run four elements, again as tensor cores take them. As its lanes then hold
+other columns than those of a wider tile, only `cast` reads its elements.
 """
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from ..core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, PTX_TYPES
-from ..isa import conversions
+from ..core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, PTX_BYTES, PTX_TYPES
+from ..isa import conversions, fp8
 from ..jit import device, float32, int32, reinterpret, target_chip, uint32
-from .kinds import BLOCK, WARP, Tile, thread_among
+from .kinds import AXES, BLOCK, QUAD, WARP, Tile, thread_among
 
 
 class Spread(NamedTuple):
@@ -52,13 +55,25 @@ class Fragments(Tile):
         return self.shape[0] // self.spreads[0].parts, self.shape[1] // self.spreads[1].parts
 
     @property
+    def fault(self) -> str | None:
+        """What to change, if the warps' parts are not made of whole blocks."""
+        vectors = self.dtype.itemsize > 1
+        for name, length, spread, block in zip(AXES, self.shape, self.spreads, self.block_shape, strict=True):
+            if length % (block * spread.parts) and not (vectors and length == 1):
+                return (
+                    f"give {spread.parts} warp(s) whole blocks of {block} {name} each: "
+                    f"use a multiple of {block * spread.parts} {name}{', or 1' * vectors}"
+                )
+        return None
+
+    @property
     def down(self) -> int:
         """The number of rows of 8 x 8 blocks in one warp's part."""
-        return -(-self.own[0] // BLOCK)
+        return -(-self.own[0] // self.block_shape[0])
 
     @property
     def across(self) -> int:
-        return -(-self.own[1] // BLOCK)
+        return -(-self.own[1] // self.block_shape[1])
 
     @property
     def runs(self) -> int:
@@ -67,7 +82,7 @@ class Fragments(Tile):
 
     @property
     def run_length(self) -> int:
-        return min(self.upright.shape[1], 2)
+        return min(self.upright.shape[1], self.block_length // QUAD)
 
     @property
     def run_words(self) -> int:
@@ -90,7 +105,7 @@ class Fragments(Tile):
         """The row and column where one of this thread's runs starts."""
         (row, col), lane = self.parts(), thread_among(WARP)
         row = row * self.own[0] + (lane >> 2) + run // self.across * BLOCK
-        col = col * self.own[1] + 2 * (lane & 3) + run % self.across * BLOCK
+        col = col * self.own[1] + self.block_length // QUAD * (lane & 3) + run % self.across * self.block_length
         return int32(row if self.shape[0] > 1 else 0), int32(col if self.shape[1] > 1 else 0)
 
     @device
@@ -123,12 +138,21 @@ class Fragments(Tile):
         if self.dtype.itemsize >= 4:
             words[run * self.run_words + self.run_words - 1] = reinterpret(self.dtype.type(second), self.word)
             words[run * self.run_words] = reinterpret(self.dtype.type(first), self.word)
+        elif self.dtype.itemsize == 1:  # the two make half a run, and are repeated
+            words[run] = self.two_bytes(first, second) * 0x10001
         elif self.dtype == FLOAT16 and target_chip() < 80:
             words[run] = conversions.pack_halves(float32(first), float32(second))
         else:
             words[run] = conversions.pack(float32(first), float32(second), type=PTX_TYPES[self.dtype])
 
+    @device
+    def two_bytes(self, first: Any, second: Any) -> int:
+        if self.dtype == INT8:
+            return uint32(int32(first) & 0xFF | (int32(second) & 0xFF) << 8)
+        else:
+            return uint32(fp8.pack(float32(first), float32(second), PTX_BYTES[self.dtype]))
+
     @property
     def widened(self) -> Self:
-        """This tile in the type that arithmetic on it gives: float32, unless it is float64."""
-        return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT32)
+        """This tile in the type that arithmetic on it gives: float32, or float64 if it has 64 bits."""
+        return replace(self, dtype=FLOAT64 if self.dtype.itemsize == 8 else FLOAT32)

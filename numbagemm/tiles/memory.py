@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..jit import device, int32, int64, uint32, uint64
 from .kinds import BLOCK, VECTOR_BYTES, Tile
+from .swizzle import Boxes
 
 BANK_BYTES = 128  # all the banks of shared memory, side by side
 
@@ -25,7 +26,7 @@ class Global(Tile):
 
     writable: bool
 
-    space = "global"
+    space, is_async = "global", False
 
     def __str__(self) -> str:
         transposed = " (transposed)" if self.column_major else ""
@@ -83,7 +84,7 @@ class Corner(NamedTuple):
 class Shared(Tile):
     """A swizzled tile in shared memory, whose lines (rows, or columns if it is column-major) lie `pitch` bytes apart.
 
-    In each line, groups of 8 elements swap places by the line's number, so that the 8 lines of a block never
+    In each line, the elements of whole blocks swap places by the line's number, so that the 8 lines of a block never
     meet in a bank.
     """
 
@@ -91,6 +92,7 @@ class Shared(Tile):
     threads: int
 
     space = "shared"
+    is_async = False  # whether TMA or wgmma may read it, for which a write needs a proxy fence
 
     def __str__(self) -> str:
         line = self.pitch // self.dtype.itemsize
@@ -105,7 +107,7 @@ class Shared(Tile):
     def address(self, tile: Corner, row: int, col: int, contiguous: bool) -> int:
         line, byte = (col, row) if self.column_major else (row, col)
         byte = tile.byte + byte * self.dtype.itemsize
-        swap = ((line & (BLOCK - 1)) * self.swizzle >> 7) * BLOCK * self.dtype.itemsize
+        swap = ((line & (BLOCK - 1)) * self.swizzle >> 7) * self.block_length * self.dtype.itemsize
         if self.dtype.itemsize == 8:  # in a read across lines, half a warp takes 32 bytes of every other line
             swap ^= (line & 6) << 4
         within = (byte ^ swap) & (self.swizzle - 1)
@@ -126,6 +128,35 @@ class Shared(Tile):
             int32(x.line + line * (self.upright.shape[0] * self.pitch)),
             int32(x.byte + byte * (self.upright.shape[1] * self.dtype.itemsize)),
         )
+
+
+@dataclass(frozen=True)
+class Swizzled(Shared):
+    """A shared tile in TMA's Boxes, or a piece of one. Its `pitch` is that of a box."""
+
+    lines: int  # of a box
+
+    is_async = True
+
+    def __str__(self) -> str:
+        return f"a {self.size} {self.order} TMA tile"
+
+    @property
+    def boxes(self) -> Boxes:
+        return Boxes(self.lines, self.pitch, self.dtype.itemsize)
+
+    @property
+    def line_bytes(self) -> int:
+        return self.upright.shape[1] * self.dtype.itemsize
+
+    @device
+    def start(self, tile: Corner) -> int:
+        return int32(tile.line + self.boxes.offset(0, tile.byte))
+
+    @device
+    def address(self, tile: Corner, row: int, col: int, contiguous: bool) -> int:
+        line, byte = (col, row) if self.column_major else (row, col)
+        return uint32(tile.line + self.boxes.offset(line, tile.byte + byte * self.dtype.itemsize))
 
 
 Memory = Global | Shared

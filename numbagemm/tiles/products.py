@@ -1,234 +1,38 @@
 """`gemm`: the product of register tiles, on tensor cores."""
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from numba import cuda
-
-from ..core.dtypes import FLOAT32, FLOAT64, PTX_TYPES
-from ..isa import conversions, dmma, mma, mma_bytes
-from ..jit import device, float64, registers, target_chip, uint32, unroll
+from ..core.dtypes import FLOAT32, FLOAT64, FP8, INT8, INT32, PTX_BYTES
 from ..jit.generics import Lowering, Mismatch, generic, overloads
 from .fragments import Fragments
-from .kinds import ALL_LANES, BLOCK, TYPES, WARP, require, thread_among
-
-
-@dataclass(frozen=True)
-class Product:
-    """One warp's product, counted in 8 x 8 blocks. An instruction updates two accumulator blocks, one above another."""
-
-    a: Fragments
-    b: Fragments  # transposed
-    acc: Fragments
-
-    @property
-    def down(self) -> int:
-        return self.acc.down
-
-    @property
-    def across(self) -> int:
-        return self.acc.across
-
-    @property
-    def depth(self) -> int:
-        return self.a.across
-
-    @device
-    def of(self, a: Any, b: Any, out: Any) -> None:
-        for i in range(self.acc.words):
-            out[i] = 0
-        self.accumulate(a, b, out)
-
-    @device
-    def added_to(self, a: Any, b: Any, c: Any, out: Any) -> None:
-        for i in range(self.acc.words):
-            out[i] = c[i]
-        self.accumulate(a, b, out)
-
-    def accumulate(self, a: Any, b: Any, acc: Any) -> None:
-        raise NotImplementedError
-
-
-class Halves(Product):
-    @property
-    def type(self) -> str:
-        return PTX_TYPES[self.a.dtype]
-
-    @device
-    def accumulate(self, a: Any, b: Any, acc: Any) -> None:
-        self.columns(a, b, acc)
-
-    @device
-    def columns(self, a: Any, b: Any, acc: Any) -> None:
-        for k in unroll(0, self.depth, 2):
-            for col in unroll(self.across):
-                self.column(a, b, acc, col, k)
-
-    @device
-    def column(self, a: Any, b: Any, acc: Any, col: int, k: int) -> None:
-        # Down one column and up the next, so that successive instructions always share an operand.
-        for row in unroll(0, self.down, 2):
-            self.multiply(a, b, acc, self.down - 2 - row if col & 1 else row, col, k)
-
-    @device
-    def words(self, row: int, col: int, k: int) -> tuple[int, int, int, int, int]:
-        """An instruction's first words: in the upper and lower block of `a`, in `b`, and in each accumulator block."""
-        top, low, i = row * self.depth + k, (row + 1) * self.depth + k, col * self.depth + k
-        return top, low, i, 2 * (row * self.across + col), 2 * ((row + 1) * self.across + col)
-
-    @device
-    def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
-        """Multiply blocks k and k + 1 of K, or block k alone if it is the last."""
-        top, low, i, u, v = self.words(row, col, k)
-        acc = d[u], d[u + 1], d[v], d[v + 1]
-        if k + 1 < self.depth and target_chip() >= 80:
-            a0, a1, a2, a3 = a[top], a[low], a[top + 1], a[low + 1]
-            acc = mma.m16n8k16(a0, a1, a2, a3, b[i], b[i + 1], acc[0], acc[1], acc[2], acc[3], self.type)
-        else:
-            acc = mma.m16n8k8(a[top], a[low], b[i], acc[0], acc[1], acc[2], acc[3], self.type)
-            if k + 1 < self.depth:
-                acc = mma.m16n8k8(a[top + 1], a[low + 1], b[i + 1], acc[0], acc[1], acc[2], acc[3], self.type)
-        d[u], d[u + 1], d[v], d[v + 1] = acc
-
-
-@dataclass(frozen=True)
-class Bytes(Halves):
-    """The 8-bit product, for numbagemm's own kernels only.
-
-    Each element of a 16-bit tile is two 8-bit numbers. For int8, the float32 accumulator holds the bits of int32.
-    """
-
-    types: tuple[str, ...]
-
-    @property
-    def form(self) -> str:
-        acc = "s32" if "s8" in self.types else "f32"
-        return ".".join((acc, *self.types, acc))
-
-    @device
-    def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
-        top, low, i, u, v = self.words(row, col, k)
-        if k + 1 < self.depth and target_chip() >= 80:
-            d[u], d[u + 1], d[v], d[v + 1] = mma_bytes.m16n8k32(
-                a[top], a[low], a[top + 1], a[low + 1], b[i], b[i + 1], d[u], d[u + 1], d[v], d[v + 1], self.form
-            )
-        else:  # only int8 has m8n8k16
-            for j in range(min(2, self.depth - k)):
-                d[u], d[u + 1] = mma_bytes.m8n8k16(a[top + j], b[i + j], d[u], d[u + 1])
-                d[v], d[v + 1] = mma_bytes.m8n8k16(a[low + j], b[i + j], d[v], d[v + 1])
-
-
-class Tf32(Halves):
-    """The TF32 product. A word is one number, and the order of K is free, so an instruction takes any two of a row.
-
-    The tiles are float32. numbagemm's own kernels may also pass 16-bit tiles that hold the halves of each float32.
-    """
-
-    @property
-    def depth(self) -> int:
-        return self.a.words // self.a.down
-
-    @device
-    def accumulate(self, a: Any, b: Any, acc: Any) -> None:
-        left, right = registers(self.a.words, uint32), registers(self.b.words, uint32)
-        for i in range(self.a.words):
-            left[i] = conversions.to_tf32(a[i])
-        for i in range(self.b.words):
-            right[i] = conversions.to_tf32(b[i])
-        self.columns(left, right, acc)
-
-    @device
-    def multiply(self, a: Any, b: Any, d: Any, row: int, col: int, k: int) -> None:
-        top, low, i, u, v = self.words(row, col, k)
-        d[u], d[u + 1], d[v], d[v + 1] = mma.m16n8k8_tf32(
-            a[top], a[low], a[top + 1], a[low + 1], b[i], b[i + 1], d[u], d[u + 1], d[v], d[v + 1]
-        )
-
-
-class Doubles(Product):
-    """The float64 product.
-
-    The order of K is free, so the first elements of a block's runs make one step of 4 along K, and the second
-    elements make the other.
-    """
-
-    @device
-    def accumulate(self, a: Any, b: Any, acc: Any) -> None:
-        for k in unroll(self.depth):
-            for row in unroll(0, self.down, 2):
-                self.rows(a, b, acc, row, k)
-
-    @device
-    def rows(self, a: Any, b: Any, acc: Any, row: int, k: int) -> None:
-        """Multiply two rows of blocks, or one row if it is the last."""
-        for col in unroll(self.across):
-            if row + 1 < self.down and target_chip() >= 90:
-                self.two_blocks(a, b, acc, row, col, k)
-            else:
-                self.block(a, b, acc, row, col, k)
-                if row + 1 < self.down:
-                    self.block(a, b, acc, row + 1, col, k)
-
-    @device
-    def block(self, a: Any, b: Any, acc: Any, row: int, col: int, k: int) -> None:
-        first, second = self.acc.get(acc, row, 2 * col), self.acc.get(acc, row, 2 * col + 1)
-        for i in unroll(2):
-            first, second = m8n8k4(self.a.get(a, row, 2 * k + i), self.b.get(b, col, 2 * k + i), first, second)
-        self.acc.put(acc, row * self.across + col, first, second)
-
-    @device
-    def two_blocks(self, a: Any, b: Any, acc: Any, row: int, col: int, k: int) -> None:
-        left, right, d = registers(4, float64), registers(2, float64), registers(4, float64)
-        for i in unroll(4):
-            left[i] = self.a.get(a, row + i % 2, 2 * k + i // 2)
-            d[i] = self.acc.get(acc, row + i // 2, 2 * col + i % 2)
-        right[0], right[1] = self.b.get(b, col, 2 * k), self.b.get(b, col, 2 * k + 1)
-        dmma.m16n8(d, left, right, 8)
-        self.acc.put(acc, row * self.across + col, d[0], d[1])
-        self.acc.put(acc, (row + 1) * self.across + col, d[2], d[3])
-
-
-@device
-def m8n8k4(a: float, b: float, first: float, second: float) -> tuple[float, float]:
-    """The float64 `mma.m8n8k4`. Turing lacks the instruction, so there it is made of shuffles and multiply-adds."""
-    if target_chip() >= 80:
-        return dmma.m8n8k4(a, b, first, second)
-    lane = thread_among(WARP)
-    for k in unroll(4):
-        left = cuda.shfl_sync(ALL_LANES, a, (lane & 28) + k)
-        first += left * cuda.shfl_sync(ALL_LANES, b, (lane & 3) * 8 + k)
-        second += left * cuda.shfl_sync(ALL_LANES, b, (lane & 3) * 8 + 4 + k)
-    return first, second
-
-
-@device
-def m16n8k4(top: float, low: float, b: float, acc: Any) -> tuple[float, float, float, float]:
-    """Two `m8n8k4` products with the same `b`. On sm_90 they are one instruction, which takes the time of one."""
-    if target_chip() < 90:
-        return m8n8k4(top, b, acc[0], acc[1]) + m8n8k4(low, b, acc[2], acc[3])
-    left, right, d = registers(2, float64), registers(1, float64), registers(4, float64)
-    left[0], left[1], right[0] = top, low, b
-    d[0], d[1], d[2], d[3] = acc
-    dmma.m16n8(d, left, right, 4)
-    return d[0], d[1], d[2], d[3]
+from .kinds import BLOCK, FLOATS, is_fast, require
+from .singles import Singles
+from .warp_mma import Bytes, Doubles, Halves, Product, PromotedBytes, Tf32
 
 
 @generic
 def gemm(a: Any, b: Any, c: Any = None, precision: Any = None) -> Lowering:
-    """`a @ b + c`, in float32, or in float64 for float64. `a` is row-major and `b` column-major.
+    """`a @ b + c`, in float32; or in float64 for float64, and in int32 for int8. `a` is row-major and `b` column-major.
 
-    float32 tiles need `precision="fast"`, and are rounded to TF32.
+    With `precision="fast"`, float32 is rounded to TF32, and tensor cores add `c` to an FP8 product in fewer bits.
     """
-    if precision is not None and getattr(precision, "text", None) not in ("full", "fast"):
-        raise Mismatch(f'tiles.gemm: precision is {precision}; pass the literal "full" or "fast"')
-    result = _result(a, b, fast=precision is not None and precision.text == "fast")
-    product = {FLOAT32: Tf32, FLOAT64: Doubles}.get(a.dtype, Halves)(a, b.upright, result)
+    fast, result = is_fast("tiles.gemm", precision), _result(a, b)
+    product = _product(a, b.upright, result, fast)
     if c is None:
         return Lowering(product.of, result)
     if c != result:
         raise Mismatch(f"tiles.gemm: c is {c}, and the product is {result}; declare c like the product")
     return Lowering(product.added_to, result)
+
+
+def _product(a: Fragments, b: Fragments, acc: Fragments, fast: bool) -> Product:
+    if a.dtype in PTX_BYTES:
+        return (Bytes if fast or a.dtype == INT8 else PromotedBytes)(
+            a, b, acc, (PTX_BYTES[a.dtype], PTX_BYTES[b.dtype])
+        )
+    return {FLOAT32: Tf32 if fast else Singles, FLOAT64: Doubles}.get(a.dtype, Halves)(a, b, acc)
 
 
 def _no_matmul(a: Any, b: Any) -> Lowering:
@@ -238,7 +42,7 @@ def _no_matmul(a: Any, b: Any) -> Lowering:
 overloads(operator.matmul, _no_matmul)
 
 
-def _result(a: Any, b: Any, fast: bool) -> Fragments:
+def _result(a: Any, b: Any) -> Fragments:
     def check(holds: bool, complaint: str) -> None:
         if not holds:
             raise Mismatch(f"tiles.gemm: {complaint}\n  a is {a}\n  b is {b}")
@@ -246,8 +50,10 @@ def _result(a: Any, b: Any, fast: bool) -> Fragments:
     for name, operand in ("a", a), ("b", b):
         require("tiles.gemm", name, operand, Fragments, "a register tile, which a RegisterTile's `load` gives")
     check(a.shape[1] == b.shape[0], f"a's {a.shape[1]} columns must match b's {b.shape[0]} rows")
-    check(a.dtype == b.dtype and a.dtype in TYPES, "a and b must be of one float type; use `tiles.cast`")
-    check(fast or a.dtype != FLOAT32, 'tensor cores round float32 to TF32; allow it with precision="fast"')
+    check(
+        a.dtype == b.dtype or {a.dtype, b.dtype} == {*FP8}, "a and b must be of one type, or both FP8; use `tiles.cast`"
+    )
+    check(a.dtype in (*FLOATS, *PTX_BYTES), "the only integers that tensor cores take are int8; use `tiles.cast`")
     check(not a.column_major, 'a must be row-major; declare it with order="C"')
     check(b.column_major, 'b must be column-major; declare it with order="F", whatever the order of its memory')
     check(
@@ -260,4 +66,7 @@ def _result(a: Any, b: Any, fast: bool) -> Fragments:
     height = BLOCK if a.dtype == FLOAT64 else 2 * BLOCK
     check(a.own[0] % height == 0, f"each warp has {a.own[0]} rows of a; give it a multiple of {height}")
     check(1 not in b.shape, f"the sizes of b must be multiples of {BLOCK}")
-    return replace(a.widened, shape=(a.shape[0], b.shape[1]), spreads=(rows, cols))
+    check(a.dtype not in FP8 or a.shape[1] % 32 == 0, "in FP8, a must have a multiple of 32 columns")
+    return replace(
+        a, dtype=INT32 if a.dtype == INT8 else a.widened.dtype, shape=(a.shape[0], b.shape[1]), spreads=(rows, cols)
+    )

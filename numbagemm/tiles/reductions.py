@@ -1,18 +1,21 @@
 """Reductions of the rows or columns of a register tile: in each thread, then its warp, then the block."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numba import cuda
 
+from ..core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_whole
 from ..isa import moves, traps
-from ..jit import device, registers, uint32, unroll
-from ..jit.generics import Lowering, generic
+from ..jit import device, int32, registers, uint32, unroll
+from ..jit.generics import Lowering, Mismatch, generic
 from ..jit.literals import Folded
-from .elementwise import require_axis, require_function
+from .elementwise import Indices, Map, mapping, require_axis, require_elements, require_function
 from .fragments import Fragments
-from .kinds import ALL_LANES, require
+from .kinds import ALL_LANES, named_type
+
+MOST_CHAINS = 4
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,11 @@ class Reduction:
 
     source: Fragments
     axis: int
+    dtype: DType
 
     @property
     def result(self) -> Fragments:
-        return self.source.collapsed(self.axis).widened
+        return replace(self.source.collapsed(self.axis), dtype=self.dtype)
 
     @property
     def number(self) -> Any:
@@ -34,6 +38,11 @@ class Reduction:
     def terms(self) -> int:
         """The number of terms of each total that one thread holds."""
         return self.source.across * self.source.run_length if self.axis else self.source.down
+
+    @property
+    def chains(self) -> int:
+        """The partial totals of those terms, so that an operation need not wait for the one before it."""
+        return min(self.terms, MOST_CHAINS)
 
     @property
     def lanes(self) -> tuple[int, ...]:
@@ -72,10 +81,13 @@ class Reduction:
 
     @device
     def in_warp(self, function: Any, x: Any, line: int) -> Any:
-        total = self.number(self.source.get(x, line, 0) if self.axis else self.source.get(x, 0, line))
-        for i in unroll(1, self.terms):
-            term = self.source.get(x, line, i) if self.axis else self.source.get(x, i, line)
-            total = self.number(function(total, self.number(term)))
+        chains = registers(self.chains, self.number)
+        for i in unroll(self.terms):
+            term = self.number(self.source.get(x, line, i) if self.axis else self.source.get(x, i, line))
+            chains[i % self.chains] = function(chains[i % self.chains], term) if i >= self.chains else term
+        total = chains[0]
+        for i in unroll(1, self.chains):
+            total = self.number(function(total, chains[i]))
         for i in unroll(self.steps):
             total = self.number(function(total, cuda.shfl_xor_sync(ALL_LANES, total, self.lanes[i])))
         return total
@@ -119,22 +131,85 @@ class Reduction:
         return self.result.get(words, 0, 0), self.result.get(words, 0, 1)
 
 
-def _reduction(name: str, x: Any, axis: Any) -> tuple[Reduction, Fragments]:
-    require(name, "x", x, Fragments, "a register tile")
-    reduction = Reduction(x.upright, require_axis(name, axis) ^ x.column_major)
+@dataclass(frozen=True)
+class Search:
+    """Finds the best element of each line, and then the first place that has it."""
+
+    best: Reduction
+    better: Any
+
+    @property
+    def places(self) -> Fragments:
+        return replace(self.best.source.collapsed(1 - self.best.axis), dtype=INT32)
+
+    @property
+    def first(self) -> Reduction:
+        return Reduction(replace(self.best.source, dtype=INT32), self.best.axis, INT32)
+
+    @property
+    def indices(self) -> Indices:
+        return Indices(self.places, self.best.axis)
+
+    @property
+    def candidates(self) -> Map:
+        return mapping(self.first.source, (self.best.source, self.best.result, self.places))
+
+    @device
+    def pick(self, x: Any, y: Any) -> Any:
+        return x if self.better(x, y) or x != x else y
+
+    @device
+    def find(self, x: Any, out: Any, shared: int) -> None:
+        best, places = registers(self.best.result.words, self.best.result.word), registers(self.places.words, uint32)
+        candidates = registers(self.first.source.words, uint32)
+        self.best.given(self.pick, x, best, shared)
+        self.indices.fill(places)
+        self.candidates.given(_place_if_best, (x, best, places), candidates)
+        self.first.given(min, candidates, out, shared)
+
+
+@device
+def _place_if_best(x: Any, best: Any, place: int) -> int:
+    return place if x == best or x != x else int32(2**31 - 1)
+
+
+def _reduction(name: str, x: Any, axis: Any, dtype: Any) -> tuple[Reduction, Fragments]:
+    require_elements(name, "x", x)
+    number = x.widened.dtype if dtype is None else named_type(name, dtype)
+    if number not in (FLOAT32, FLOAT64, INT32, INT64):
+        raise Mismatch(f"{name}: dtype is {dtype}; reduce in float32, float64, int32 or int64")
+    reduction = Reduction(x.upright, require_axis(name, axis) ^ x.column_major, number)
     return reduction, reduction.result.like(x)
 
 
 @generic
-def reduce(function: Any, x: Any, axis: Folded) -> Lowering:
+def reduce(function: Any, x: Any, axis: Folded, dtype: Any = None) -> Lowering:
     """Reduce `x` to a length of 1 along `axis`. `function`, such as `max`, must be associative and commutative."""
     require_function("tiles.reduce", function)
-    reduction, result = _reduction("tiles.reduce", x, axis)
+    reduction, result = _reduction("tiles.reduce", x, axis, dtype)
     return Lowering(reduction.given, result, reduction.shared_bytes)
 
 
 @generic
-def sum(x: Any, axis: Folded) -> Lowering:
+def sum(x: Any, axis: Folded, dtype: Any = None) -> Lowering:
     """Sum `x` to a length of 1 along `axis`."""
-    reduction, result = _reduction("tiles.sum", x, axis)
+    reduction, result = _reduction("tiles.sum", x, axis, dtype)
     return Lowering(reduction.add, result, reduction.shared_bytes)
+
+
+def _search(name: str, x: Any, axis: Any, better: Any) -> Lowering:
+    best, result = _reduction(name, x, axis, None)
+    search = Search(replace(best, dtype=x.dtype) if is_whole(x.dtype) else best, better)
+    return Lowering(search.find, replace(result, dtype=INT32), search.best.shared_bytes)
+
+
+@generic
+def argmin(x: Any, axis: Folded) -> Lowering:
+    """The int32 index of the least element along `axis`: the first of equals, or the first NaN, as in NumPy."""
+    return _search("tiles.argmin", x, axis, operator.lt)
+
+
+@generic
+def argmax(x: Any, axis: Folded) -> Lowering:
+    """The int32 index of the largest element along `axis`: the first of equals, or the first NaN, as in NumPy."""
+    return _search("tiles.argmax", x, axis, operator.gt)

@@ -1,14 +1,17 @@
 """Loads and stores between registers and global or shared memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from ..isa import ldmatrix, moves
-from ..jit import device, int32, registers, uint32, unroll
+from ..core.dtypes import FLOAT16
+from ..isa import barriers, ldmatrix, moves
+from ..jit import device, divide, int32, registers, uint32, unroll
 from ..jit.generics import Lowering, Mismatch, generic
 from .fragments import Fragments
 from .kinds import BLOCK, require, require_alike, require_block, thread_among
-from .memory import Global, Memory, Shared
+from .memory import Global, Memory, Shared, Swizzled
+from .strips import STRIP_ROWS, Strip, StripStore
+from .swizzle import SLICE_BYTES
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ class Runs:
             moves.load(run, address, wanted, self.memory.space, self.forms[1])
         else:
             for i in unroll(self.length):
-                if self.size == 2:
-                    run[i // 2] |= self.read_one(tile, row, int32(col + i)) << i % 2 * 16
+                if self.size < 4:
+                    run[i * self.size // 4] |= self.read_one(tile, row, int32(col + i)) << i * self.size % 4 * 8
                 else:
                     run[i] = self.read_one(tile, row, int32(col + i))
 
@@ -67,7 +70,8 @@ class Runs:
             moves.store(run, address, wanted, self.memory.space, self.forms[1])
         else:
             for i in unroll(self.length):
-                self.write_one(tile, row, int32(col + i), run[i // 2] >> i % 2 * 16 if self.size == 2 else run[i])
+                value = run[i * self.size // 4] >> i * self.size % 4 * 8 if self.size < 4 else run[i]
+                self.write_one(tile, row, int32(col + i), value)
 
     @device
     def write_one(self, tile: Any, row: int, col: int, value: Any) -> None:
@@ -130,6 +134,8 @@ class Transfer:
             self.store_runs(source, target, True)
         else:
             self.store_runs(source, target, False)
+        if self.memory.is_async:
+            barriers.fence_async_proxy()
 
     @device
     def store_runs(self, source: Any, target: Any, as_vectors: bool) -> None:
@@ -194,6 +200,54 @@ class MatrixLoad:
 
 
 @dataclass(frozen=True)
+class MatrixStore:
+    """Stores each 16 rows of a warp's part to a TMA tile of the same order, 32 bytes of each row at a time."""
+
+    fragments: Fragments
+    memory: Swizzled
+
+    @classmethod
+    def suits(cls, source: Fragments, target: Memory) -> bool:
+        rows, cols = source.upright.own
+        alike = isinstance(target, Swizzled) and source.column_major == target.column_major
+        return (
+            alike and source.dtype.itemsize in (2, 4) and not (rows % STRIP_ROWS or cols * source.dtype.itemsize % 32)
+        )
+
+    @property
+    def strip_store(self) -> StripStore:
+        return StripStore(self.memory.dtype.itemsize, self.memory.swizzle)
+
+    @property
+    def strip_words(self) -> tuple[int, ...]:
+        """The words of the first 16 rows, in the order of a Strip."""
+        each = self.fragments.run_words
+        return tuple(run * each + i for run in Strip(self.fragments.own[1]).tile_runs for i in range(each))
+
+    @property
+    def words(self) -> int:
+        return len(self.strip_words)
+
+    @device
+    def store(self, source: Any, target: Any) -> None:
+        if self.fragments.leads():
+            for strip in unroll(self.fragments.own[0] // STRIP_ROWS):
+                self.store_strip(source, target, strip)
+            barriers.fence_async_proxy()
+
+    @device
+    def store_strip(self, source: Any, target: Any, strip: int) -> None:
+        words, (row, col) = registers(self.words, uint32), self.fragments.parts()
+        for i in unroll(self.words):
+            words[i] = source[strip * self.words + self.strip_words[i]]
+        line = target.line + (row * self.fragments.own[0] + strip * STRIP_ROWS) * self.memory.swizzle
+        first = target.byte + col * self.fragments.own[1] * self.memory.dtype.itemsize
+        for i in unroll(self.words // 4):
+            box, byte = divide(int32(first + i * SLICE_BYTES), int32(self.memory.swizzle))
+            self.strip_store.store(words, 4 * i, int32(line + box * self.memory.boxes.size), byte)
+
+
+@dataclass(frozen=True)
 class FactorLoad:
     """Loads a float64 shared tile of either order, with each block's columns in the order 0, 4, 1, 5 and so on.
 
@@ -217,11 +271,19 @@ class FactorLoad:
         return moves.load_double(address, blocks * BLOCK * self.memory.pitch)
 
 
+def _pairs(tile: Any) -> Any:
+    """An upright 8-bit tile as a 16-bit one, which has the same registers or addresses."""
+    rows, cols = tile.upright.shape
+    return replace(tile.upright, dtype=FLOAT16, shape=(rows, cols // 2))
+
+
 def loader(source: Any, target: Fragments) -> Lowering:
     require("load", "source", source, Memory, "a global or shared tile, such as `tiles.split(array, rows, cols)[i, j]`")
     require_alike("load", source, target)
     if isinstance(source, Shared) and source.dtype.itemsize == 2:
         return Lowering(MatrixLoad(target.upright, source.like(target), not target.column_major).load, target)
+    if isinstance(source, Shared) and source.dtype.itemsize == 1 and source.column_major == target.column_major:
+        return Lowering(MatrixLoad(_pairs(target), _pairs(source), not target.column_major).load, target)
     return Lowering(Transfer(target.upright, source.like(target)).load, target)
 
 
@@ -246,4 +308,6 @@ def store(source: Any, target: Any) -> Lowering:
     require("tiles.store", "source", source, Fragments, "a register tile, or use `tiles.copy`")
     require_target("tiles.store", target)
     require_alike("tiles.store", source, target)
+    if MatrixStore.suits(source, target):
+        return Lowering(MatrixStore(source.upright, target.upright).store)
     return Lowering(Transfer(source.upright, target.like(source)).store)

@@ -57,7 +57,7 @@ def test_a_descriptor_holds_the_address_without_the_blocks_rank():
 
 @pytest.mark.parametrize(("extent", "swizzle", "mode"), [(192, 128, 1), (224, 64, 2), (176, 32, 3)])
 def test_a_transposed_tile_takes_the_widest_swizzle_that_divides_it(extent, swizzle, mode):
-    bits = OperandTile(extent, 2, False, 1).descriptor % 2**64
+    bits = OperandTile(extent, 2, False, 1).described.descriptor % 2**64
     assert (bits >> 62, (bits >> 32 & 0x3FFF) * 16, (bits >> 16 & 0x3FFF) * 16) == (mode, 8 * swizzle, 64 * swizzle)
 
 

@@ -13,15 +13,10 @@ from numbagemm.isa import linker
 from numbagemm.jit import registers
 
 CONSTANTS = {
-    "n": [8, 256],
     "type": ["f16", "bf16"],
-    "transpose_a": [False, True],
-    "transpose_b": [True],
     "pending": [0, 1],
     "count": [168],
     "threads": [256],
-    "a_type": ["e4m3", "e5m2"],
-    "b_type": ["e5m2"],
     "format": ["e4m3", "e5m2"],
     "types": ["s32.s8.s8.s32", "f32.e4m3.e5m2.f32"],
     "space": ["global", "shared"],
@@ -32,6 +27,7 @@ CONSTANTS = {
 OWN_CONSTANTS = {
     "ldmatrix": {"count": [4]},
     "cp_async": {"size": [4, 8, 16], "cache": ["ca"]},
+    "wgmma": {"shape": ["n8k8.f32.tf32.tf32", "n8k32.f32.e4m3.e5m2"], "flags": [", 1, 1"]},
     "dmma": {"k": [4, 8, 16]},
     "tcgen05": {"columns": [32, 512], "blocks": [2], "kind": ["f16", "tf32", "f8f6f4", "i8"], "repeats": [1]},
 }
@@ -57,7 +53,7 @@ def instances(module, routine):
         yield ", ".join(
             f"{p.name}={constants[p.name]!r}"
             if p.constant
-            else f"registers({counts.get(p.name, constants.get('n', 8) // 2)}, np.{p.dtype or 'uint32'})"
+            else f"registers({counts.get(p.name, 4)}, np.{p.dtype or 'uint32'})"
             if p.array
             else f"np.{p.dtype}(x[{i}])"
             for i, p in enumerate(routine.parameters)
@@ -105,7 +101,7 @@ def test_several_results_are_a_tuple():
     [
         (lambda x: both(1.5, 2, 7), "`s32` must be int32, not float64"),
         (lambda x: both(1, 2, x[0]), "`shift` must be a compile-time constant"),
-        (lambda x: isa.wgmma.mma_async_int8(x, 0, 0, 0, 8), r"`d` must be registers\(count, int32\)"),
+        (lambda x: isa.wgmma.wait(x, 0), r"`d` must be registers\(count, type\)"),
     ],
 )
 def test_a_wrong_argument_is_a_compile_time_error(kernel, complaint):

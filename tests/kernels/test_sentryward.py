@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from support import B200, BF16, F32, I8, I32, marked, pinned, problem_of
 
-from numbagemm.collective.pieces import PIECES, PRODUCTS, SLICE, UNSCALE
 from numbagemm.core.launch import Mapped, Pointer, map_arguments
 from numbagemm.kernels import sm100
 from numbagemm.planning.shapes import Fused
 from numbagemm.runtime import compiler
+from numbagemm.tiles.pieces import PIECES, PRODUCTS, SLICE, UNSCALE
 
 sentryward = pytest.importorskip("sentryward")
 pytest.importorskip("torch")

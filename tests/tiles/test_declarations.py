@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.cuda.core.errors import TypingError
-from support import BF16, F16, F32, F64
+from support import BF16, E4M3, F16, F32, F64
 
 from numbagemm import tiles
 from numbagemm.tiles import RegisterTile, SharedTile, Warps
@@ -22,7 +22,9 @@ SHARED = SharedTile(F16, (32, 32), WARPS)
 ROW_MAJOR_B = RegisterTile(F16, (16, 32), WARPS, reuse="column")
 SPLIT_A, SPLIT_B = RegisterTile(F16, (32, 16), WARPS), RegisterTile(F16, (16, 32), WARPS, order="F")
 SHORT_A, BRAIN_A = RegisterTile(F16, (16, 16), WARPS, reuse="row"), RegisterTile(BF16, (32, 16), WARPS, reuse="row")
-SINGLE_A, SINGLE_B = replace(A, dtype=F32), replace(B, dtype=F32)
+WHOLE_A, WHOLE_B = replace(A, dtype=np.int32), replace(B, dtype=np.int32)
+FP8_A, FP8_B = replace(A, dtype=E4M3), replace(B, dtype=E4M3)
+LABELS = RegisterTile(np.int32, (32, 1), WARPS)
 LONE_B = RegisterTile(F16, (16, 32), Warps(1, 1), order="F")
 HUGE = SharedTile(F32, (128, 128), WARPS)
 MATRIX, READ_ONLY = cuda.types.float16[:, :], cuda.types.Array(cuda.float32, 2, "C", readonly=True)
@@ -43,8 +45,17 @@ def compiled(kernel, array=MATRIX, cc=(8, 0), device=False):
         (lambda x: tiles.gemm(A.full(0), LONE_B.full(0)), "give both one `Warps`"),
         (lambda x: tiles.gemm(A.full(0), A.full(0).T), "give both one `Warps`"),
         (lambda x: tiles.gemm(SHORT_A.full(0), B.full(0)), "each warp has 8 rows of a; give it a multiple of 16"),
-        (lambda x: tiles.gemm(BRAIN_A.full(0), B.full(0)), "must be of one float type"),
-        (lambda x: tiles.gemm(SINGLE_A.full(0), SINGLE_B.full(0)), 'to TF32; allow it with precision="fast"'),
+        (lambda x: tiles.gemm(BRAIN_A.full(0), B.full(0)), "must be of one type, or both FP8"),
+        (lambda x: tiles.gemm(WHOLE_A.full(0), WHOLE_B.full(0)), "the only integers that tensor cores take are int8"),
+        (lambda x: tiles.gemm(FP8_A.full(0), FP8_B.full(0)), "in FP8, a must have a multiple of 32 columns"),
+        (lambda x: FP8_A.full(0) * 2, "float8_e4m3fn row-major register tile .*; widen it with `tiles.cast`"),
+        (lambda x: tiles.cast(tiles.sum(C.full(0), 1), np.int8), "for int8, .* use a multiple of 16 columns"),
+        (lambda x: tiles.sum(C.full(0), 1, np.float16), "dtype is the type float16; reduce in"),
+        (lambda x: LABELS.map(abs, C.full(0)), r"broadcast to \(32, 32\), and the result is a 32 x 1 int32"),
+        (lambda x: tiles.split(x, 16, 16, np.int8), "only uint8 is read as another 8-bit type"),
+        (lambda x: tiles.split(C.full(0), 32, 16), "cols is 16, and warps share out those of"),
+        (lambda x: tiles.split(A.full(0), 32, 8)[0, len(x)], "not two literals"),
+        (lambda x: tiles.split(A.full(0), 32, 8)[0, 2], "is 2; use 0 to 1"),
         (lambda x: tiles.gemm(A.full(0), B.full(0), precision="tf32"), "precision is 'tf32'; pass the literal"),
         (lambda x: tiles.gemm(A.full(0), B.full(0), A.full(0)), "c is a 32 x 16 float16 .* the product is a 32 x 32"),
         (lambda x: tiles.gemm(A, B.full(0)), r"a is the declaration RegisterTile\(.*; pass a register tile"),
@@ -72,7 +83,7 @@ def compiled(kernel, array=MATRIX, cc=(8, 0), device=False):
         (lambda x: tiles.map(C.full(0), abs), "function is a 32 x 32"),
         (lambda x: tiles.map(abs, SHARED.allocate()), "an operand is a 32 x 32 float16 row-major shared tile"),
         (lambda x: tiles.map(abs, 1), "no operand is a register tile"),
-        (lambda x: tiles.cast(C.full(0), np.int8), "dtype is the type int8; tiles hold"),
+        (lambda x: tiles.cast(C.full(0), np.int16), "dtype is the type int16; tiles hold"),
         (lambda x: tiles.sum(C.full(0), 2), "axis is 2; pass 0 or 1"),
         (lambda x: tiles.map(abs, C.full(0), (1, (C.full(0),))), "an operand is a tuple of tiles"),
         (lambda x: tiles.split(x[0], 16, 16), "source is a 1-D array of float16, for tiles of 16 x 16"),
@@ -126,8 +137,8 @@ def test_a_size_that_a_loop_changes_is_no_constant():
 
 
 def test_an_array_of_another_type_and_a_read_only_one():
-    with pytest.raises(TypeError, match="source is a 2-D array of int64; tiles hold"):
-        compiled(lambda x: tiles.split(x, 8, 8), cuda.int64[:, :])
+    with pytest.raises(TypeError, match="source is a 2-D array of int16; tiles hold"):
+        compiled(lambda x: tiles.split(x, 8, 8), cuda.int16[:, :])
     with pytest.raises(TypeError, match="read-only"):
         compiled(lambda x: tiles.store(C.full(0), tiles.split(x, 32, 32)[0, 0]), READ_ONLY)
 
@@ -137,7 +148,9 @@ def test_an_array_of_another_type_and_a_read_only_one():
     [
         (lambda: Warps(0, 2), "rows=0"),
         (lambda: Warps(8, 8), "too many warps"),
-        (lambda: RegisterTile(np.int8, (8, 8), WARPS), "dtype=int8"),
+        (lambda: RegisterTile(np.int16, (8, 8), WARPS), "dtype=int16"),
+        (lambda: RegisterTile(np.int8, (16, 16), WARPS), "use a multiple of 32 columns"),
+        (lambda: SharedTile(np.int8, (8, 16), WARPS, order="F"), "blocks of 16 x 8"),
         (lambda: RegisterTile(F16, 16, WARPS), "shape=16"),
         (lambda: RegisterTile(F16, (16, 16), (2, 2)), r"warps=\(2, 2\)"),
         (lambda: RegisterTile(F16, (16, 16), WARPS, order="row"), "order='row'"),

@@ -15,16 +15,16 @@ from ...epilogue.byte_store import ByteStore
 from ...epilogue.direct_store import DirectStore
 from ...epilogue.fusion import PAIR, Epilogue
 from ...epilogue.reductions.reducer import Reducer
-from ...epilogue.tma_store import STRIP_ROWS
-from ...jit import device, float32, int32, registers, reinterpret, uint32, unroll
+from ...jit import device, divide, float32, int32, registers, reinterpret, uint32, unroll
 from ...jit.generics import Lowering, generic
 from ...tensors.codecs import codec
-from ...tensors.indexing import Tile, divide
+from ...tensors.indexing import Tile
 from ...tensors.packing import Packer
 from ...tensors.strided import Strided, index, strided
 from ...tensors.terms import block_scales
-from ...tiles.kinds import BLOCK, QUAD, TYPES
-from ...tiles.products import Bytes, Tf32
+from ...tiles.kinds import BLOCK, FLOATS, QUAD
+from ...tiles.strips import STRIP_ROWS
+from ...tiles.warp_mma import Bytes, Tf32
 from ..group_scheduler import scheduler_for
 from ..tile_scheduler import Persistent, TileScheduler
 from .config import Blocking
@@ -72,7 +72,7 @@ class Frame:
     @property
     def scatters(self) -> bool:
         """Whether the result is of a type that tiles lack, so that `direct` stores it."""
-        return self.out.dtype not in TYPES
+        return self.out.dtype not in FLOATS
 
     @property
     def direct(self) -> DirectStore:

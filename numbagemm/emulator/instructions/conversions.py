@@ -113,3 +113,11 @@ def to_pair_of_bytes(op: Instruction, byte: str) -> Step:
         return np.where(a == a, a.clip(-largest, largest).astype(TYPES[byte]).view(np.uint8), 0x7F).astype(np.uint16)
 
     return op.computes(lambda high, low: bits(high) << 8 | bits(low), "b16", "f32", "f32")
+
+
+@opcode(f"cvt.rn.f16x2.(?P<byte>{FP8})x2")
+def from_pair_of_bytes(op: Instruction, byte: str) -> Step:
+    def halves(pair: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(pair).view(TYPES[byte]).astype(np.float16).view(np.uint32)
+
+    return op.computes(halves, "b32", "b16")

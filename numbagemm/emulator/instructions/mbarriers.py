@@ -116,6 +116,14 @@ def arrive(op: Instruction, expects: str | None, relaxed: str | None, space: str
     return _for_each(op, space, op.operands[1:], action)
 
 
+@opcode(f"mbarrier.expect_tx(.relaxed)?{SPACE}.b64")
+def expect(op: Instruction, space: str | None) -> Step:
+    def action(threads: Threads, address: int, size: int) -> None:
+        find(threads, space, address).signal(threads, bytes=size * len(threads.ids))
+
+    return _for_each(op, space, op.operands, action)
+
+
 @opcode(f"mbarrier.try_wait.parity(.acquire|(?P<relaxed>.relaxed))?{SPACE}.b64")
 def wait(op: Instruction, relaxed: str | None, space: str | None) -> Step:
     """A wait that never times out, so that a loop around it that would spin for ever shows as a deadlock."""

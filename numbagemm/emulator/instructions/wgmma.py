@@ -4,11 +4,12 @@ import numpy as np
 
 from ..layout import WARPGROUP
 from ..memory import shared_memory
-from ..numbers import FP8, TYPES, accumulated
+from ..numbers import FP8, TYPES, accumulated, factors
 from ..program import Instruction, Step
 from ..threads import Threads
 from . import accumulators
 from .descriptors import UNIT, matrix
+from .moves import gather
 from .table import opcode
 
 M = 64
@@ -26,6 +27,13 @@ def _matrix(group: Threads, row: int, extent: int, k_major: bool, type: str) -> 
     return matrix(group, agent, memory, descriptor, width, extent, k_major, type)
 
 
+def _held(group: Threads, rows: list[int], type: str) -> np.ndarray:
+    """The 64 x K matrix in four registers: the upper and the lower 8 rows of a warp, for each half of K."""
+    values = factors(gather(group, rows, "b32").copy(), type)
+    # The axes are the warp, lane / 4, lane % 4, the half of K, the 8 rows, and the element of a register.
+    return values.reshape(4, 8, 4, 2, 2, -1).transpose(0, 4, 1, 3, 2, 5).reshape(M, -1)
+
+
 MULTIPLY = r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)"
 
 
@@ -36,17 +44,21 @@ MULTIPLY = r"wgmma.mma_async.sync.aligned.m64n(?P<n>\d+)"
 def multiply(op: Instruction, n: str, type: str, a_type: str, b_type: str) -> Step:
     """`wgmma.mma_async`. An accumulator of FP8 products keeps all the bits of a float32 here, and fewer on the chip."""
     fragment, a, b, use_acc, *immediates = op.operands
+    held = op.exactly(4, a) if isinstance(a, list) else []  # the registers of `a`, if it is not in shared memory
     absent = [1, 1, 0, 0] if type == "s32" else [0, 0] if TYPES[a_type].itemsize != 2 else []
-    a_sign, b_sign, a_transposed, b_transposed = *map(int, immediates), *absent
-    d, a_row, b_row, uses_acc = op.vector(fragment), op.row(a), op.row(b), op.reader(use_acc, "pred")
-    op.accumulates, op.pending = d, accumulators.PRODUCTS
+    a_sign, b_sign, *transposed = *map(int, immediates), *absent
+    if len(transposed) != 2 - bool(held and not absent) or (held and a_type == "tf32"):
+        raise ValueError(op.opcode)
+    d, a_row, b_row, uses_acc = op.vector(fragment), held or op.row(a), op.row(b), op.reader(use_acc, "pred")
+    op.accumulates, op.pending = d + held, accumulators.PRODUCTS
 
     def action(group: Threads) -> None:
-        accumulators.start(group, d)
-        left, right = (
-            _matrix(group, a_row, M, not a_transposed, a_type),
-            _matrix(group, b_row, int(n), not b_transposed, b_type),
-        )
+        accumulators.start(group, op.accumulates)
+        if isinstance(a_row, list):
+            left = _held(group, a_row, a_type)
+        else:
+            left = _matrix(group, a_row, M, not transposed[0], a_type)
+        right = _matrix(group, b_row, int(n), not transposed[-1], b_type)
         # A row is (warp, half, lane / 4) and a column (block, lane % 4, pair). A register is (block, half, pair).
         product = (a_sign * b_sign * left @ right.T).reshape(4, 2, 8, -1, 4, 2)
         acc, registers = product.transpose(3, 1, 5, 0, 2, 4).reshape(len(d), -1), group.block.registers[type]

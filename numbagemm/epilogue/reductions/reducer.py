@@ -14,11 +14,12 @@ from numba import cuda
 from ...core.problem import Problem
 from ...core.tracing import as_int32
 from ...isa import barriers
-from ...jit import device, int32, registers, uint32, unroll
-from ...tensors.indexing import Tile, divide
+from ...jit import device, divide, int32, registers, uint32, unroll
+from ...tensors.indexing import Tile
 from ...tensors.strided import Strided, index, matrix_start, strided
 from ...tensors.terms import argument
 from ...tiles.kinds import ALL_LANES, BLOCK, QUAD
+from ...tiles.strips import Strip
 from ..fusion import PAIR, Epilogue, pair
 from . import reduction_for
 from .base import Chunk, Reduction
@@ -86,14 +87,18 @@ class Reducer:
         return self.width // self.chunk_cols
 
     @property
+    def strip(self) -> Strip:
+        return Strip(self.width)
+
+    @property
     def number(self) -> Any:
         return self.reduction.number.type
 
     @device
     def place(self, i: int) -> tuple[int, int]:
         """The row and column of this thread's accumulator `i`, in a strip with no gaps."""
-        lane = barriers.lane()
-        return int32((lane >> 2) + BLOCK * (i >> 1 & 1)), int32(BLOCK * (i >> 2) + PAIR * (lane & QUAD - 1) + (i & 1))
+        row, col = self.strip.place(i >> 1)
+        return row, int32(col + (i & 1))
 
     @device
     def reduce(self, acc: Any, params: ReducerParams, strip: Tile) -> None:

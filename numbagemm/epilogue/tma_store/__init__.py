@@ -7,13 +7,12 @@ from ...core.tensor_map import TMA_ALIGNMENT
 from ...tensors.tma import tma_fault
 from ..fusion import PAIR, Epilogue
 from .complex import ComplexStore
-from .converting import STRIP_ROWS, StoreParams
+from .converting import StoreParams
 from .reducing import ReducingStore
 from .sending import Held, Staging, TmaStore
 from .transposed import TransposedStore
 
 __all__ = [
-    "STRIP_ROWS",
     "Held",
     "Staging",
     "StoreParams",

@@ -1,30 +1,14 @@
 """The store of a complex result."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ...isa import barriers
-from ...jit import device, float32, int32
+from ...jit import device, float32
 from ...tensors.indexing import Tile
+from ...tiles.strips import Strip
 from ..direct_store import DirectStore
 from .converting import StoreParams
 from .sending import Unstaged
-
-
-@dataclass(frozen=True)
-class Strip:
-    """Where a thread's accumulators lie in its warp's 16 rows, as runs of two."""
-
-    width: int
-
-    @property
-    def runs(self) -> int:
-        return self.width // 4
-
-    @device
-    def place(self, run: int) -> tuple[int, int]:
-        lane = barriers.lane()
-        return int32((lane >> 2) + 8 * (run & 1)), int32(8 * (run >> 1) + 2 * (lane & 3))
 
 
 class ComplexStore(Unstaged):

@@ -10,11 +10,10 @@ from ...tensors.codecs import Codec, codec
 from ...tensors.indexing import Tile
 from ...tensors.packing import Packer
 from ...tensors.strided import index
-from ...tensors.tma import widest_swizzle
+from ...tiles.strips import STRIP_ROWS, lane_offset, run_offset
+from ...tiles.swizzle import widest_swizzle
 from ..fusion import PAIR, Epilogue, pair
 from ..operation import Fragment
-
-STRIP_ROWS = 16
 
 
 class StoreParams(NamedTuple):
@@ -105,8 +104,8 @@ class Converter:
 
     @device
     def convert_strip(self, acc: Any, words: Any, state: Any, params: StoreParams, strip: Tile, padded: bool) -> None:
-        lane = barriers.lane()
-        first = Tile(int32(strip.row + (lane >> 2)), int32(strip.col + 2 * (lane & 3)), strip.batch, strip.stop)
+        row, col = lane_offset()
+        first = Tile(int32(strip.row + row), int32(strip.col + col), strip.batch, strip.stop)
         for chunk in unroll(self.chunks):
             # A branch for each chunk keeps ptxas from starting more loads than it has registers for.
             if not (self.epilogue.reads_much or padded) or strip.col + chunk * self.chunk_cols <= params.last_col:
@@ -148,7 +147,8 @@ class Converter:
     @device
     def step(self, acc: Any, state: Any, params: StoreParams, first: Tile, padded: bool, run: int) -> Any:
         """The two values of a run after the epilogue. `first` is where this thread's first accumulator lies."""
-        row, col = index(first.row) + 8 * (run & 1), index(first.col) + 8 * (run >> 1)
+        down, across = run_offset(run)
+        row, col = index(first.row) + down, index(first.col) + across
         values = tuple(acc[2 * run + (i // PAIR * self.width // 2 + i % PAIR)] for i in unroll(self.inputs))
         fragment = pair(values, first, row, col, params.last_col, padded)
         if self.elastic:  # past its width it is padding too, though its coordinates are real

@@ -3,18 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from numba import cuda
-
 from ...core.launch import Mapped
 from ...core.problem import Problem
 from ...core.tensor_map import TMA_ALIGNMENT
 from ...core.tracing import as_int32
-from ...isa import barriers, moves, stmatrix, tma
-from ...jit import device, int32, int64, registers, reinterpret, uint32, unroll
-from ...tensors.indexing import Tile, divide
+from ...isa import barriers, moves, tma
+from ...jit import device, divide, int32, int64, registers, reinterpret, uint32, unroll
+from ...tensors.indexing import Tile
 from ...tensors.strided import matrix_start, strided
 from ...tensors.tma import mapped
-from .converting import STRIP_ROWS, Converter, StoreParams
+from ...tiles.strips import STRIP_ROWS, StripStore
+from ...tiles.swizzle import swizzled_offset
+from .converting import Converter, StoreParams
 
 
 class Staging(NamedTuple):
@@ -50,12 +50,6 @@ class Turn:
         if self.by_tma and not staging.per_chunk and barriers.elect():
             tma.wait_for_stores(pending=self.stores_since)
         return int32(staging.address + (chunk if staging.per_chunk else self.buffer) * self.chunk_bytes)
-
-
-@device
-def swizzled_offset(row: int, byte: int, swizzle: int) -> int:
-    offset = int32(row * swizzle + byte)
-    return int32(offset ^ ((offset >> 3) & (swizzle - 16)))
 
 
 @dataclass(frozen=True)
@@ -104,6 +98,10 @@ class TmaStore(Converter):
     @property
     def form(self) -> str:
         return "v4.b32" if self.by_tma else f"u{8 * self.dtype.itemsize}"
+
+    @property
+    def strip_store(self) -> StripStore:
+        return StripStore(self.dtype.itemsize, self.swizzle)
 
     @property
     def shared_bytes(self) -> int:
@@ -165,7 +163,7 @@ class TmaStore(Converter):
         else:
             self.copy_out(buffer, params, strip, left)
             if barriers.elect():
-                tma.skip_store()
+                tma.commit_stores()  # an empty group keeps the count of `wait_for_stores` right
 
     @device
     def start_store(self, buffer: int, params: StoreParams, strip: Tile, left: int) -> None:
@@ -173,27 +171,12 @@ class TmaStore(Converter):
         barriers.sync_warp()
         if barriers.elect():
             col, row = (strip.row, left) if self.transposes else (left, strip.row)
-            tma.store(buffer, params.map, col, row, strip.batch[2], strip.batch[1], strip.batch[0])
+            tma.start_store(buffer, params.map, col, row, strip.batch[2], strip.batch[1], strip.batch[0])
+            tma.commit_stores()
 
     @device
     def stage(self, words: Any, i: int, buffer: int, byte: int) -> None:
-        """Write four words from each thread to a buffer.
-
-        They make 16 rows of 32 bytes, which start at `byte` in a row.
-        """
-        lane = cuda.threadIdx.x & 31
-        if self.dtype.itemsize == 1:
-            for block in unroll(4):
-                address = buffer + self.swizzled(lane >> 2, byte + 8 * block + 2 * (lane & 3))
-                stmatrix.store_bytes(address, words[i + block])
-                stmatrix.store_bytes(address + 8 * self.swizzle, words[i + block] >> 16)
-        elif self.dtype.itemsize == 2:
-            address = buffer + self.swizzled(lane & 15, byte + (lane & 16))
-            stmatrix.store_four(address, words[i], words[i + 1], words[i + 2], words[i + 3])
-        else:
-            address = buffer + self.swizzled(lane >> 2, byte + 8 * (lane & 3))
-            stmatrix.store_pair(address, words[i], words[i + 1])
-            stmatrix.store_pair(address + 8 * self.swizzle, words[i + 2], words[i + 3])
+        self.strip_store.store(words, i, buffer, byte)
 
     @device
     def copy_out(self, buffer: int, params: StoreParams, strip: Tile, left: int) -> None:

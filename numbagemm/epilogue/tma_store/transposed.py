@@ -8,12 +8,14 @@ from ...core.launch import Mapped
 from ...core.problem import Problem
 from ...core.tensor_map import TMA_ALIGNMENT
 from ...isa import barriers, stmatrix
-from ...jit import device, int32, int64, reinterpret, unroll
-from ...tensors.indexing import Tile, divide
+from ...jit import device, divide, int32, int64, reinterpret, unroll
+from ...tensors.indexing import Tile
 from ...tensors.strided import matrix_start
 from ...tensors.tma import SECTOR, mapped
-from .converting import STRIP_ROWS, StoreParams
-from .sending import TmaStore, swizzled_offset
+from ...tiles.strips import STRIP_ROWS
+from ...tiles.swizzle import swizzled_offset
+from .converting import StoreParams
+from .sending import TmaStore
 
 
 class TransposedStore(TmaStore):

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from numba.cuda import types
+from numba.cuda.core.imputils import lower_getattr
 from numba.cuda.datamodel import models
 from numba.cuda.extending import make_attribute_wrapper, register_model
-from numba.cuda.typing.templates import infer_global
+from numba.cuda.typing.templates import AttributeTemplate, infer_getattr, infer_global
 
 from .calls import Codegen, DeviceFunction
 from .subroutines import Subroutine
@@ -21,7 +22,7 @@ class Coded(types.Type):
     """
 
     def __init__(self, name: str, bits: Any, codec: Any) -> None:
-        self.bits, self.codec = bits, codec
+        self.dtype_name, self.bits, self.codec = name, bits, codec
         super().__init__(bits.name.replace(str(bits.dtype), name))
 
 
@@ -34,6 +35,18 @@ class _Model(models.StructModel):
 
 make_attribute_wrapper(Coded, "shape", "shape")
 make_attribute_wrapper(Coded, "nitems", "size")
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):
+    key = Coded
+
+    def resolve_bits(self, coded: Coded) -> Any:
+        return coded.bits
+
+
+lower_getattr(Coded, "bits")(lambda context, builder, coded, value: value)
+_INDEX = Subroutine(operator.getitem, lambda: lambda bits, index: bits[index])
 
 
 def _reader(codec: Any) -> Callable[..., Any]:
@@ -58,8 +71,13 @@ def _serve(operation: Callable[..., Any], accessor: Callable[[Any], Callable[...
     def typer(array: Any, *others: Any) -> tuple[Any, Codegen] | None:
         if not isinstance(array, Coded):
             return None
-        inner, call = access(array.codec).typer(array.bits, *others)
-        signature = inner.return_type(array, *inner.args[1:])
+        inner, call = _INDEX.typer(array.bits, others[0])
+        if operation is operator.getitem and isinstance(inner.return_type, types.Array):
+            result = Coded(array.dtype_name, inner.return_type, array.codec)
+        else:
+            inner, call = access(array.codec).typer(array.bits, *others)
+            result = inner.return_type
+        signature = result(array, *inner.args[1:])
         return signature, lambda context, builder, _, values: call(context, builder, inner, values)
 
     infer_global(operation, types.Function(DeviceFunction(operation, typer).template(operation)))

@@ -90,9 +90,9 @@ class FunctionType(types.Function):
 register_model(FunctionType)(models.OpaqueModel)
 
 
-def compiled_to_ir(function: Callable[..., Any], arguments: tuple[Any, ...], result: Any = None) -> Any:
+def compiled_to_ir(function: Callable[..., Any], arguments: tuple[Any, ...], result: Any = None, **flags: bool) -> Any:
     # The compute capability only labels the result, which is IR for any chip.
-    return compiler.compile_cuda(function, result, arguments, forceinline=True, cc=(7, 5))
+    return compiler.compile_cuda(function, result, arguments, forceinline=True, cc=(7, 5), **flags)
 
 
 def first_argument(context: Any, builder: ir.IRBuilder, name: str, kind: Any) -> ir.Value:

@@ -67,14 +67,22 @@ def numba_type(parameter: Any, leaves: list[Any]) -> Any:
 
 
 def compile_kernel(
-    name: str, body: Callable[..., Any], parameters: tuple[Any, ...], threads: int, resident: int, cc: Any
-) -> tuple[bytes, str]:
-    """LTO-IR for `body`, and NVVM IR for an entry point with attributes that Numba cannot express.
+    name: str,
+    body: Callable[..., Any],
+    parameters: tuple[Any, ...],
+    threads: int,
+    resident: int,
+    cc: Any,
+    fastmath: bool = False,
+    has_lines: bool = False,
+) -> tuple[list[Any], str]:
+    """LTO-IR for `body` and any library that it calls, and NVVM IR for an entry point that Numba cannot express.
 
     `parameters` are dtypes, `PointerTo`s, `ArrayOf`s, `Opaque`s and `Constant`s, in (Named)tuples to any depth.
     The entry point takes them in order, flattened, and a complex number as two.
     """
     from numba.cuda.cudadrv import nvrtc
+    from numba.cuda.cudadrv.linkable_code import LinkableCode
 
     from .pipeline import collector_paused, compile_function  # this import fails under Numba's simulator
 
@@ -84,13 +92,17 @@ def compile_kernel(
             body, tuple(numba_type(parameter, leaves) for parameter in parameters), "body"
         ).library
         modules = [str(module) for module in dict.fromkeys(library.modules)]  # Numba lists one for each way to reach it
-    code = nvvm.compile_ir(modules, arch=nvrtc.get_arch_option(*cc), opt=3, gen_lto=None)
-    entry = _entry_point(name, leaves, threads, resident)
+    codes = [nvvm.compile_ir(modules, arch=nvrtc.get_arch_option(*cc), opt=3, gen_lto=None, fastmath=fastmath)]
+    for file in library._linking_files:  # such as Numba's float16 arithmetic
+        source = LinkableCode.from_path_or_obj(file)
+        codes.append(nvrtc.compile(source.data, source.name, cc, ltoir=True, lineinfo=has_lines)[0])
+    entry = _entry_point(name, leaves, threads, resident, has_lines)
     # Before Blackwell NVVM reads LLVM 7, where `byval` has no type.
-    return code, entry if cc >= (10,) else re.sub(r"byval\(.*?\)", "byval", entry)
+    return codes, entry if cc >= (10,) else re.sub(r"byval\(.*?\)", "byval", entry)
 
 
-def _entry_point(name: str, leaves: list[Any], threads: int, resident: int) -> str:
+def _entry_point(name: str, leaves: list[Any], threads: int, resident: int, has_lines: bool) -> str:
+    from numba.cuda.debuginfo import CUDADIBuilder
     from numba.cuda.descriptor import cuda_target  # Numba's simulator lacks this module
 
     module = ir.Module(name)
@@ -105,6 +117,11 @@ def _entry_point(name: str, leaves: list[Any], threads: int, resident: int) -> s
     ]
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), fields), name)
     builder = ir.IRBuilder(entry.append_basic_block())
+    if has_lines:  # a function that has no lines itself loses those of all that is inlined into it
+        lines = CUDADIBuilder(module, name, cuda_target.target_context, directives_only=True)
+        lines.mark_subprogram(entry, name, (), (), 0)
+        lines.mark_location(builder, 0)
+        lines.finalize()
     i32 = ir.IntType(32)
     values, by_value = list(entry.args), []
     for i, leaf in enumerate(taken):

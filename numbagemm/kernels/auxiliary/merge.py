@@ -13,8 +13,7 @@ from ...core.problem import Problem, RowReduction
 from ...core.tracing import as_int32, as_int64, bit_floor, least, most
 from ...epilogue.reductions import reduction_for
 from ...epilogue.reductions.base import Reduction, ResultRow, Results
-from ...jit import device, int32, int64, registers, unroll
-from ...tensors.indexing import divide
+from ...jit import device, divide, int32, int64, registers, unroll
 from ...tensors.strided import Strided, index, strided
 from ...tiles.kinds import WARP
 

@@ -16,8 +16,7 @@ from ...core.dtypes import DType
 from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tracing import as_int32
-from ...jit import device, int32, pointer, registers, uint32, unroll
-from ...tensors.indexing import divide
+from ...jit import device, divide, int32, pointer, registers, uint32, unroll
 from ...tensors.strided import Strided, matrix_start, strided
 
 THREADS = 256

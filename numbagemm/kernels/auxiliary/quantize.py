@@ -17,9 +17,8 @@ from ...core.launch import Launch, LaunchList, Pointer, Workspace
 from ...core.problem import Operand
 from ...core.tracing import as_int32, as_int64, bit_floor, least, most, pinned, where
 from ...isa import conversions, moves
-from ...jit import device, float32, int32, int64, registers, reinterpret, uint32, unroll
+from ...jit import device, divide, float32, int32, int64, registers, reinterpret, uint32, unroll
 from ...tensors.codecs import Codec, codec
-from ...tensors.indexing import divide
 from ...tensors.packing import Packer
 from ...tensors.strided import Strided, matrix_start, strided
 from ...tiles.kinds import ALL_LANES, VECTOR_BYTES, WARP

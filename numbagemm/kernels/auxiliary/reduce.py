@@ -16,9 +16,9 @@ from ...core.problem import Operand, Problem
 from ...core.tracing import as_int32, where
 from ...epilogue.direct_store import ElementParams, ElementStore
 from ...isa import clusters
-from ...jit import device, int32, int64, registers, unroll
+from ...jit import device, divide, int32, int64, registers, unroll
 from ...tensors.arithmetic import two_sum
-from ...tensors.indexing import batch_coordinates, divide
+from ...tensors.indexing import batch_coordinates
 from ...tiles.kinds import ALL_LANES
 from .mirror import mirrored
 

@@ -9,9 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from numba import cuda
 
-from ...collective import pieces
 from ...collective.pdl import with_pdl
-from ...collective.pieces import PIECES, SLICE
 from ...core.chip import Chip
 from ...core.cost import LAUNCH, PDL_LAUNCH, Estimate, byte_time, clock_slowdown
 from ...core.dtypes import BFLOAT16, FLOAT16, INT8, DType
@@ -19,11 +17,13 @@ from ...core.launch import Launch, Pointer, Workspace
 from ...core.problem import Flags, Operand
 from ...core.tracing import as_int32
 from ...isa import conversions, moves
-from ...jit import device, float32, int32, int64, pointer, registers, reinterpret, uint32, unroll
+from ...jit import device, divide, float32, int32, int64, pointer, registers, reinterpret, uint32, unroll
 from ...tensors.codecs import Codec
-from ...tensors.indexing import batch_coordinates, divide
+from ...tensors.indexing import batch_coordinates
 from ...tensors.loads import LOAD_16, LOAD_32, Load
 from ...tensors.strided import Rows, Strided, matrix_start, strided
+from ...tiles import pieces
+from ...tiles.pieces import PIECES, SLICE
 
 SIDE, WORDS = 128, 32  # of a tile: its rows, and the words in each. A word is four bytes, or one wider number.
 LINES = 16  # words that each thread reads

@@ -13,11 +13,11 @@ from ...core.cost import LAUNCH, Estimate, byte_time
 from ...core.launch import Launch, Workspace
 from ...core.problem import Problem
 from ...epilogue.reductions.reducer import Reducer, ReducerParams
-from ...epilogue.tma_store import STRIP_ROWS
 from ...jit import device, int32, registers, unroll
 from ...tensors.indexing import Tile
 from ...tensors.strided import Strided, index, strided
 from ...tiles.kinds import WARP
+from ...tiles.strips import STRIP_ROWS
 
 WARPS, WIDTH = 4, 32
 HEIGHT = WARPS * STRIP_ROWS

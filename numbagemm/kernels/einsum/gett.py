@@ -13,10 +13,9 @@ from numba import cuda
 
 from ...core.dtypes import FLOAT32, FLOAT64, DType
 from ...isa import moves
-from ...jit import device, int32, int64, pointer, registers, reinterpret, uint32, unroll
-from ...tensors.indexing import divide
+from ...jit import device, divide, int32, int64, pointer, registers, reinterpret, uint32, unroll
 from ...tensors.labelled import Locating
-from ...tiles.products import m16n8k4
+from ...tiles.warp_mma import m16n8k4
 
 THREADS, WARP = 128, 32
 ALIGNMENT = 16  # which lets a thread move 4 words of shared memory at once

@@ -16,8 +16,7 @@ from ...core.chip import Chip
 from ...core.cost import LAUNCH, byte_time, clock_slowdown
 from ...core.dtypes import DType
 from ...core.launch import Launch, LaunchList
-from ...jit import device, int32, pointer, registers, unroll
-from ...tensors.indexing import divide
+from ...jit import device, divide, int32, pointer, registers, unroll
 from ...tensors.labelled import Locating, Locator, Tensor, axes_of, merged_labels
 from ...tensors.tma import SECTOR
 

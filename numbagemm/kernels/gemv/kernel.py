@@ -8,9 +8,9 @@ from numba import cuda
 from ...core.dtypes import DType
 from ...epilogue.direct_store import ElementStore
 from ...isa import clusters
-from ...jit import device, int32, pointer, registers, uint32, unroll
+from ...jit import device, divide, int32, pointer, registers, uint32, unroll
 from ...tensors.arithmetic import Arithmetic
-from ...tensors.indexing import batch_coordinates, divide, even_share
+from ...tensors.indexing import batch_coordinates, even_share
 from ...tensors.strided import Strided, matrix_start
 
 THREADS = 256

@@ -16,12 +16,12 @@ from ...core.problem import Operand, Problem
 from ...core.tracing import least, most, typed, where
 from ...epilogue.fusion import Epilogue
 from ...epilogue.reductions.reducer import Reducer
-from ...epilogue.tma_store import STRIP_ROWS
 from ...jit import int32, int64
 from ...tensors.codecs import codec
 from ...tensors.strided import strided
 from ...tensors.terms import block_factors, block_scales
 from ...tiles.kinds import BLOCK
+from ...tiles.strips import STRIP_ROWS
 from .kernel import Block, Simt, SimtParams, TileLoader
 from .reducing import reducing
 from .sgemm_config import COMPLEX_CONFIGS, REAL_CONFIGS, SgemmConfig

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from numba import cuda
 
-from ...collective.pieces import promoted
 from ...core.dtypes import SINGLES, DType
 from ...core.problem import SCALE_BLOCK
 from ...epilogue.fusion import Epilogue
@@ -21,6 +20,7 @@ from ...tensors.codecs import Codec
 from ...tensors.indexing import even_share
 from ...tensors.strided import Strided, matrix_start
 from ...tensors.terms import Factor, Term
+from ...tiles.pieces import promoted
 
 SPAN = 4  # rows and columns of a thread's accumulators
 ALIGNMENT = None if SIMULATING else 16  # which lets a thread read SPAN numbers of shared memory at once

@@ -9,11 +9,11 @@ from ...collective.tile_scheduler import Persistent
 from ...core.launch import Launch
 from ...core.problem import Problem
 from ...epilogue.reductions.reducer import Reducer
-from ...epilogue.tma_store import STRIP_ROWS
 from ...isa import barriers, moves
-from ...jit import device, float32, int32, pointer, registers, unroll
-from ...tensors.indexing import Tile, divide
+from ...jit import device, divide, float32, int32, pointer, registers, unroll
+from ...tensors.indexing import Tile
 from ...tiles.kinds import thread_among
+from ...tiles.strips import STRIP_ROWS
 from .kernel import ALIGNMENT, SPAN, Simt, SimtParams
 from .sgemm import GATHERED_BYTES, GATHERED_ROWS, WARP_FLOATS, Sgemm, SgemmParams
 from .staging import FORMS, WORD

@@ -13,8 +13,8 @@ from numba import cuda
 from ...collective.tile_scheduler import TileScheduler, Tiling
 from ...epilogue.direct_store import ElementStore
 from ...isa import barriers, conversions, moves
-from ...jit import device, float32, int32, int64, registers, uint32, unroll
-from ...tensors.indexing import Tile, divide
+from ...jit import device, divide, float32, int32, int64, registers, uint32, unroll
+from ...tensors.indexing import Tile
 from ...tensors.strided import Strided, matrix_start
 from ...tiles.kinds import VECTOR_BYTES, WARP, thread_among
 from .staging import FORMS, WORD, Staging

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 from ...core.problem import Operand
 from ...isa import moves
-from ...jit import device, float32, int32, int64, registers, reinterpret, unroll
-from ...tensors.indexing import divide
+from ...jit import device, divide, float32, int32, int64, registers, reinterpret, unroll
 from ...tensors.order import Order
 from ...tensors.strided import Strided, matrix_start
 from ...tensors.tma import SECTOR

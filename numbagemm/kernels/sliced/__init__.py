@@ -19,9 +19,9 @@ from ...core.dtypes import COMPLEX128, DOUBLES, FLOAT32, SINGLES
 from ...core.launch import Launch
 from ...core.problem import Problem
 from ...core.tracing import least, most, where
-from ...epilogue.tma_store import STRIP_ROWS
 from ...tensors.order import are_aligned, orders
 from ...tiles.kinds import WARP
+from ...tiles.strips import STRIP_ROWS
 from ..fp64 import chip_refusal
 from .builder import build, parameters
 from .config import SlicedConfig

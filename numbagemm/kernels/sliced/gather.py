@@ -7,12 +7,12 @@ from numba import cuda
 
 from ...core.tracing import bit_ceil
 from ...epilogue.direct_store import ElementStore
-from ...epilogue.tma_store import STRIP_ROWS
 from ...isa import clusters, moves
-from ...jit import device, int32, int64, registers, reinterpret, uint32, unroll
-from ...tensors.indexing import Tile, divide
+from ...jit import device, divide, int32, int64, registers, reinterpret, uint32, unroll
+from ...tensors.indexing import Tile
 from ...tensors.strided import Strided, index, matrix_start
 from ...tiles.kinds import VECTOR_BYTES
+from ...tiles.strips import STRIP_ROWS
 from .cores import BLOCK, WarpProduct
 
 LARGEST_CLUSTER = 8

@@ -8,8 +8,8 @@ from numba import cuda
 
 from ...collective.tile_scheduler import TileScheduler, Tiling
 from ...isa import barriers, clusters, conversions, cp_async
-from ...jit import device, int32, registers, unroll
-from ...tensors.indexing import Tile, divide, even_share
+from ...jit import device, divide, int32, registers, unroll
+from ...tensors.indexing import Tile, even_share
 from ...tensors.strided import Strided
 from .cores import WarpProduct
 from .gather import Gather, GatherParams

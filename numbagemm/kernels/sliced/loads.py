@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Self
 from ...core.dtypes import DType
 from ...core.tracing import bit_ceil
 from ...isa import barriers, cp_async, moves
-from ...jit import device, int32, int64, registers, reinterpret, uint32, unroll
-from ...tensors.indexing import divide
+from ...jit import device, divide, int32, int64, registers, reinterpret, uint32, unroll
 from ...tensors.loads import LOAD_16
 from ...tensors.strided import Strided, index, matrix_start
 from ...tiles.kinds import VECTOR_BYTES

@@ -4,12 +4,12 @@ import math
 
 from ...collective.group_scheduler import scheduler_for
 from ...collective.pieces import k_granule, promotion_interval
-from ...collective.pipeline import BARRIER_BYTES
 from ...collective.tma_operands import OperandTile, tile_of_b
 from ...core.dtypes import FLOAT32, PTX_BYTES, PTX_TYPES
 from ...core.problem import Problem
 from ...epilogue.tma_store import store_for
 from ...isa.descriptors import InstructionDescriptor
+from ...tiles.pipeline import BARRIER_BYTES
 from .config import BLOCK_ROWS, SPACE, BlackwellConfig
 from .kernel import ACCUMULATORS, EPILOGUE_WARPS, WIDEST_PART, Blackwell
 from .pipelines import Accumulators, Stages

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from ...collective.pipeline import BARRIER_BYTES
 from ...collective.requirements import require
 from ...collective.tma_operands import DEPTH_BYTES
 from ...core.designs import DESIGNS
 from ...core.tensor_map import SWIZZLES
-from ...epilogue.tma_store import STRIP_ROWS
+from ...tiles.pipeline import BARRIER_BYTES
+from ...tiles.strips import STRIP_ROWS
 from .kernel import EPILOGUE_WARPS
 from .pipelines import ADDRESS_BYTES
 from .promotion import PARTIAL_SUMS

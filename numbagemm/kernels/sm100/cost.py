@@ -1,9 +1,10 @@
 """The time of one launch of the Blackwell kernel. Its constants are guesses, not fitted on a chip."""
 
-from ...collective.pieces import PIECES, PRODUCTS, SLICE, promotion_interval
+from ...collective.pieces import promotion_interval
 from ...core.chip import Chip
 from ...core.cost import Estimate, TileRates, soft_max, tensor_unit, tile_estimate
 from ...core.problem import Problem
+from ...tiles.pieces import PIECES, PRODUCTS, SLICE
 from .config import BLOCK_ROWS, BlackwellConfig
 
 LOADED_BYTES = 100  # from L2 to an SM in a nanosecond, at 64 a cycle

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaMainloop, TmaParams
-from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES
-from ...epilogue.tma_store import STRIP_ROWS, Staging
+from ...collective.tma_operands import DEPTH_BYTES
+from ...epilogue.tma_store import Staging
 from ...isa import barriers, clusters, conversions, tcgen05
 from ...isa.descriptors import InstructionDescriptor
 from ...jit import device, float32, int32, int64, registers, uint32, unroll
 from ...tensors.indexing import Tile
+from ...tiles.pipeline import PipelineState
+from ...tiles.strips import STRIP_ROWS
+from ...tiles.swizzle import SLICE_BYTES
 from .pipelines import ADDRESS_BYTES, Accumulators
 
 EPILOGUE_WARPS, PRODUCER_WARP, MMA_WARP = 8, 8, 9

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from numba import cuda
 
-from ...collective.pipeline import Pipeline, PipelineState, Ring
 from ...isa import barriers, clusters, moves, tcgen05
 from ...jit import device, int32, registers, uint32
+from ...tiles.pipeline import PipelineState, Ring, TmaPipeline
 
 BOTH_BLOCKS = 0b11
 ADDRESS_BYTES = 4
@@ -26,7 +26,7 @@ def arrive_when_done(barrier: int, blocks: int) -> None:
 
 
 @dataclass(frozen=True)
-class Stages(Pipeline):
+class Stages(TmaPipeline):
     """The stages, whose one consumer is the tensor core."""
 
     releases_lag = True

@@ -7,15 +7,15 @@ their registers, while the tensor cores make the next ones.
 from dataclasses import dataclass
 from typing import Any
 
-from ...collective import pieces
-from ...collective.pieces import PIECES, PRODUCTS, UNSCALE
-from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaParams
 from ...epilogue.tma_store import Staging
 from ...isa import tcgen05, wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
-from ..sm90.mainloop import WARPGROUP_WARPS
+from ...tiles import pieces
+from ...tiles.kinds import WARPGROUP_WARPS
+from ...tiles.pieces import PIECES, PRODUCTS, UNSCALE
+from ...tiles.pipeline import PipelineState
 from .kernel import EPILOGUE_WARPS, SLICES, Blackwell
 
 PARTIAL_SUMS = 4  # the accumulators, which let the tensor cores go on while a tile is stored

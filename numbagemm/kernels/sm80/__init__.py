@@ -13,12 +13,12 @@ from ...collective.mma_sync.cost import Buffering, Costs
 from ...collective.mma_sync.frame import Frame
 from ...collective.mma_sync.scheduled import Scheduled, with_narrow
 from ...collective.mma_sync.stages import Staged, shared_bytes
-from ...collective.pieces import PIECES
 from ...core.chip import Chip
 from ...core.dtypes import FLOAT32, FP8
 from ...core.launch import Launch, Program
 from ...core.problem import SCALE_BLOCK, Problem
 from ...tensors.terms import block_factors
+from ...tiles.pieces import PIECES
 from .kernel import SLICE, Ampere
 from .promotion import BlockPromotion, PiecesPromotion
 

@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ... import tiles
-from ...collective import pieces
 from ...collective.mma_sync.frame import place
 from ...collective.mma_sync.params import MmaParams
 from ...collective.mma_sync.stages import Stages
-from ...collective.pieces import PIECES, PRODUCTS, UNSCALE
 from ...core.problem import SCALE_BLOCK
 from ...jit import device, float32, int32, unroll
 from ...tensors.indexing import Tile
 from ...tensors.scaling import times_in_bytes
 from ...tensors.terms import Factor
+from ...tiles import pieces
+from ...tiles.pieces import PIECES, PRODUCTS, UNSCALE
 from .kernel import SLICE, Ampere
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from ...collective.cluster_split_k import ClusterSplitK, ClusterSplitKScheduler, NoSplitK
 from ...collective.group_scheduler import scheduler_for
 from ...collective.pieces import k_granule, promotion_interval
-from ...collective.pipeline import BARRIER_BYTES, Pipeline
 from ...collective.tile_scheduler import TileScheduler
 from ...collective.tma_operands import DEPTH_BYTES, OperandTile, tile_of_b
 from ...core.dtypes import FLOAT32, INT8
@@ -14,11 +13,13 @@ from ...core.problem import Problem
 from ...epilogue.tma_store import TmaStore, store_for
 from ...jit import float32, int32
 from ...tensors.terms import block_factors
+from ...tiles.kinds import WARPGROUP_WARPS
+from ...tiles.pipeline import BARRIER_BYTES, TmaPipeline
 from .config import ACROSS, DOWN, SHARED_BYTES, HopperConfig, can_narrow
 from .elastic import any_of
 from .hybrid import GridDependency, HybridRunScheduler, HybridScheduler
 from .kernel import Hopper, spare_registers
-from .mainloop import WARPGROUP_WARPS, Mainloop, Strips, bands_of
+from .mainloop import Mainloop, Strips, bands_of
 from .overlap import Overlapping
 from .ping_pong import PingPong
 from .promotion import BlockPromotion, PiecesPromotion, instruction_width, scale_band
@@ -38,7 +39,9 @@ def build(problem: Problem, config: HopperConfig, joins: bool = False) -> Hopper
     stages = {width: config.stages_of(size) for width, size in sizes.items()}
     barriers_at = max(stages[width] * sizes[width] for width in sizes) + warps * store.shared_bytes
     readers = (WARPGROUP_WARPS if config.ping_pong else warps) * down * across
-    pipelines = {x: Pipeline(stages[x], barriers_at, readers, down * across, sizes[x], config.split > 1) for x in sizes}
+    pipelines = {
+        x: TmaPipeline(stages[x], barriers_at, readers, down * across, sizes[x], config.split > 1) for x in sizes
+    }
     pipeline = pipelines[min(sizes)]  # which has the most barriers
 
     dtypes, bands = (problem.a.dtype, problem.b.dtype), bands_of(a) if config.ping_pong else 1

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from ...collective.cluster_split_k import ClusterSplitK
-from ...collective.pipeline import BARRIER_BYTES
 from ...collective.requirements import require
 from ...collective.tma_operands import DEPTH_BYTES
 from ...core.designs import DESIGNS, HOPPER
 from ...core.problem import Problem
 from ...core.tensor_map import SWIZZLES
 from ...core.tracing import least
-from ...epilogue.tma_store import STRIP_ROWS
+from ...tiles.pipeline import BARRIER_BYTES
+from ...tiles.strips import STRIP_ROWS
 
 SHARED_BYTES = DESIGNS[HOPPER].memory.shared_kibibytes * 1024
 CLUSTERS = tuple((down, across) for down in (1, 2, 4, 8) for across in (1, 2, 4, 8) if down * across <= 8)

@@ -6,14 +6,16 @@
 import math
 from typing import NamedTuple
 
-from ...collective.pieces import PIECES, promotion_interval
+from ...collective.pieces import promotion_interval
 from ...collective.tma_operands import DEPTH_BYTES
 from ...core.chip import Chip
 from ...core.cost import H100, Estimate, limit, slowdown, soft_max, total
 from ...core.problem import Problem
 from ...core.tracing import least, may_hold, most, where
 from ...epilogue.tma_store import suits_tma, suits_transposed_store
-from ...tensors.tma import SECTOR, widest_swizzle
+from ...tensors.tma import SECTOR
+from ...tiles.pieces import PIECES
+from ...tiles.swizzle import widest_swizzle
 from .config import HopperConfig
 from .costs import FITTED, Costs
 from .promotion import instruction_width, scale_band

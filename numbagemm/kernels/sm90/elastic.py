@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...collective.pipeline import PipelineState
 from ...epilogue.tma_store import Held
 from ...isa import moves
 from ...jit import device, registers, reinterpret, uint32
+from ...tiles.pipeline import PipelineState
 from .mainloop import Mainloop, WarpTile, Work
 
 

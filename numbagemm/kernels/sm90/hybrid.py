@@ -12,8 +12,7 @@ from numba import cuda
 from ...collective.run_scheduler import RunScheduler
 from ...collective.tile_scheduler import TileScheduler, Tiling
 from ...isa import clusters
-from ...jit import device, int32
-from ...tensors.indexing import divide
+from ...jit import device, divide, int32
 
 
 class WaveShare(NamedTuple):

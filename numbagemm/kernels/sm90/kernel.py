@@ -4,6 +4,7 @@ In each block, one producer thread loads tiles of `a` and `b` through a pipeline
 warpgroup for each 64 rows of the tile multiplies them, and stores each tile during the mainloop of the next.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,13 +12,16 @@ import numpy as np
 from numba import cuda
 
 from ...collective.cluster_split_k import ClusterSplitK
-from ...collective.pipeline import PipelineState, advanced
 from ...collective.tma_mainloop import TmaMainloop, TmaParams
-from ...epilogue.tma_store import STRIP_ROWS, Held, Staging
-from ...isa import barriers, clusters, conversions, wgmma
-from ...jit import device, int32, registers, uint32, unroll
-from ...tensors.indexing import divide
-from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, Strips, WarpTile, Work, bands_of
+from ...epilogue.tma_store import Held, Staging
+from ...isa import barriers, clusters, conversions
+from ...jit import device, divide, int32, registers, uint32, unroll
+from ...tiles.kinds import WARPGROUP_WARPS
+from ...tiles.pipeline import PipelineState, advanced
+from ...tiles.strips import STRIP_ROWS
+from ...tiles.warp_roles import Role, roles, warp_index
+from ...tiles.warpgroup_mma import WARPGROUP_ROWS
+from .mainloop import Strips, WarpTile, Work, bands_of
 
 PRODUCER_REGISTERS = 40
 CONSUMER_REGISTERS = {2: 232, 3: 152}  # by the count of consumer warpgroups: what the producer's leave
@@ -26,6 +30,12 @@ OTHER_REGISTERS = 40  # that a consumer needs besides its accumulators
 
 def spare_registers(tile_m: int, tile_n: int) -> int:
     return CONSUMER_REGISTERS[max(tile_m // WARPGROUP_ROWS, 2)] - OTHER_REGISTERS - tile_n // 2
+
+
+@functools.cache
+def _roles(consumers: int) -> tuple[Role, ...]:
+    registers = (PRODUCER_REGISTERS, CONSUMER_REGISTERS[consumers]) if consumers > 1 else None
+    return roles((1, consumers * WARPGROUP_WARPS), registers)
 
 
 class HopperParams(NamedTuple):
@@ -55,8 +65,13 @@ class Hopper(TmaMainloop):
         return self.bands
 
     @property
+    def roles(self) -> tuple[Role, ...]:
+        """The producer and the consumers."""
+        return _roles(self.consumers)
+
+    @property
     def threads(self) -> int:
-        return 32 * WARPGROUP_WARPS * (1 + self.consumers)
+        return self.roles[0].block_threads
 
     @property
     def shared_bytes(self) -> int:
@@ -85,7 +100,7 @@ class Hopper(TmaMainloop):
     @device
     def main(self, params: TmaParams) -> None:
         shared = conversions.shared_address(cuda.shared.array(0, np.uint8, alignment=1024).ctypes.data)
-        warp = barriers.uniform(cuda.threadIdx.x >> 5)
+        warp = warp_index()
         rank = clusters.rank() if self.scheduler.cluster > 1 else int32(0)
         if warp == 1 and barriers.elect():
             self.a.prefetch_maps(params.a)
@@ -99,13 +114,11 @@ class Hopper(TmaMainloop):
         elif warp == 1 and barriers.elect():
             self.prefetch(params, rank, params.hopper.prefetched)
         if warp < WARPGROUP_WARPS:
-            if self.consumers > 1:
-                wgmma.setmaxnreg_dec(PRODUCER_REGISTERS)
+            self.roles[0].trade_registers()
             if warp == 0 and barriers.elect():
                 self.producer(params, shared, state, rank)
         else:
-            if self.consumers > 1:
-                wgmma.setmaxnreg_inc(CONSUMER_REGISTERS[self.consumers])
+            self.roles[1].trade_registers()
             epilogue_state = registers(self.store.epilogue.state_words, uint32)
             self.store.start(params.store, epilogue_state)
             self.dependency.before_stores()

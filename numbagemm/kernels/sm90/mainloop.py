@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...collective.pipeline import Pipeline, PipelineState
 from ...collective.tile_scheduler import TileScheduler, Tiling
-from ...collective.tma_operands import DEPTH_BYTES, SLICE_BYTES, OperandTile
-from ...core.dtypes import FLOAT32, FP8, INT8, PTX_BYTES, PTX_TYPES, DType
-from ...epilogue.tma_store import STRIP_ROWS, Held, TmaStore
+from ...collective.tma_operands import DEPTH_BYTES, OperandTile
+from ...core.dtypes import DType
+from ...epilogue.tma_store import Held, TmaStore
 from ...isa import moves, wgmma
-from ...jit import device, float32, int32, int64, uint32, unroll
+from ...jit import device, int32, int64, uint32, unroll
 from ...tensors.indexing import Tile
+from ...tiles.pipeline import PipelineState, TmaPipeline
+from ...tiles.strips import STRIP_ROWS
+from ...tiles.swizzle import SLICE_BYTES
+from ...tiles.warpgroup_mma import WARPGROUP_ROWS, Mma
 
-WARPGROUP_WARPS, WARPGROUP_ROWS = 4, 64
 SLICES = DEPTH_BYTES // SLICE_BYTES  # in a stage
 
 
@@ -60,7 +62,7 @@ class Mainloop:
 
     a: OperandTile
     b: OperandTile
-    pipeline: Pipeline
+    pipeline: TmaPipeline
     store: TmaStore
     strips: Strips
     dtypes: tuple[DType, DType]
@@ -68,8 +70,12 @@ class Mainloop:
     bands: int = 1
 
     @property
+    def mma(self) -> Mma:
+        return Mma(self.dtypes, self.width, (self.a.k_major, self.b.k_major))
+
+    @property
     def acc_type(self) -> Any:
-        return int32 if INT8 in self.dtypes else float32
+        return self.mma.acc_dtype.type
 
     @device
     def multiply(self, acc: Any, shared: int, state: PipelineState, work: Work, held: Held, following: WarpTile) -> Any:
@@ -134,17 +140,4 @@ class Mainloop:
     def start_slices(self, acc: Any, a: int, b: int, use_acc: int) -> None:
         """Unless `use_acc`, `acc` starts afresh."""
         for i in unroll(SLICES):
-            self.mma(acc, a + i * self.a.slice_step, b + i * self.b.slice_step, 1 if i else use_acc)
-
-    @device
-    def mma(self, acc: Any, a: int, b: int, use_acc: int) -> None:
-        if self.dtypes[0] in FP8:
-            wgmma.mma_async_fp8(acc, a, b, use_acc, self.width, PTX_BYTES[self.dtypes[0]], PTX_BYTES[self.dtypes[1]])
-        elif self.dtypes[0] == FLOAT32:
-            wgmma.mma_async_tf32(acc, a, b, use_acc, self.width)
-        elif self.dtypes[0] == INT8:
-            wgmma.mma_async_int8(acc, a, b, use_acc, self.width)
-        else:
-            wgmma.mma_async(
-                acc, a, b, use_acc, self.width, PTX_TYPES[self.dtypes[0]], not self.a.k_major, not self.b.k_major
-            )
+            self.mma.start(acc, a + i * self.a.slice_step, b + i * self.b.slice_step, 1 if i else use_acc)

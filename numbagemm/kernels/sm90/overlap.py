@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaParams
 from ...jit import device, int32, registers
+from ...tiles.pipeline import PipelineState
+from ...tiles.warp_roles import Turns
 from .kernel import Hopper
 from .mainloop import WarpTile, Work
-from .ping_pong import Turns
 
 
 class Overlapping(Hopper):

@@ -1,44 +1,16 @@
 """Ping-pong: two warpgroups take turns at the tensor cores, and each does its other work in between."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaParams
-from ...isa import barriers
 from ...jit import device, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
+from ...tiles.kinds import WARPGROUP_WARPS
+from ...tiles.pipeline import PipelineState
+from ...tiles.warp_roles import Turns
+from ...tiles.warpgroup_mma import WARPGROUP_ROWS
 from .kernel import Hopper
-from .mainloop import WARPGROUP_ROWS, WARPGROUP_WARPS, WarpTile, Work
-
-
-@dataclass(frozen=True)
-class Turns:
-    """Each warpgroup waits at a named barrier, at which the other arrives when it has started its products."""
-
-    taken: bool
-
-    threads = 2 * 32 * WARPGROUP_WARPS
-
-    @device
-    def open(self, warp: int) -> None:
-        if warp >= WARPGROUP_WARPS:
-            self.give(warp)
-
-    @device
-    def take(self, warp: int) -> None:
-        if self.taken:
-            barriers.bar_sync(1 + (warp >> 2), self.threads)
-
-    @device
-    def give(self, warp: int) -> None:
-        if self.taken:
-            barriers.bar_arrive(2 - (warp >> 2), self.threads)
-
-    @device
-    def close(self, warp: int) -> None:
-        if warp < WARPGROUP_WARPS:
-            self.take(warp)
+from .mainloop import WarpTile, Work
 
 
 class PingPong(Hopper):

@@ -10,22 +10,22 @@ from typing import Any
 
 from numba import cuda
 
-from ...collective import pieces
-from ...collective.pieces import PIECES, PRODUCTS, UNSCALE
-from ...collective.pipeline import PipelineState
 from ...collective.tma_mainloop import TmaParams
 from ...core.dtypes import FLOAT32
 from ...core.problem import SCALE_BLOCK, Problem
-from ...epilogue.tma_store import STRIP_ROWS
 from ...isa import wgmma
 from ...jit import device, float32, int32, registers, uint32, unroll
 from ...tensors.indexing import Tile
 from ...tensors.scaling import Scaling, times_in_bytes
 from ...tensors.terms import Factor, One, Term
+from ...tiles import pieces
 from ...tiles.kinds import ALL_LANES
+from ...tiles.pieces import PIECES, PRODUCTS, UNSCALE
+from ...tiles.pipeline import PipelineState
+from ...tiles.strips import STRIP_ROWS
+from ...tiles.warp_roles import Turns
 from .kernel import Hopper
 from .mainloop import SLICES, WarpTile
-from .ping_pong import Turns
 
 WIDEST_PART = 192  # of a tile whose accumulators are promoted
 SCALING = Scaling(FLOAT32)
@@ -240,7 +240,7 @@ class PiecesPromotion(Promoting):
             for i in unroll(0, self.interval, PIECES):
                 a = self.piece(stages, 0, first + i + PRODUCTS[j][0])
                 b = self.piece(stages, 1, first + i + PRODUCTS[j][1])
-                self.mainloop.mma(partial, a, b, 1)
+                self.mainloop.mma.start(partial, a, b, 1)
         wgmma.commit()
 
     @device

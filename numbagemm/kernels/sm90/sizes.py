@@ -8,7 +8,8 @@ from ...collective.tma_operands import DEPTH_BYTES
 from ...core.chip import Chip
 from ...core.problem import Operand, Problem, triangle_tiles
 from ...core.tracing import cached, least, most, where
-from ...tensors.tma import L2_LINE, SECTOR, is_k_major, straddles_l2_lines, widest_swizzle
+from ...tensors.tma import L2_LINE, SECTOR, is_k_major, straddles_l2_lines
+from ...tiles.swizzle import widest_swizzle
 from .config import HopperConfig, can_narrow
 from .schedule import Schedule
 

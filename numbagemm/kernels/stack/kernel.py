@@ -10,8 +10,8 @@ from numba import cuda
 
 from ...epilogue.direct_store import ElementStore
 from ...isa import conversions, cp_async
-from ...jit import device, int32, pointer, registers, target_chip, uint32, unroll
-from ...tensors.indexing import batch_coordinates, divide
+from ...jit import device, divide, int32, pointer, registers, target_chip, uint32, unroll
+from ...tensors.indexing import batch_coordinates
 from ...tensors.strided import Strided
 from ...tiles.kinds import VECTOR_BYTES
 from .patches import Side

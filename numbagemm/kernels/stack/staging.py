@@ -9,9 +9,8 @@ from numba import cuda
 from ...core.dtypes import DType
 from ...core.problem import Operand
 from ...isa import cp_async, moves
-from ...jit import device, int32, int64, registers, reinterpret, target_chip, uint32, unroll
+from ...jit import device, divide, int32, int64, registers, reinterpret, target_chip, uint32, unroll
 from ...tensors.codecs import codec
-from ...tensors.indexing import divide
 from ...tensors.order import Order
 from ...tensors.strided import Strided, matrix_start
 from ...tiles.kinds import VECTOR_BYTES

@@ -20,8 +20,7 @@ from ....core.launch import Launch, Workspace
 from ....core.problem import MASK_TILE
 from ....core.tracing import as_int32
 from ....isa import moves
-from ....jit import device, float32, int32, int64, pointer, registers, reinterpret, unroll
-from ....tensors.indexing import divide
+from ....jit import device, divide, float32, int32, int64, pointer, registers, reinterpret, unroll
 from ....tensors.strided import Strided, matrix_start, strided
 from ....tiles.kinds import WARP
 from .layout import THREADS, Products, streaming

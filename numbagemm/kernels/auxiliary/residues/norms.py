@@ -12,8 +12,8 @@ from ....core.dtypes import FLOAT64, DType
 from ....core.launch import Launch, Pointer, Workspace
 from ....core.problem import Operand
 from ....core.tracing import as_int32, least
-from ....jit import device, float64, int32, int64, reinterpret, unroll
-from ....tensors.indexing import batch_coordinates, divide
+from ....jit import device, divide, float64, int32, int64, reinterpret, unroll
+from ....tensors.indexing import batch_coordinates
 from ....tensors.strided import Strided, matrix_start, strided
 from ....tiles.kinds import ALL_LANES
 from .layout import DEPTH, THREADS, Planes, streaming

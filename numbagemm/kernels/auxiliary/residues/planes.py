@@ -15,8 +15,7 @@ from ....core.launch import Launch, Workspace
 from ....core.problem import Operand
 from ....core.tracing import as_int64
 from ....isa import modular, moves
-from ....jit import device, float32, float64, int32, int64, registers, reinterpret, uint32, uint64, unroll
-from ....tensors.indexing import divide
+from ....jit import device, divide, float32, float64, int32, int64, registers, reinterpret, uint32, uint64, unroll
 from ....tensors.packing import low_bytes
 from ....tensors.strided import strided
 from .layout import DEPTH, RESIDENT, THREADS, streaming

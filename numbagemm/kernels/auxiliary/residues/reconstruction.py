@@ -16,8 +16,8 @@ from ....core.problem import MASK_TILE
 from ....core.tracing import as_int32, as_int64
 from ....epilogue.direct_store import ElementParams, ElementStore
 from ....isa import modular, moves
-from ....jit import device, float32, float64, int32, int64, pointer, reinterpret, uint32, unroll
-from ....tensors.indexing import batch_coordinates, divide
+from ....jit import device, divide, float32, float64, int32, int64, pointer, reinterpret, uint32, unroll
+from ....tensors.indexing import batch_coordinates
 from ....tensors.loads import LOAD_32
 from ....tensors.strided import Strided, matrix_start, strided
 from ....tiles.kinds import WARP

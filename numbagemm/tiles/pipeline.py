@@ -1,13 +1,12 @@
 """mbarrier pipelines: rings of stages that a producer fills and consumers empty."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from numba import cuda
 
 from ..isa import barriers, clusters
-from ..jit import device, int32
-from ..tensors.indexing import divide
+from ..jit import device, divide, int32
 
 BARRIER_BYTES = 8
 
@@ -37,6 +36,7 @@ class Ring:
     barriers_at: int
     readers: int  # the arrivals that complete `empty`
     cluster: int
+    writers: int = field(default=1, kw_only=True)  # the arrivals that complete `full`
 
     @property
     def end(self) -> int:
@@ -55,7 +55,7 @@ class Ring:
         """Every thread calls this, and then passes a barrier of the whole cluster."""
         if cuda.threadIdx.x == 0:
             for stage in range(self.stages):
-                barriers.init(self.full(shared, stage), 1)
+                barriers.init(self.full(shared, stage), self.writers)
                 barriers.init(self.empty(shared, stage), self.readers)
             barriers.fence_init()
 
@@ -78,7 +78,7 @@ class Ring:
 
 
 @dataclass(frozen=True)
-class Pipeline(Ring):
+class TmaPipeline(Ring):
     """The stages in shared memory that TMA fills.
 
     For every stage in turn the producer calls `producer_acquire`, and each consumer warp `consumer_wait` and
