@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import ahead, command, harness
+from common import ahead, command, harness, pages
 from common.harness import Contender, Operands
 from common.workloads import Workload, suite
 from cuda.core import Device, LaunchConfig, ObjectCode, launch
@@ -113,16 +113,6 @@ def turing(header: Path | None) -> list[dict[str, Any]]:
     return [raced(work, contenders) for work in cases]
 
 
-def tutorial() -> dict[str, Any]:
-    """Run the code of docs/tutorial.md, and return the names that it defines."""
-    page = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text(encoding="utf-8")
-    script = Path(tempfile.mkdtemp(), "tutorial.py")
-    script.write_text("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), encoding="utf-8")
-    scope = {"__name__": "__main__"}
-    exec(compile(script.read_text(encoding="utf-8"), script, "exec"), scope)
-    return scope
-
-
 def attention(names: dict[str, Any], heads: int, length: int) -> dict[str, Any]:
     def ours(x: Operands) -> None:
         stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
@@ -171,7 +161,7 @@ def main() -> None:
     if "turing" in arguments.parts:
         results["turing"] = turing(arguments.reference)
     if "attention" in arguments.parts:
-        names = tutorial()
+        names = pages.run("tutorial.md")
         results["attention"] = [attention(names, *case) for case in HEADS_AND_LENGTHS]
     command.publish(results, arguments.json)
 

@@ -47,6 +47,10 @@ EXAMPLES = {
     "docs/experts.md": ("^24 True\n40 True\n$", GPU_ONLY),
     "docs/float32.md": ("^full: True\nfast: True\n$", pytest.mark.wide),
     "docs/float64.md": (r"^mma: 0.[0-2] epsilons\nsimt: [0-2].\d epsilons\n$", pytest.mark.wide),
+    "docs/hopper-tutorial.md": (
+        r"^copy: True\n(\w+: True\n){4}(attention, .*: True\n){4}$",
+        (pytest.mark.hopper, pytest.mark.filterwarnings("error:.*will be slow")),
+    ),
     "docs/learning.md": ("^k-means: True\nneighbours: True\nGaussian process: True\n$", ()),
     "docs/reductions.md": (r"^\[0 1 2\]\n\(3, 2\) \(3, 2\)\n$", ()),
     "docs/fp8.md": ("^blocks: True\ndelayed: True\n$", ()),

@@ -78,9 +78,11 @@ def tables(results: Row) -> dict[str, str]:
             ["Step", *(f"{shape(row)}, TFLOP/s" for row in ladder)],
             ([name or "cuBLAS", *(tflops(row, name) for row in ladder)] for name in (*steps, None)),
         )
-    for section in "mma", "turing", "attention":
+    for section in "mma", "turing", "attention", "hopper attention":
         if rows := results.get(section):
             made[section] = _side_by_side(rows)
+    if rows := results.get("rungs"):
+        made["rungs"] = _rungs(rows, results["tma copy"])
     if runs := results.get("training"):
         windows = slice(10), slice(90, 100), slice(190, 200)
         made["training"] = table(
@@ -336,6 +338,20 @@ def _side_by_side(rows: list[Row]) -> str:
     )
 
 
+def _rungs(rows: list[Row], copy: Row) -> str:
+    """A column for each size and mode, under a row for the TMA copy."""
+    columns = [(row, mode) for row in rows for mode in ("burst", "sustained") if mode in row["times"][OURS]]
+    names = [name for name in rows[0]["times"] if name not in RIVALS]
+    moved = (f"{copy['bytes'] / seconds(copy, name=name) / 1e9:.0f}" for name in copy["times"])
+    return table(
+        ["TFLOP/s", *(f"{shape(row)}, {mode}" for row, mode in columns)],
+        (
+            [name or "cuBLAS", *(f"{row['flop'] / seconds(row, mode, name) / 1e12:.0f}" for row, mode in columns)]
+            for name in (*names, None)
+        ),
+    ) + "\n\nThe copy of rung 1 moves {} GB/s, and the driver's {}.".format(*moved)
+
+
 def _host_times(row: Row) -> Row:
     def cell(name: str, statistic: str) -> str:
         return f"{row['times'][name][statistic] * 1e6:.1f}" if name in row["times"] else ""
@@ -356,6 +372,10 @@ def _host_product(row: Row) -> Row:
 
 def _host_option(row: Row) -> Row:
     return {"Call": row["call"], "Arrays": row["library"], "Rival": row["rival"]} | _host_times(row)
+
+
+def _launches(row: Row) -> Row:
+    return {"Arrays": row["library"]} | {f"{name}, us": f"{x['median'] * 1e6:.1f}" for name, x in row["times"].items()}
 
 
 def _host_views(row: Row) -> Row:
@@ -472,6 +492,7 @@ RECORDS = {
     "host products": _host_product,
     "host options": _host_option,
     "drop-in calls": _host_option,
+    "launches": _launches,
     "host views": _host_views,
     "host first": _first_calls,
     "programs": _program,

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, Self
 
-from numba.cuda.core.errors import NumbaError
-
+from .bridge import lines
 from .bridge.calls import Codegen, DeviceFunction, compiled_to_ir
 from .guests import Uncompilable, as_declared, numba_type_of
 from .snapshots import KERNEL, Snapshot, snapshot
@@ -43,8 +42,11 @@ def _inlined(fastmath: bool, function: FunctionType, original: Any, signatures: 
     def compiled_for(arguments: tuple[Any, ...]) -> Any:
         arguments, result = as_declared(function, original, signatures, arguments, KERNEL.name)
         try:
-            return compiled_to_ir(function, arguments, result, lineinfo=True, fastmath=fastmath)
-        except NumbaError as error:
+            with lines.kept_apart():
+                return compiled_to_ir(function, arguments, result, lineinfo=True, fastmath=fastmath)
+        except TypeError:  # one of ours, which is already worded for the user
+            raise
+        except Exception as error:  # Numba's errors have no common base
             raise Uncompilable.of(function, error, KERNEL.name) from None
 
     def typer(*arguments: Any) -> tuple[Any, Codegen]:

@@ -87,6 +87,7 @@ class InFlight(Kind):
     def of_tile(self, x: Any, out: Any) -> None:
         for i in unroll(self.words):
             out[i] = reinterpret(x[self.tile_words[i]], self.word)
+        instructions.settle(out)  # or zeros would be written again after a loop, and ptxas would serialise that
 
 
 @dataclass(frozen=True)

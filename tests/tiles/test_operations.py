@@ -6,7 +6,8 @@ import operator
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, F16, F32, F64, backing_bytes, fenced, integers, launch, poison, some, sweep, wide
+from support import BF16, F16, F32, F64, fenced, integers, launch, poison, some, sweep, wide
+from tile_cases import assert_holds, numbered, results
 
 import numbagemm as ng
 from numbagemm import tiles
@@ -14,22 +15,6 @@ from numbagemm.tiles import RegisterTile, SharedTile, Warps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Grid size")
 SQUARE = Warps(2, 2)
-
-
-def results(shape, dtype=F32, order="N"):
-    return fenced(poison(shape, dtype), order)
-
-
-def assert_holds(out, expected):
-    """And that nothing around it was written."""
-    np.testing.assert_array_equal(wide(out), np.broadcast_to(wide(np.asarray(expected)), out.shape))
-    out[...] = poison(out.shape, out.dtype)
-    assert (backing_bytes(out) == 0xFF).all()
-
-
-def numbered(shape, dtype):
-    """Neighbours differ, and bfloat16 holds each."""
-    return (np.arange(math.prod(shape)) % 251).reshape(shape).astype(dtype)
 
 
 @pytest.mark.parametrize(

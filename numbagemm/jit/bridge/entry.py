@@ -11,6 +11,8 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.np.numpy_support import from_dtype
 
+from . import lines
+
 
 class PointerTo(NamedTuple):
     """A kernel parameter that the kernel indexes like a flat array."""
@@ -92,6 +94,7 @@ def compile_kernel(
             body, tuple(numba_type(parameter, leaves) for parameter in parameters), "body"
         ).library
         modules = [str(module) for module in dict.fromkeys(library.modules)]  # Numba lists one for each way to reach it
+    modules = list(map(lines.linkable, modules)) if has_lines else modules
     codes = [nvvm.compile_ir(modules, arch=nvrtc.get_arch_option(*cc), opt=3, gen_lto=None, fastmath=fastmath)]
     for file in library._linking_files:  # such as Numba's float16 arithmetic
         source = LinkableCode.from_path_or_obj(file)
@@ -102,7 +105,6 @@ def compile_kernel(
 
 
 def _entry_point(name: str, leaves: list[Any], threads: int, resident: int, has_lines: bool) -> str:
-    from numba.cuda.debuginfo import CUDADIBuilder
     from numba.cuda.descriptor import cuda_target  # Numba's simulator lacks this module
 
     module = ir.Module(name)
@@ -117,11 +119,8 @@ def _entry_point(name: str, leaves: list[Any], threads: int, resident: int, has_
     ]
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), fields), name)
     builder = ir.IRBuilder(entry.append_basic_block())
-    if has_lines:  # a function that has no lines itself loses those of all that is inlined into it
-        lines = CUDADIBuilder(module, name, cuda_target.target_context, directives_only=True)
-        lines.mark_subprogram(entry, name, (), (), 0)
-        lines.mark_location(builder, 0)
-        lines.finalize()
+    if has_lines:
+        lines.mark(builder)
     i32 = ir.IntType(32)
     values, by_value = list(entry.args), []
     for i, leaf in enumerate(taken):
@@ -145,4 +144,4 @@ def _entry_point(name: str, leaves: list[Any], threads: int, resident: int, has_
         annotations["grid_constant"] = module.add_metadata(by_value)
     for key, value in annotations.items():
         module.add_named_metadata("nvvm.annotations", [entry, key, value])
-    return str(module)
+    return lines.linkable(str(module))
