@@ -81,10 +81,10 @@ class Copy:
 
     @device
     def copy(self, source: Any, target: Any) -> None:
-        if not self.vectors.leads():
-            return
         if self.source.memory.has_vectors(source) & self.target.memory.has_vectors(target):
             self.copy_runs(source, target, True)
+        elif self.target.memory.space == "global":
+            self.one_by_one.copy_runs(source, target, False)
         else:
             self.copy_runs(source, target, False)
         if self.target.memory.is_async:
@@ -92,6 +92,8 @@ class Copy:
 
     @device
     def copy_runs(self, source: Any, target: Any, as_vectors: bool) -> None:
+        if not self.vectors.leads():
+            return
         if self.vectors.runs <= MOST_UNROLLED:
             self.copy_some(source, target, as_vectors, 0)
         else:
@@ -99,6 +101,11 @@ class Copy:
             while first < self.vectors.runs:
                 self.copy_some(source, target, as_vectors, uint32(first))
                 first = moves.opaque(first + self.unrolled)
+
+    @property
+    def one_by_one(self) -> "Copy":
+        """The copy in which neighbouring threads take neighbouring elements, so that their stores coalesce."""
+        return Copy(self.elements, replace(self.source, length=1), replace(self.target, length=1))
 
     @property
     def unrolled(self) -> int:

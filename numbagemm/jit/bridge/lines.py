@@ -18,7 +18,7 @@ def kept_apart() -> Iterator[None]:
     from numba.cuda.descriptor import cuda_target  # Numba's simulator lacks this module
 
     with mock.patch.object(cuda_target.target_context, "cached_internal_func", _HELPERS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Could not find source")  # which Numba says of every lambda
+        warnings.filterwarnings("ignore", ".*Could not find source")  # which Numba says of every lambda
         yield
 
 
