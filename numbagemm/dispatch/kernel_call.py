@@ -20,8 +20,6 @@ from ..tiles.tma import BATCH_AXES, MappedTile
 from .call import Call
 from .epilogue_arguments import as_passed
 
-MOST_THREADS_ON_AN_SM = 1024  # on the chip that has the fewest
-
 
 def label(parameter: str) -> str:
     """The name of an argument among a Call's arrays and numbers, where `out` and `c` have meanings of their own."""

@@ -42,7 +42,8 @@ def launch(
             f"a grid of {grid} blocks of {block} threads does not suit clusters of {cluster} "
             f"and a kernel for {program.fewest_threads} to {program.most_threads} threads"
         )
-    regions = [Region(array.ctypes.data, array) for array in arrays]
+    # Memory that two arrays share may be written if either may be, and the first region that fits serves an access.
+    regions = [Region(array.ctypes.data, array) for array in sorted(arrays, key=lambda x: not x.flags.writeable)]
     regions += [_parameters(program, arguments), Region(DATA, np.array(program.data, np.uint8))]
     common = Grid(program, grid, block, cluster, shared_bytes, pdl)
     count, chance = math.prod(grid) // cluster, random.Random(seed or 0)

@@ -8,6 +8,7 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ from numba.cuda.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from .bridge.calls import Codegen, DeviceFunction
 from .bridge.intrinsics import Registers, reserve_registers, reserve_shared
 from .functions import for_each_owner
+
+BLOCK_THREADS = ContextVar("block_threads", default=0)
+"""The size of the block, while a function of a `tiles.kernel` is compiled."""
 
 
 class Mismatch(TypeError):
@@ -91,14 +95,15 @@ class Lowering(NamedTuple):
     """The code that a `@generic` function has chosen, and the Kind of its result.
 
     `function` gets the arguments that its parameters name, without their Kinds. It may also name `out`, the registers
-    of the result, and `shared`, the address of `shared_bytes` that are this call's own. With no function, the result is
-    the first argument under another Kind.
+    of the result; `shared`, the address of `shared_bytes` that are this call's own; and `groups`, the number of times
+    that those follow each other. With no function, the result is the first argument under another Kind.
     """
 
     function: Any
     result: Kind | None = None
     shared_bytes: int = 0
     late_complaint: str = ""  # raised only at lowering, as during typing a constant may yet turn out to be a variable
+    group: int = 0  # if given, each so many threads have `shared_bytes`, where the size of the block is known
 
 
 class _Kinded(types.Type):
@@ -278,7 +283,7 @@ def _unwrapped(context: Any, builder: Any, argument: Any, value: Any) -> Any:
 
 
 def _typed(lowering: Lowering, given: dict[str, Any]) -> tuple[Any, Codegen]:
-    function, kind, shared_bytes, complaint = lowering
+    function, kind, shared_bytes, complaint, group = lowering
     if function is None:
         assert kind
         first = next(iter(given.values()))
@@ -291,7 +296,7 @@ def _typed(lowering: Lowering, given: dict[str, Any]) -> tuple[Any, Codegen]:
         return _Kinded(kind, getattr(first, "payload", first))(*given.values()), relabel
     words = kind.words if kind else 0
     wanted = function.signature.parameters
-    extra = {"out": _registers(kind or Kind()), "shared": types.int32}
+    extra = {"out": _registers(kind or Kind()), "shared": types.int32, "groups": types.int32}
     inner, call = function.typer(*(_bare(given[name]) if name in given else extra[name] for name in wanted))
     payload = types.UniTuple(extra["out"].dtype, words) if words else inner.return_type
 
@@ -303,7 +308,9 @@ def _typed(lowering: Lowering, given: dict[str, Any]) -> tuple[Any, Codegen]:
         if words:
             out = reserve_registers(context, builder, extra["out"])
             passed["out"] = cgutils.gep_inbounds(builder, out, 0, 0)
-        passed["shared"] = reserve_shared(builder, shared_bytes)
+        groups = max(BLOCK_THREADS.get() // group, 1) if group else 1
+        passed["shared"] = reserve_shared(builder, groups * shared_bytes)
+        passed["groups"] = context.get_constant(types.int32, groups)
         returned = call(context, builder, inner, [passed[name] for name in wanted])
         return builder.load(out) if words else returned
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from .bridge import lines
 from .bridge.calls import Codegen, DeviceFunction, compiled_to_ir
+from .generics import BLOCK_THREADS
 from .guests import Uncompilable, as_declared, numba_type_of
 from .snapshots import KERNEL, Snapshot, snapshot
 
@@ -19,11 +20,12 @@ from .snapshots import KERNEL, Snapshot, snapshot
 class Hosted:
     name: str
     snapshot: Snapshot
+    threads: int
     fastmath: bool
 
     @classmethod
-    def of(cls, function: FunctionType, fastmath: bool) -> Self:
-        return cls(function.__name__, snapshot(function, KERNEL), fastmath)
+    def of(cls, function: FunctionType, threads: int, fastmath: bool) -> Self:
+        return cls(function.__name__, snapshot(function, KERNEL), threads, fastmath)
 
     @property
     def function(self) -> DeviceFunction:
@@ -32,22 +34,25 @@ class Hosted:
 
 @functools.lru_cache(maxsize=64)
 def _rebuilt(hosted: Hosted) -> DeviceFunction:
-    return hosted.snapshot.wrapped(functools.partial(_inlined, hosted.fastmath))
+    return hosted.snapshot.wrapped(functools.partial(_inlined, hosted))
 
 
-def _inlined(fastmath: bool, function: FunctionType, original: Any, signatures: Sequence[Any]) -> DeviceFunction:
+def _inlined(hosted: Hosted, function: FunctionType, original: Any, signatures: Sequence[Any]) -> DeviceFunction:
     """Every function is inlined, as ptxas serialises wgmma across a call. Its lines are kept for reports."""
 
     @functools.cache
     def compiled_for(arguments: tuple[Any, ...]) -> Any:
         arguments, result = as_declared(function, original, signatures, arguments, KERNEL.name)
+        before = BLOCK_THREADS.set(hosted.threads)
         try:
             with lines.kept_apart():
-                return compiled_to_ir(function, arguments, result, lineinfo=True, fastmath=fastmath)
+                return compiled_to_ir(function, arguments, result, lineinfo=True, fastmath=hosted.fastmath)
         except TypeError:  # one of ours, which is already worded for the user
             raise
         except Exception as error:  # Numba's errors have no common base
             raise Uncompilable.of(function, error, KERNEL.name) from None
+        finally:
+            BLOCK_THREADS.reset(before)
 
     def typer(*arguments: Any) -> tuple[Any, Codegen]:
         compiled = compiled_for(tuple(map(numba_type_of, arguments)))

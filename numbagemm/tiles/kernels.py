@@ -137,7 +137,7 @@ class Kernel:
         for place, name in enumerate(self.signature.parameters):
             parameters[name] = Passed(place, MappedArray(self.tile(name), ranks[name]) if name in self.maps else None)
         in_order = tuple(parameters[name] for name in self._parameters)
-        return UsersProgram(self._hosted, in_order, self.threads, self.cluster, pdl)
+        return UsersProgram(self._hosted, in_order, self.shared_bytes, self.cluster, pdl)
 
     def tile(self, name: str) -> MappedTile:
         """The tile of a mapped parameter."""
@@ -147,7 +147,7 @@ class Kernel:
     @functools.cached_property
     def _hosted(self) -> Hosted:
         """The function with the values that its globals have at the first launch."""
-        hosted = Hosted.of(self._function, self._fastmath)
+        hosted = Hosted.of(self._function, self.threads, self._fastmath)
         self._require_roles(hosted.snapshot.values)
         return hosted
 

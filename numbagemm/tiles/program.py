@@ -54,13 +54,17 @@ class Allocated:
 class UsersProgram:
     hosted: Hosted
     parameters: tuple[Passed | Allocated, ...]
-    threads: int
+    shared_bytes: int  # for which the device prepares the kernel as it loads it
     cluster: int
     pdl: bool
 
     @property
     def name(self) -> str:
         return re.sub(r"\W", "_", self.hosted.name, flags=re.ASCII)
+
+    @property
+    def threads(self) -> int:
+        return self.hosted.threads
 
     @property
     def rings(self) -> tuple[Any, ...]:

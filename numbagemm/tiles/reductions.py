@@ -13,7 +13,8 @@ from ..jit.generics import Lowering, Mismatch, generic
 from ..jit.literals import Folded
 from .elementwise import Indices, Map, mapping, require_axis, require_elements, require_function
 from .fragments import Fragments
-from .kinds import ALL_LANES, named_type
+from .kinds import ALL_LANES, WARPGROUP_THREADS, WARPGROUP_WARPS, named_type
+from .warp_roles import warp_index, warpgroup_barrier
 
 MOST_CHAINS = 4
 
@@ -64,12 +65,16 @@ class Reduction:
             return 0
         return self.result.dtype.itemsize * self.source.shape[1 - self.axis] * self.parts
 
-    @device
-    def add(self, x: Any, out: Any, shared: int) -> None:
-        self.given(operator.add, x, out, shared)
+    def lowering(self, function: Any, result: Fragments) -> Lowering:
+        group = WARPGROUP_THREADS if self.source.threads == WARPGROUP_THREADS else 0
+        return Lowering(function, result, self.shared_bytes, group=group)
 
     @device
-    def given(self, function: Any, x: Any, out: Any, shared: int) -> None:
+    def add(self, x: Any, out: Any, shared: int, groups: int) -> None:
+        self.given(operator.add, x, out, shared, groups)
+
+    @device
+    def given(self, function: Any, x: Any, out: Any, shared: int, groups: int) -> None:
         for run in unroll(self.result.runs):
             if self.axis:
                 first = second = self.in_warp(function, x, run)
@@ -77,7 +82,7 @@ class Reduction:
                 first, second = self.in_warp(function, x, 2 * run), self.in_warp(function, x, 2 * run + 1)
             self.result.put(out, run, first, second)
         if self.parts > 1:
-            self.in_block(function, out, shared)
+            self.in_block(function, out, shared, groups)
 
     @device
     def in_warp(self, function: Any, x: Any, line: int) -> Any:
@@ -93,18 +98,22 @@ class Reduction:
         return total
 
     @device
-    def in_block(self, function: Any, out: Any, shared: int) -> None:
-        threads = cuda.blockDim.x * cuda.blockDim.y * cuda.blockDim.z
-        traps.unless(threads == self.source.threads, "launch_with_exactly_the_threads_of_the_tiles_warps")
+    def in_block(self, function: Any, out: Any, shared: int, groups: int) -> None:
+        """With several `groups`, each is a warpgroup, and has its own memory and barrier."""
+        if groups > 1:
+            shared += warp_index() // WARPGROUP_WARPS * self.shared_bytes
+        else:
+            threads = cuda.blockDim.x * cuda.blockDim.y * cuda.blockDim.z
+            traps.unless(threads == self.source.threads, "launch_with_exactly_the_threads_of_the_tiles_warps")
         words = registers(self.result.run_words, self.result.word)
         for run in unroll(self.result.runs):
             for i in unroll(self.result.run_words):
                 words[i] = out[run * self.result.run_words + i]
             moves.store(words, self.slot(shared, run, self.source.parts()[self.axis]), 1, "shared", self.form)
-        cuda.syncthreads()
+        _sync(groups)
         for run in unroll(self.result.runs):
             self.of_parts(function, shared, out, run)
-        cuda.syncthreads()  # a loop may come here again, and overwrite the partial totals
+        _sync(groups)  # a loop may come here again, and overwrite the partial totals
 
     @property
     def form(self) -> str:
@@ -131,6 +140,14 @@ class Reduction:
         return self.result.get(words, 0, 0), self.result.get(words, 0, 1)
 
 
+@device
+def _sync(groups: int) -> None:
+    if groups > 1:
+        warpgroup_barrier()
+    else:
+        cuda.syncthreads()
+
+
 @dataclass(frozen=True)
 class Search:
     """Finds the best element of each line, and then the first place that has it."""
@@ -147,6 +164,10 @@ class Search:
         return Reduction(replace(self.best.source, dtype=INT32), self.best.axis, INT32)
 
     @property
+    def spare_bytes(self) -> int:
+        return self.best.shared_bytes - self.first.shared_bytes
+
+    @property
     def indices(self) -> Indices:
         return Indices(self.places, self.best.axis)
 
@@ -159,13 +180,15 @@ class Search:
         return x if self.better(x, y) or x != x else y
 
     @device
-    def find(self, x: Any, out: Any, shared: int) -> None:
+    def find(self, x: Any, out: Any, shared: int, groups: int) -> None:
         best, places = registers(self.best.result.words, self.best.result.word), registers(self.places.words, uint32)
         candidates = registers(self.first.source.words, uint32)
-        self.best.given(self.pick, x, best, shared)
+        self.best.given(self.pick, x, best, shared, groups)
         self.indices.fill(places)
         self.candidates.given(_place_if_best, (x, best, places), candidates)
-        self.first.given(min, candidates, out, shared)
+        # Each group keeps to its own memory, which is as long as the first reduction needs.
+        own = shared + (warp_index() // WARPGROUP_WARPS * self.spare_bytes if groups > 1 else 0)
+        self.first.given(min, candidates, out, own, groups)
 
 
 @device
@@ -187,20 +210,20 @@ def reduce(function: Any, x: Any, axis: Folded, dtype: Any = None) -> Lowering:
     """Reduce `x` to a length of 1 along `axis`. `function`, such as `max`, must be associative and commutative."""
     require_function("tiles.reduce", function)
     reduction, result = _reduction("tiles.reduce", x, axis, dtype)
-    return Lowering(reduction.given, result, reduction.shared_bytes)
+    return reduction.lowering(reduction.given, result)
 
 
 @generic
 def sum(x: Any, axis: Folded, dtype: Any = None) -> Lowering:
     """Sum `x` to a length of 1 along `axis`."""
     reduction, result = _reduction("tiles.sum", x, axis, dtype)
-    return Lowering(reduction.add, result, reduction.shared_bytes)
+    return reduction.lowering(reduction.add, result)
 
 
 def _search(name: str, x: Any, axis: Any, better: Any) -> Lowering:
     best, result = _reduction(name, x, axis, None)
     search = Search(replace(best, dtype=x.dtype) if is_whole(x.dtype) else best, better)
-    return Lowering(search.find, replace(result, dtype=INT32), search.best.shared_bytes)
+    return search.best.lowering(search.find, replace(result, dtype=INT32))
 
 
 @generic

@@ -170,11 +170,11 @@ def _checked_registers(registers: Sequence[int], groups: list[int]) -> Sequence[
 
 
 @device
-def _sync_warpgroup() -> None:
+def warpgroup_barrier() -> None:
     barriers.bar_sync(OF_WARPGROUPS + (warp_index() >> 2), WARPGROUP_THREADS)
 
 
 @generic
 def sync_warpgroup() -> Lowering:
     """Wait for the four warps of this warpgroup."""
-    return Lowering(_sync_warpgroup)
+    return Lowering(warpgroup_barrier)

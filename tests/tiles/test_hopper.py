@@ -156,6 +156,31 @@ def test_a_role_can_fill_stages_itself_and_two_maps_can_share_a_tile():
     assert_holds(out, wide(a) @ wide(b))
 
 
+@pytest.mark.parametrize("dtype", some([F32, F64], 0), ids=str)
+def test_each_warpgroup_reduces_the_columns_of_its_own_product(dtype):
+    roles = _, consumers = tiles.roles((1, 12))
+    square, number = TmaTile(F16, (64, 64)), dtype.type
+
+    @tiles.kernel(roles, shared={"left": TmaTile(F16, (192, 64)), "right": square})
+    def kernel(a, sums, places, left, right):
+        if consumers.enter():
+            group = consumers.warpgroup()
+            own = tiles.split(left, 64, 64)[group, 0]
+            tiles.copy(tiles.split(a, 64, 64)[group, 0], own)
+            if group == 0:
+                tiles.copy(tiles.split(a, 64, 64)[0, 0], right)
+            consumers.sync()
+            product = tiles.cast(tiles.wgmma_wait(tiles.wgmma(own, right)), number)
+            tiles.store(tiles.sum(product, 0), tiles.split(sums, 1, 64)[group, 0])
+            tiles.store(tiles.argmax(product, 0), tiles.split(places, 1, 64)[group, 0])
+
+    a, outs = integers((192, 64), F16), (results((3, 64), dtype), results((3, 64), I32))
+    run(kernel, fenced(a), *outs)
+    exact = (wide(a) @ wide(a[:64])).reshape(3, 64, 64)
+    assert_holds(outs[0], exact.sum(1))
+    assert_holds(outs[1], exact.argmax(1))
+
+
 def test_warpgroups_take_their_turns_in_order_and_a_role_meets_at_its_own_barrier():
     roles = few, many = tiles.roles((2, 12))
 

@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 from numba import cuda
-from support import BF16, E4M3, F16, F32, ROOT, assert_equal, integers, placed, python
+from support import BF16, E4M3, F16, F32, ROOT, assert_equal, fenced, integers, placed, python
 from tile_cases import assert_holds, numbered, results, run
 
 import numbagemm as ng
@@ -74,6 +74,12 @@ def test_a_padded_numpy_array_keeps_its_layout_for_tma():
     x, out = numbered((20, 72), F16)[:, :69], np.full((20, 80), np.nan, F16)
     copy(x, out[:, :72], grid=(2, 2))
     assert_equal(out, np.hstack([x, np.zeros((20, 3)), np.full((20, 8), np.nan)]))
+
+
+@hopper
+def test_one_array_may_be_both_loaded_and_stored():
+    run(copy, x := fenced(numbered((32, 64), F16)), x, grid=2)
+    assert_holds(x, numbered((32, 64), F16))
 
 
 def test_narrow_floats_are_read_and_written_one_by_one_and_helpers_are_inlined():
