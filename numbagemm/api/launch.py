@@ -32,11 +32,9 @@ def launch(kernel: Kernel, arguments: tuple[Any, ...], named: Mapping[str, Any],
         arguments = _bound(kernel, arguments, named)
     names, places, number_places, number_types = _form(kernel, tuple(map(type, arguments)))
     arrays, values = tuple([arguments[i] for i in places]), {name: arguments[i] for name, i in number_places}
-    if persistent := type(grid) is str and grid == PERSISTENT:
-        pass
-    elif (extents := _extents(tuple(grid) if type(grid) is list else grid, kernel.cluster)) is None:
-        return
-    else:
+    if not (persistent := type(grid) is str and grid == PERSISTENT):
+        if (extents := _extents(tuple(grid) if type(grid) in (list, np.ndarray) else grid, kernel.cluster)) is None:
+            return
         values[GRID.name] = extents
     form = kernel, number_types, persistent
     dispatch(form, names, arrays, values or None, stream, _call, (kernel, names, arrays, values, stream))

@@ -45,7 +45,7 @@ def _inlined(hosted: Hosted, function: FunctionType, original: Any, signatures: 
         arguments, result = as_declared(function, original, signatures, arguments, KERNEL.name)
         before = BLOCK_THREADS.set(hosted.threads)
         try:
-            with lines.kept_apart():
+            with lines.kept_apart(hosted.fastmath):
                 return compiled_to_ir(function, arguments, result, lineinfo=True, fastmath=hosted.fastmath)
         except TypeError:  # one of ours, which is already worded for the user
             raise

@@ -7,7 +7,7 @@ from support import BF16, E4M3, E5M2, F16, F32, F64, I8, I32, fenced, integers, 
 from tile_cases import assert_holds, numbered, results, run
 
 from numbagemm import tiles
-from numbagemm.tiles import WARPGROUP, Pipeline, RegisterTile, TmaTile, Warps
+from numbagemm.tiles import WARPGROUP, Pipeline, RegisterTile, SharedTile, TmaTile, Warps
 
 pytestmark = pytest.mark.hopper
 LAYOUT = {"C": "N", "F": "T"}
@@ -179,6 +179,28 @@ def test_each_warpgroup_reduces_the_columns_of_its_own_product(dtype):
     exact = (wide(a) @ wide(a[:64])).reshape(3, 64, 64)
     assert_holds(outs[0], exact.sum(1))
     assert_holds(outs[1], exact.argmax(1))
+
+
+def test_a_pipeline_of_plain_shared_tiles_carries_copies_from_role_to_role():
+    roles = producer, consumer = tiles.roles((2, 4))
+    stage, held = SharedTile(F32, (32, 24), Warps(2, 1)), RegisterTile(F32, (32, 24), WARPGROUP)
+
+    @tiles.kernel(roles, shared={"pipe": Pipeline(stage, 2, producer=producer, consumer=consumer)})
+    def kernel(x, out, pipe):
+        steps = tiles.split(x, 32, 24)
+        if producer.enter():
+            for i in range(steps.shape[0]):
+                tiles.copy(steps[i, 0], pipe.acquire(i))
+                pipe.commit(i)
+        elif consumer.enter():
+            total = held.full(0)
+            for i in range(steps.shape[0]):
+                total = total + held.load(pipe.wait(i))
+                pipe.release(i)
+            tiles.store(total, tiles.split(out, 32, 24)[0, 0])
+
+    run(kernel, x := fenced(integers((224, 24), F32)), out := results((32, 24)))
+    assert_holds(out, x.reshape(7, 32, 24).sum(0))
 
 
 def test_warpgroups_take_their_turns_in_order_and_a_role_meets_at_its_own_barrier():

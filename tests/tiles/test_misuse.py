@@ -114,3 +114,23 @@ def test_the_emulator_reports_a_mistake_in_the_tutorial_with_its_line(name, tmp_
             runpy.run_path(script)
         lines = [source.splitlines()[int(n) - 1] for n in re.findall(r"example\.py:(\d+)", str(caught.value))]
         assert any(code in line for line in lines for code in named.split("|")), caught.value
+
+
+@pytest.mark.parametrize("seed", some([1, 2, 3], 0))
+def test_the_tutorial_as_printed_is_right_under_seeded_schedules(seed, tmp_path, capsys):
+    with ng.emulate(seed=seed):
+        runpy.run_path(example("docs/hopper-tutorial.md", tmp_path))
+    assert [line.split()[-1] for line in capsys.readouterr().out.splitlines()] == ["True"] * 9
+
+
+@pytest.mark.filterwarnings("ignore:kernel will be slow")
+def test_the_emulator_reports_registers_of_a_that_change_in_flight():
+    @tiles.kernel(WARPGROUP, shared={"tile": SQUARE})
+    def kernel(out, steps, tile):
+        acc = ACC.full(0)
+        for step in range(steps):
+            acc = tiles.wgmma(tiles.cast(ACC.full(step), np.float16), tile, acc)
+        tiles.store(tiles.wgmma_wait(acc), tiles.split(out, 64, 64)[0, 0])
+
+    with ng.emulate(), pytest.raises(RuntimeError, match=r"before the wgmma\.wait_group that covers it"):
+        kernel(np.zeros((64, 64), F32), 9, grid=1)

@@ -1,6 +1,7 @@
 """Tiles of int8, FP8, int32 and int64, and float32 in full precision."""
 
 import math
+import re
 
 import ml_dtypes
 import numpy as np
@@ -74,6 +75,14 @@ def test_small_integers_multiply_exactly(types, k, precision):
     given = (x.view(np.uint8) if x.dtype in (E4M3, E5M2) else x for x in (fenced(a), fenced(b, "T")))
     launch(product_kernel(types, k, precision), 1, 128, *given, out)
     assert_holds(out, wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize(("dtype", "cc"), some([(F32, (8, 0)), (F32, (7, 5)), (I8, (7, 5))], 0), ids=str)
+def test_a_product_of_a_useful_size_keeps_its_tiles_in_registers(dtype, cc):
+    kernel = product_kernel((dtype, dtype), 32, m=128, n=64)
+    arrays = [getattr(cuda, x.name)[:, :] for x in (dtype, dtype, I32 if dtype == I8 else F32)]
+    ptx, _ = cuda.compile_ptx(kernel.py_func, tuple(arrays), cc=cc)
+    assert not re.search(r"\bcall\b|\.local", ptx)
 
 
 def test_fp8_in_full_precision_keeps_every_bit_of_a_large_sum():

@@ -9,15 +9,16 @@ from unittest import mock
 
 from llvmlite import ir
 
-_HELPERS: dict[Any, Any] = {}  # what Numba has compiled of its own helpers, with lines
+_HELPERS: tuple[dict[Any, Any], ...] = {}, {}  # Numba's own helpers with lines: without fastmath, and with it
 
 
 @contextlib.contextmanager
-def kept_apart() -> Iterator[None]:
+def kept_apart(fastmath: bool) -> Iterator[None]:
     """Compile with lines inside this. Left in Numba's cache of helpers, they would break the link of other kernels."""
     from numba.cuda.descriptor import cuda_target  # Numba's simulator lacks this module
 
-    with mock.patch.object(cuda_target.target_context, "cached_internal_func", _HELPERS), warnings.catch_warnings():
+    helpers = mock.patch.object(cuda_target.target_context, "cached_internal_func", _HELPERS[fastmath])
+    with helpers, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Could not find source")  # which Numba says of every lambda
         yield
 
