@@ -22,7 +22,10 @@ KEPT_OPTIONS = ("fastmath", "launch_bounds", "lineinfo")
 def leaves(kernel: Any, arguments: Sequence[Any]) -> list[np.ndarray | np.generic]:
     """The arrays and numbers that the kernel is passed, in order. Raises if the arguments do not suit it."""
     if not isinstance(kernel, cuda.dispatcher.CUDADispatcher) or kernel.targetoptions.get("device"):
-        raise TypeError(f"kernel={kernel!r} is not a kernel; pass a function decorated with `@cuda.jit`")
+        raise TypeError(
+            f"kernel={kernel!r} is not a kernel of Numba's; pass a function decorated with `@cuda.jit`, or call a "
+            "`tiles.kernel` itself"
+        )
     names = list(inspect.signature(kernel.py_func).parameters)
     if len(names) != len(arguments):
         raise TypeError(f"{kernel.__name__} takes the arguments {names}, and was given {len(arguments)}; pass them all")

@@ -54,9 +54,9 @@ class Kind:
         return np.uint32
 
     @property
-    def of(self) -> Any:
+    def attach(self) -> Any:
         """The device function that gives this Kind to a value with no words."""
-        return _giving(self)
+        return _attaching(self)
 
     def converter(self, other: "Kind") -> Any:
         """The device function of `x` and `out` that makes a value of Kind `other` one of this Kind, or None.
@@ -196,7 +196,7 @@ def method(function: Callable[..., Lowering]) -> None:
 
 
 @functools.cache
-def _giving(kind: Kind) -> DeviceFunction:
+def _attaching(kind: Kind) -> DeviceFunction:
     return _device_function(lambda value: Lowering(None, kind))
 
 

@@ -28,7 +28,7 @@ class Passed:
         if self.kind is None:
             return arguments[self.place]
         else:
-            return self.kind.of(arguments[self.place])
+            return self.kind.attach(arguments[self.place])
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class Allocated:
     @device
     def open(self, arguments: Any, shared: int) -> Any:
         if self.is_pipeline:
-            return self.kind.of(shared)
+            return self.kind.attach(shared)
         else:
-            return self.kind.of(Corner(int32(shared + self.offset), int32(0)))
+            return self.kind.attach(Corner(int32(shared + self.offset), int32(0)))
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ class Stages(Kind):
         self.ring.wait_until_empty(pipeline, state)
         stage, full = pipeline + state.stage * self.ring.stage_bytes, self.ring.full(pipeline, state.stage)
         tiles = tuple(
-            self.acquired[i].of(Landing(int32(stage + self.offsets[i]), int32(0), full))
+            self.acquired[i].attach(Landing(int32(stage + self.offsets[i]), int32(0), full))
             for i in unroll(len(self.tiles))
         )
         return tiles if self.is_tuple else tiles[0]
@@ -113,7 +113,7 @@ class Stages(Kind):
         self.ring.consumer_wait(pipeline, state)
         stage = pipeline + state.stage * self.ring.stage_bytes
         tiles = tuple(
-            self.tiles[i].of(Corner(int32(stage + self.offsets[i]), int32(0))) for i in unroll(len(self.tiles))
+            self.tiles[i].attach(Corner(int32(stage + self.offsets[i]), int32(0))) for i in unroll(len(self.tiles))
         )
         return tiles if self.is_tuple else tiles[0]
 

@@ -32,9 +32,10 @@ def test_threads_and_tma_agree_on_where_each_element_lies(dtype, order, line_byt
         tiles.store(held.load(pipe.wait(0)), tiles.split(by_load[batch], rows, cols)[i, j])
         source = tiles.split(plain[batch], rows, cols)[i, j]
         tiles.store(held.load(source), stored)
-        tiles.copy(source, copied)
         tiles.sync_warpgroup()
         tiles.tma_store(stored, by_store[batch, i, j])
+        tiles.copy(source, copied)
+        tiles.sync_warpgroup()
         tiles.tma_store(copied, by_copy[batch, i, j])
 
     whole = (2, 70, length + 16) if order == "C" else (2, length + 16, 70)
