@@ -82,7 +82,6 @@ class KernelCall(Call):
         kernel, chip = self._kernel, self.device.chip
         ranks = {name: len(self.layouts[label(name)].shape) for name in kernel.maps}
         arguments = tuple(self._argument(label(name)) for name in kernel.signature.parameters)
-        self._require_chip(chip)
         program, has_grid = kernel.program(ranks, chip.has_clusters), GRID.name in self.scalars
         blocks = kernel.cluster if has_grid else self._resident_blocks(chip)
         launch = Launch(
@@ -101,8 +100,8 @@ class KernelCall(Call):
             return Mapped(name, layout, written=written), tuple(map(as_int32, view.shape))
         return Array(name, dtype, view.shape, view.strides, written, codec(dtype) if dtype in dtypes.FP8 else None)
 
-    def _require_chip(self, chip: Chip) -> None:
-        kernel = self._kernel
+    def admit(self) -> None:
+        kernel, chip = self._kernel, self.device.chip
         if not chip.runs_ptx:
             raise RuntimeError(f"{kernel.name} is built on PTX, which {chip.name} cannot run; use `numbagemm.emulate`")
         if kernel.hopper_features and not chip.has_clusters:
@@ -120,9 +119,6 @@ class KernelCall(Call):
         kernel = self._kernel
         on_an_sm = min(kernel.blocks_per_sm, occupancy.in_shared(kernel.shared_bytes, chip))
         return kernel.cluster * occupancy.clusters(kernel.cluster, on_an_sm, chip)
-
-    def admit(self) -> None:
-        pass
 
     def hazards(self) -> Iterator[tuple[str, str, bool]]:
         return iter(())

@@ -1,6 +1,7 @@
-"""Folds integer arguments into literals before typing. To Numba, `STAGES - 2` is a run-time value."""
+"""Folds integers and FP8 types into literals before typing. To Numba, `STAGES - 2` is a run-time value."""
 
 import contextlib
+import functools
 import numbers
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -56,39 +57,29 @@ class _Folding(Rewrite):
     def match(self, function: Any, block: Any, *_: Any) -> bool:
         self.function, self.block = function, block
         for statement, variable, value in _constants(function, block):
-            if isinstance(value, numbers.Integral) and not isinstance(
-                function.get_definition(variable), ir.const_types
-            ):
-                self.found = statement, variable, int(value)
+            source = function.get_definition(variable)
+            if isinstance(value, numbers.Integral) and not isinstance(source, ir.const_types):
+                self.change = functools.partial(self._pass_literal, statement, variable, int(value))
+                return True
+            if isinstance(value, type | np.dtype) and value in FP8:
+                self.change = functools.partial(self._name_type, source, np.dtype(value).name)
                 return True
         return False
 
     def apply(self) -> Any:
-        statement, variable, value = self.found
+        self.change()
+        return self.block
+
+    def _pass_literal(self, statement: Any, variable: Any, value: int) -> None:
         call, literal = statement.value, self.block.scope.make_temp(variable.loc)
         self.function._definitions[literal.name] = [constant := ir.Const(value, variable.loc)]
         self.block.body.insert(self.block.body.index(statement), ir.Assign(constant, literal, variable.loc))
         call.args = [literal if given is variable else given for given in call.args]
         call.kws = [(name, literal if given is variable else given) for name, given in call.kws]
-        return self.block
 
-
-@register_rewrite("before-inference")
-class _Naming(Rewrite):
-    """Turns an FP8 type that is passed as a Folded argument into its name, as Numba cannot type it."""
-
-    def match(self, function: Any, block: Any, *_: Any) -> bool:
-        self.function, self.block = function, block
-        for _statement, variable, value in _constants(function, block):
-            if isinstance(value, type | np.dtype) and value in FP8:
-                self.found = function.get_definition(variable), np.dtype(value).name
-                return True
-        return False
-
-    def apply(self) -> Any:
-        source, name = self.found
+    def _name_type(self, source: Any, name: str) -> None:
+        """Numba cannot type an FP8 type, so the statement that reads it gets its name instead."""
         for statement in (x for block in self.function.blocks.values() for x in block.find_insts(ir.assign_types)):
             if statement.value is source:
                 statement.value = ir.Const(name, statement.loc)
                 self.function._definitions[statement.target.name] = [statement.value]
-        return self.block

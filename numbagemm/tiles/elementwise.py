@@ -110,9 +110,9 @@ def mapped(name: str, function: Any, operands: tuple[Any, ...], declared: Fragme
     return Lowering(mapping(declared or result, operands).given, declared or result)
 
 
-def require_elements(function: str, name: str, x: Any, wanted: str = "a register tile") -> Fragments:
+def require_elements(function: str, name: str, x: Any) -> Fragments:
     """`x`, if it is a register tile whose elements can be computed on."""
-    if require(function, name, x, Fragments, wanted).dtype.itemsize == 1:
+    if require(function, name, x, Fragments, "a register tile").dtype.itemsize == 1:
         raise Mismatch(f"{function}: {name} is {x}; widen it with `tiles.cast` first, and narrow the result again")
     return x
 

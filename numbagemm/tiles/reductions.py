@@ -75,6 +75,15 @@ class Reduction:
 
     @device
     def given(self, function: Any, x: Any, out: Any, shared: int, groups: int) -> None:
+        self.reduce(function, x, out, self.own_memory(shared, groups), groups)
+
+    @device
+    def own_memory(self, shared: int, groups: int) -> int:
+        """With several `groups`, each is a warpgroup, and has its own memory and barrier."""
+        return shared + (warp_index() // WARPGROUP_WARPS * self.shared_bytes if groups > 1 else 0)
+
+    @device
+    def reduce(self, function: Any, x: Any, out: Any, shared: int, groups: int) -> None:
         for run in unroll(self.result.runs):
             if self.axis:
                 first = second = self.in_warp(function, x, run)
@@ -99,10 +108,7 @@ class Reduction:
 
     @device
     def in_block(self, function: Any, out: Any, shared: int, groups: int) -> None:
-        """With several `groups`, each is a warpgroup, and has its own memory and barrier."""
-        if groups > 1:
-            shared += warp_index() // WARPGROUP_WARPS * self.shared_bytes
-        else:
+        if groups == 1:
             threads = cuda.blockDim.x * cuda.blockDim.y * cuda.blockDim.z
             traps.unless(threads == self.source.threads, "launch_with_exactly_the_threads_of_the_tiles_warps")
         words = registers(self.result.run_words, self.result.word)
@@ -164,10 +170,6 @@ class Search:
         return Reduction(replace(self.best.source, dtype=INT32), self.best.axis, INT32)
 
     @property
-    def spare_bytes(self) -> int:
-        return self.best.shared_bytes - self.first.shared_bytes
-
-    @property
     def indices(self) -> Indices:
         return Indices(self.places, self.best.axis)
 
@@ -183,12 +185,11 @@ class Search:
     def find(self, x: Any, out: Any, shared: int, groups: int) -> None:
         best, places = registers(self.best.result.words, self.best.result.word), registers(self.places.words, uint32)
         candidates = registers(self.first.source.words, uint32)
-        self.best.given(self.pick, x, best, shared, groups)
+        own = self.best.own_memory(shared, groups)  # which is enough for the second reduction too
+        self.best.reduce(self.pick, x, best, own, groups)
         self.indices.fill(places)
         self.candidates.given(_place_if_best, (x, best, places), candidates)
-        # Each group keeps to its own memory, which is as long as the first reduction needs.
-        own = shared + (warp_index() // WARPGROUP_WARPS * self.spare_bytes if groups > 1 else 0)
-        self.first.given(min, candidates, out, own, groups)
+        self.first.reduce(min, candidates, out, own, groups)
 
 
 @device

@@ -37,11 +37,10 @@ class Strip:
     def runs(self) -> int:
         return self.width // QUAD
 
-    @property
-    def tile_runs(self) -> tuple[int, ...]:
-        """The number that each run has in a register tile of 16 rows."""
-        places = map(run_offset, range(self.runs))
-        return tuple((row // BLOCK * self.width + col) // BLOCK for row, col in places)
+    def tile_words(self, run_words: int) -> tuple[int, ...]:
+        """The place that each of its words has in a register tile of 16 rows, whose runs have so many words."""
+        runs = ((row // BLOCK * self.width + col) // BLOCK for row, col in map(run_offset, range(self.runs)))
+        return tuple(run * run_words + i for run in runs for i in range(run_words))
 
     @device
     def place(self, run: int) -> tuple[int, int]:

@@ -210,9 +210,8 @@ class MatrixStore:
     def suits(cls, source: Fragments, target: Memory) -> bool:
         rows, cols = source.upright.own
         alike = isinstance(target, Swizzled) and source.column_major == target.column_major
-        return (
-            alike and source.dtype.itemsize in (2, 4) and not (rows % STRIP_ROWS or cols * source.dtype.itemsize % 32)
-        )
+        size = source.dtype.itemsize
+        return alike and size in (2, 4) and rows % STRIP_ROWS == 0 and cols * size % SLICE_BYTES == 0
 
     @property
     def strip_store(self) -> StripStore:
@@ -221,8 +220,7 @@ class MatrixStore:
     @property
     def strip_words(self) -> tuple[int, ...]:
         """The words of the first 16 rows, in the order of a Strip."""
-        each = self.fragments.run_words
-        return tuple(run * each + i for run in Strip(self.fragments.own[1]).tile_runs for i in range(each))
+        return Strip(self.fragments.own[1]).tile_words(self.fragments.run_words)
 
     @property
     def words(self) -> int:

@@ -77,7 +77,7 @@ class InFlight(Kind):
 
     @property
     def tile_words(self) -> tuple[int, ...]:
-        return tuple(2 * run + i for run in Strip(self.tile.shape[1]).tile_runs for i in range(2))
+        return Strip(self.tile.shape[1]).tile_words(self.tile.run_words)
 
     def converter(self, other: Kind) -> Any:
         """A loop's accumulator may start as a register tile."""
